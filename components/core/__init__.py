@@ -1,0 +1,1 @@
+"""What all steps share: the feature contract, errors, storage and step plumbing."""

@@ -1,0 +1,83 @@
+"""Running a function over the pieces of a data set on Beam, and knowing that every piece was done."""
+
+import functools
+import json
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from . import errors, progress
+from .quiet import import_quietly
+from .settings import BeamSettings
+from .storage import Location
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def new_pipeline(settings: BeamSettings) -> Any:
+    beam = import_quietly("apache_beam")
+    options = beam.options.pipeline_options.PipelineOptions(list(settings.options))
+    runner = options.view_as(beam.options.pipeline_options.StandardOptions).runner
+    if runner in (None, "DirectRunner"):
+        # DirectRunner would first try to download a Prism binary.
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+        return beam.Pipeline(runner=FnApiRunner(), options=options)
+    return beam.Pipeline(options=options)
+
+
+def _do_piece(
+    work: Callable[[Any], Any], result_type: Any, results: Location, activity: str, total: int, item: tuple[int, Any]
+) -> None:
+    index, piece = item
+    try:
+        outcome = {"result": TypeAdapter(result_type).dump_python(work(piece), mode="json")}
+    except errors.ShapelineError as error:
+        # Runners wrap and retry what a worker raises, which would bury a message meant for the user.
+        outcome = {"error": type(error).__name__, "message": str(error)}
+    (results / f"{index}.json").write_text(json.dumps(outcome))
+    progress.advance(activity, len(results.files()), total)
+
+
+def map_pieces(
+    activity: str,
+    work: Callable[[Piece], Result],
+    pieces: Sequence[Piece],
+    result_type: type[Result],
+    scratch: Location,
+    settings: BeamSettings,
+) -> list[Result]:
+    """Call `work` on each piece on Beam's workers, and return the results in the pieces' order.
+
+    `work` and the pieces must pickle, and `work` may run twice for one piece. Results come back as JSON through
+    `scratch`, a folder that the workers can write, so they should be small.
+    """
+    if not pieces:
+        return []
+    beam = import_quietly("apache_beam")
+    results = scratch / f".beam-{uuid.uuid4().hex[:8]}"
+    do_piece = functools.partial(_do_piece, work, result_type, results, activity, len(pieces))
+    try:
+        with new_pipeline(settings) as pipeline:
+            _ = pipeline | "Pieces" >> beam.Create(list(enumerate(pieces))) | activity >> beam.Map(do_piece)
+        outcomes = {int(file.name.removesuffix(".json")): file for file in results.files() if file.name[0] != "."}
+        if len(outcomes) != len(pieces):
+            raise errors.SpecError(
+                f"The Beam runner reported success, but did not finish {activity}.",
+                expected=f"results for {len(pieces):,} pieces of the data",
+                found=f"{len(outcomes):,}",
+                fix="check beam.options, and that the workers share the pipeline's storage",
+            )
+        return [_result(outcomes[index], result_type) for index in range(len(pieces))]
+    finally:
+        results.remove()
+
+
+def _result(file: Location, result_type: type[Result]) -> Result:
+    outcome = json.loads(file.read_bytes())
+    if "error" in outcome:
+        raise getattr(errors, outcome["error"], errors.ShapelineError)(outcome["message"])
+    return TypeAdapter(result_type).validate_python(outcome["result"])

@@ -1,0 +1,46 @@
+"""The errors that users are meant to read, each with the exit status that the command line gives it."""
+
+import difflib
+from collections.abc import Iterable
+from typing import ClassVar
+
+
+def explain(summary: str, *, expected: str = "", found: str = "", fix: str = "") -> str:
+    """Lay a problem out as one sentence, then what was expected, what was found and what to do."""
+    lines = [summary]
+    for heading, text in (("expected", expected), ("found", found), ("fix", fix)):
+        if text:
+            lines.append(f"  {heading:<10}" + text.replace("\n", "\n" + " " * 12))
+    return "\n".join(lines)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return "did you mean 'x'?" for the known name nearest to a word, or else list some of the known names."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[close[0]]!r}?"
+    names = list(by_folded.values())
+    return "use one of " + ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
+class ShapelineError(Exception):
+    """A problem that the user can mend. Its text holds the cause and the fix, so it needs no traceback."""
+
+    exit_status: ClassVar[int] = 2
+
+    def __init__(self, summary: str, *, expected: str = "", found: str = "", fix: str = "") -> None:
+        super().__init__(explain(summary, expected=expected, found=found, fix=fix))
+
+
+class SpecError(ShapelineError):
+    """The call or the spec is wrong, or names something that is not there."""
+
+
+class ModelError(ShapelineError):
+    """A model does not fit its data, or cannot be trained or exported."""
+
+
+class DataError(ShapelineError):
+    """The data was rejected."""
+
+    exit_status = 3

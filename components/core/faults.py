@@ -1,0 +1,55 @@
+"""Faults in rows, grouped so that one pass can report them all."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from .errors import explain
+
+EXAMPLES_KEPT = 5
+
+
+class Place(BaseModel):
+    """Where a row came from. `row` counts from 1, in `unit`s: the lines of a text file, else rows or records."""
+
+    file: str
+    row: int
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.unit} {self.row:,}"
+
+
+class Sighting(BaseModel):
+    place: Place
+    found: str
+
+
+class Fault(BaseModel):
+    """One thing that is wrong, in `rows` rows."""
+
+    column: str | None
+    problem: str
+    """Completes "Feature 'x' ...", or "A row ..." where there is no column: "has the wrong length"."""
+    expected: str
+    fix: str
+    rows: int
+    examples: list[Sighting]
+
+    def describe(self, total_rows: int) -> str:
+        subject = "A row" if self.column is None else f"Feature {self.column!r}"
+        found = [f"{example.found} at {example.place}" for example in self.examples]
+        if self.rows > len(self.examples):
+            found.append(f"and {self.rows - len(self.examples):,} more")
+        summary = f"{subject} {self.problem} in {self.rows:,} of {total_rows:,} rows."
+        return explain(summary, expected=self.expected, found="\n".join(found), fix=self.fix)
+
+
+def merge_faults(faults: Iterable[Fault]) -> list[Fault]:
+    """Add up the faults that differ only in where they were seen."""
+    merged: dict[tuple[str | None, str], Fault] = {}
+    for fault in faults:
+        known = merged.setdefault((fault.column, fault.problem), fault.model_copy(update={"rows": 0, "examples": []}))
+        known.rows += fault.rows
+        known.examples = [*known.examples, *fault.examples][:EXAMPLES_KEPT]
+    return list(merged.values())

@@ -1,0 +1,44 @@
+"""Imports of TensorFlow and its relatives without their start-up noise. SHAPELINE_VERBOSE=1 lets it through."""
+
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_NOISY_LOGGERS = ("tensorflow", "absl", "apache_beam")
+
+
+def is_verbose() -> bool:
+    return os.environ.get("SHAPELINE_VERBOSE", "") not in ("", "0")
+
+
+@contextmanager
+def _native_stderr_dropped() -> Iterator[None]:
+    # TensorFlow's C++ libraries write to the descriptor while they load, before any log level applies.
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def import_quietly(name: str) -> Any:
+    """Import a noisy library: `tf = import_quietly("tensorflow")`."""
+    if name in sys.modules or is_verbose():
+        return importlib.import_module(name)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    with _native_stderr_dropped(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = importlib.import_module(name)
+    for logger in _NOISY_LOGGERS:
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
+    return module

@@ -1,0 +1,1 @@
+"""Test metrics, predictions and the report."""

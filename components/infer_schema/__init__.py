@@ -1,0 +1,1 @@
+"""The schema and the feature contract, inferred or curated."""

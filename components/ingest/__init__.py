@@ -1,0 +1,1 @@
+"""Any supported file to typed, split Parquet that remembers file and row."""

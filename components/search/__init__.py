@@ -1,0 +1,1 @@
+"""AdaNet on Keras 3."""

@@ -1,0 +1,1 @@
+"""The shape check, preprocessing, heads, devices and the fit loop."""

@@ -1,0 +1,1 @@
+"""Anomalies, skew, drift and row checks: the gate."""

@@ -1,0 +1,1 @@
+"""The spec, the graph, its runners and the command line."""
