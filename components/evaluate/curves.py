@@ -1,0 +1,118 @@
+"""The data behind the pictures of a model's errors, cut down to what a chart can show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn import metrics as sk
+
+from .results import Calibration, Confusion, Mistake, Residuals, RocCurve
+from .scoring import Scored, has_both_outcomes
+
+ROC_POINTS = 200
+POOLED_PAIRS = 1_000_000
+CALIBRATION_BINS = 10
+CONFUSION_CLASSES = 100
+MISTAKES_LISTED = 10
+RESIDUAL_TARGETS = 6
+RESIDUAL_POINTS = 1_500
+RESIDUAL_BINS = 41
+
+
+def _some(rows: Scored, count: int, random: np.random.Generator) -> Scored:
+    return rows if len(rows) <= count else rows[random.choice(len(rows), count, replace=False)]
+
+
+def _yes_or_no(rows: Scored, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if rows.task == "binary":
+        return rows.truth(1), rows.outputs[:, 1], rows.weights
+    return _some(rows, max(1, POOLED_PAIRS // rows.outputs.shape[1]), random).pooled()
+
+
+def roc_curve(rows: Scored, random: np.random.Generator) -> RocCurve | None:
+    truth, probability, weights = _yes_or_no(rows, random)
+    if not has_both_outcomes(truth, weights):
+        return None
+    false_rate, true_rate, threshold = sk.roc_curve(truth, probability, sample_weight=weights)
+    # Points evenly spaced along the curve keep its corner, which even steps of either rate would cut.
+    travelled = false_rate + true_rate
+    kept = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], ROC_POINTS)))
+    return RocCurve(
+        false_positive_rate=false_rate[kept].tolist(),
+        true_positive_rate=true_rate[kept].tolist(),
+        # The first threshold is infinite, which JSON cannot carry.
+        threshold=np.minimum(threshold[kept], 1.0).tolist(),
+        auc=sk.auc(false_rate, true_rate),
+    )
+
+
+def calibration(rows: Scored, random: np.random.Generator) -> Calibration:
+    """Bin the probability of the positive class, of each label, or of the class that was chosen."""
+    if rows.task == "multiclass":
+        truth, probability, weights = rows.outputs.argmax(axis=1) == rows.labels, rows.outputs.max(axis=1), rows.weights
+    else:
+        truth, probability, weights = _yes_or_no(rows, random)
+    # scikit-learn's calibration_curve takes no weights.
+    bins = np.minimum((probability * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    total, predicted, observed = (np.bincount(bins, weights * value) for value in (1, probability, truth))
+    used = total > 0
+    return Calibration(
+        predicted=(predicted[used] / total[used]).tolist(),
+        observed=(observed[used] / total[used]).tolist(),
+        share=(total[used] / total.sum()).tolist(),
+    )
+
+
+def confusion(rows: Scored, classes: Sequence[str]) -> Confusion:
+    return _folded(rows.labels, rows.outputs.argmax(axis=1), np.ones(len(rows), int), classes, CONFUSION_CLASSES)
+
+
+def smaller_confusion(matrix: Confusion, limit: int) -> Confusion:
+    counts = np.array(matrix.counts)
+    actual, predicted = np.nonzero(counts)
+    return _folded(actual, predicted, counts[actual, predicted], matrix.classes, limit)
+
+
+def _folded(
+    actual: np.ndarray, predicted: np.ndarray, counts: np.ndarray, classes: Sequence[str], limit: int
+) -> Confusion:
+    """Count the pairs. Past `limit` classes, those in the fewest mistakes share the last row and column."""
+    names, position = list(classes), np.arange(len(classes))
+    if len(classes) > limit:
+        wrong = counts * (actual != predicted)
+        mistakes = np.bincount(actual, wrong, len(classes)) + np.bincount(predicted, wrong, len(classes))
+        shown = np.sort(np.argsort(-mistakes, kind="stable")[: limit - 1])
+        names = [*(classes[index] for index in shown), "(other classes)"]
+        position = np.full(len(classes), limit - 1)
+        position[shown] = np.arange(limit - 1)
+    matrix = np.zeros((len(names), len(names)), int)
+    np.add.at(matrix, (position[actual], position[predicted]), counts)
+    return Confusion(classes=names, counts=matrix.tolist())
+
+
+def commonest_mistakes(rows: Scored, classes: Sequence[str]) -> list[Mistake]:
+    predicted = rows.outputs.argmax(axis=1)
+    pairs, counts = np.unique((rows.labels * len(classes) + predicted)[predicted != rows.labels], return_counts=True)
+    return [
+        Mistake(actual=classes[pair // len(classes)], predicted=classes[pair % len(classes)], rows=count)
+        for count, pair in sorted(zip(counts.tolist(), pairs.tolist(), strict=True), key=lambda item: -item[0])
+    ][:MISTAKES_LISTED]
+
+
+def residuals(rows: Scored, targets: Sequence[str], random: np.random.Generator) -> list[Residuals]:
+    drawn = _some(rows, RESIDUAL_POINTS, random)
+    pictures = []
+    for column, target in enumerate(targets[:RESIDUAL_TARGETS]):
+        errors = rows.outputs[:, column] - rows.labels[:, column]
+        # A few wild errors go into the outermost bars, or they would squeeze all the rest into one.
+        reach = float(np.quantile(np.abs(errors), 0.995)) or 1.0
+        totals, edges = np.histogram(errors.clip(-reach, reach), RESIDUAL_BINS, (-reach, reach), weights=rows.weights)
+        pictures.append(
+            Residuals(
+                target=target,
+                actual=drawn.labels[:, column].tolist(),
+                predicted=drawn.outputs[:, column].tolist(),
+                edges=edges.tolist(),
+                shares=(totals / (totals.sum() or 1)).tolist(),
+            )
+        )
+    return pictures

@@ -1,0 +1,94 @@
+"""Permutation importance within a fixed amount of work. The budget counts values, not seconds, so a seed repeats it."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ..core.contract import Feature
+from .results import Importance
+from .scoring import Scored, loss
+
+MAX_PREDICTED_ROWS = 60_000
+MAX_PREDICTED_VALUES = 40_000_000
+VALUES_PER_CALL = 4_000_000
+ROWS_RANGE = (16, 2_000)
+REPEATS_RANGE = (2, 5)
+GROUPS = 48
+GROUPS_KEPT = 12
+
+Predict = Callable[[pa.Table], np.ndarray]
+
+
+class _Shuffler:
+    """Measures the rise in loss when groups of columns are shuffled, many groups to one call of the model."""
+
+    def __init__(self, predict: Predict, table: pa.Table, rows: Scored, width: int, random: np.random.Generator):
+        self._predict = predict
+        self._table = table
+        self._rows = rows
+        self._groups_per_call = max(1, VALUES_PER_CALL // (width * len(rows)))
+        self._random = random
+        self._unshuffled_loss = loss(rows)
+
+    def rises(self, groups: Sequence[Sequence[str]]) -> np.ndarray:
+        # One order for all the groups, so that its luck does not change their ranking.
+        order = self._random.permutation(len(self._rows))
+        unmoved = np.arange(len(self._rows))
+        losses = []
+        for start in range(0, len(groups), self._groups_per_call):
+            call = [set(group) for group in groups[start : start + self._groups_per_call]]
+            stacked = {
+                name: column.take(np.concatenate([order if name in group else unmoved for group in call]))
+                for name, column in zip(self._table.column_names, self._table.columns, strict=True)
+            }
+            for outputs in np.split(self._predict(pa.table(stacked)), len(call)):
+                losses.append(loss(self._rows.with_outputs(outputs)))
+        return np.array(losses) - self._unshuffled_loss
+
+
+def _values_per_row(table: pa.Table, inputs: Sequence[Feature]) -> int:
+    # The shape tells what an encoded image unpacks to; the bytes tell the length of text and of ragged values.
+    return sum(
+        max(math.prod(size or 1 for size in feature.shape), table[feature.name].nbytes // (16 * len(table)))
+        for feature in inputs
+    )
+
+
+def _screening_rounds(features: int) -> int:
+    return max(0, math.ceil(math.log(features / GROUPS, GROUPS / GROUPS_KEPT)))
+
+
+def _screened(names: list[str], shuffler: _Shuffler, random: np.random.Generator) -> list[str]:
+    """Narrow many features down by shuffling them in groups and keeping the groups that matter most."""
+    while len(names) > GROUPS:
+        mixed = [names[index] for index in random.permutation(len(names))]
+        groups = [mixed[start::GROUPS] for start in range(GROUPS)]
+        ranked = [groups[index] for index in np.argsort(-shuffler.rises(groups), kind="stable")]
+        names = [name for group in ranked for name in group][: max(GROUPS, len(names) * GROUPS_KEPT // GROUPS)]
+    return names
+
+
+def permutation_importance(
+    predict: Predict, inputs: Sequence[Feature], table: pa.Table, rows: Scored, random: np.random.Generator
+) -> tuple[list[Importance], int]:
+    """Rank the inputs, or the 48 likeliest of many, and tell how many rows were shuffled."""
+    weighty = np.flatnonzero(rows.weights > 0)
+    if len(inputs) < 2 or len(weighty) < 2:
+        return [], 0
+    width = max(1, _values_per_row(table, inputs))
+    budget = min(MAX_PREDICTED_ROWS, MAX_PREDICTED_VALUES // width)
+    finalists = min(len(inputs), GROUPS)
+    trials = GROUPS * _screening_rounds(len(inputs)) + finalists * REPEATS_RANGE[0]
+    count = min(len(weighty), int(np.clip(budget // trials, *ROWS_RANGE)))
+    repeats = int(np.clip(REPEATS_RANGE[0] + (budget // count - trials) // finalists, *REPEATS_RANGE))
+
+    chosen = random.choice(weighty, count, replace=False)
+    shuffler = _Shuffler(predict, table.take(chosen).combine_chunks(), rows[chosen], width, random)
+    names = _screened([feature.name for feature in inputs], shuffler, random)
+    rises = np.array([shuffler.rises([[name] for name in names]) for _ in range(repeats)])
+    ranking = [
+        Importance(feature=name, rise=rise.mean(), spread=rise.std()) for name, rise in zip(names, rises.T, strict=True)
+    ]
+    return sorted(ranking, key=lambda importance: -importance.rise), count

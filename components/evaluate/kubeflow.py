@@ -1,0 +1,35 @@
+"""The metadata that Kubeflow's UI draws, in the form that KFP's dsl.Metrics and dsl.ClassificationMetrics give it."""
+
+import json
+from typing import Any
+
+from ..core.artifacts import Curves, Evaluation
+from .curves import smaller_confusion
+from .results import Diagnostics, Metrics
+
+CONFUSION_CLASSES = 30
+"""The UI draws every cell as a box with its count, and the metadata store holds the whole matrix in one field."""
+
+
+def publish(metrics: Metrics, diagnostics: Diagnostics, evaluation: Evaluation, curves: Curves) -> None:
+    evaluation.metadata.update({name: value for name, value in metrics.scores.items() if value is not None})
+    curves.metadata.update(_curves(diagnostics))
+    # Kubeflow's launcher uploads every output's path, so there must be something at it.
+    (curves / "curves.json").write_text(json.dumps(curves.metadata))
+
+
+def _curves(diagnostics: Diagnostics) -> dict[str, Any]:
+    metadata: dict[str, Any] = {}
+    if roc := diagnostics.roc:
+        points = zip(roc.threshold, roc.true_positive_rate, roc.false_positive_rate, strict=True)
+        metadata["confidenceMetrics"] = [
+            {"confidenceThreshold": threshold, "recall": recall, "falsePositiveRate": false_rate}
+            for threshold, recall, false_rate in points
+        ]
+    if diagnostics.confusion:
+        matrix = smaller_confusion(diagnostics.confusion, CONFUSION_CLASSES)
+        metadata["confusionMatrix"] = {
+            "annotationSpecs": [{"displayName": name} for name in matrix.classes],
+            "rows": [{"row": row} for row in matrix.counts],
+        }
+    return metadata

@@ -1,0 +1,25 @@
+"""The `evaluate` section of the spec."""
+
+from typing import Literal
+
+from pydantic import FiniteFloat
+
+from ..core.settings import Settings
+
+MetricName = Literal["log_loss", "accuracy", "auc", "exact_match", "rmse", "mae", "r2"]
+
+
+class EvaluationOptions(Settings):
+    """How the model is judged on the test split."""
+
+    slices: tuple[str, ...] | None = None
+    """The features to break the metrics down by. By default, the six that the model relies on most; `[]` for none."""
+    thresholds: dict[MetricName, FiniteFloat] = {}
+    """The worst value that each metric may have, as in `{accuracy: 0.9, log_loss: 0.3}`. A miss fails the run."""
+
+
+class EvaluationSettings(EvaluationOptions):
+    name: str = "shapeline"
+    """The title of the report."""
+    seed: int = 0
+    """Seeds the shuffles that measure feature importance, and the sample of a very large test split."""

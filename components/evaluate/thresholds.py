@@ -1,0 +1,44 @@
+"""The spec's metric thresholds, which keep a bad model from going further."""
+
+from collections.abc import Mapping
+
+from ..core.contract import Task
+from ..core.errors import ModelError, SpecError
+from .results import MEANINGS, Metrics, Scores, ThresholdCheck, metric_names
+from .settings import MetricName
+
+
+def check_names(limits: Mapping[MetricName, float], task: Task) -> None:
+    if foreign := [name for name in limits if name not in metric_names(task)]:
+        raise SpecError(
+            f"evaluate.thresholds names a metric that a {task} task does not have.",
+            expected=", ".join(metric_names(task)),
+            found=", ".join(foreign),
+            fix="set the threshold on one of those metrics",
+        )
+
+
+def compare(limits: Mapping[MetricName, float], scores: Scores) -> list[ThresholdCheck]:
+    """Hold each metric to its limit. One that the rows leave undefined has not met it."""
+    checks = []
+    for name, limit in limits.items():
+        value = scores[name]
+        met = value is not None and (value >= limit if MEANINGS[name].higher_is_better else value <= limit)
+        checks.append(ThresholdCheck(metric=name, limit=limit, value=value, met=met))
+    return checks
+
+
+def requirement(check: ThresholdCheck) -> str:
+    return f"{'at least' if MEANINGS[check.metric].higher_is_better else 'at most'} {check.limit:.10g}"
+
+
+def raise_if_missed(metrics: Metrics) -> None:
+    if missed := [check for check in metrics.thresholds if not check.met]:
+        values = ["is not defined on these rows" if check.value is None else f"{check.value:.6g}" for check in missed]
+        raise ModelError(
+            f"The model missed {'a threshold' if len(missed) == 1 else f'{len(missed)} thresholds'} "
+            f"on the {metrics.rows:,} {metrics.split} rows.",
+            expected="\n".join(f"{check.metric} {requirement(check)}" for check in missed),
+            found="\n".join(f"{check.metric} {value}" for check, value in zip(missed, values, strict=True)),
+            fix="see in the report where it errs; improve the data, search for longer, or relax evaluate.thresholds",
+        )
