@@ -39,7 +39,9 @@ def check_slices(names: Sequence[str], contract: Contract) -> None:
 
 
 def _text(value: pa.Scalar) -> str:
-    return value.cast(pa.string()).as_py() if pa.types.is_timestamp(value.type) else class_name(value.as_py())
+    if pa.types.is_timestamp(value.type):
+        return str(np.datetime_as_string(np.datetime64(value.value, value.type.unit), unit="auto"))
+    return class_name(value.as_py())
 
 
 def _by_value(values: pa.Array, codes: np.ndarray, limit: int) -> Groups:

@@ -1,0 +1,166 @@
+"""One pass over the test split: the model, its members and the baseline are scored, and rows are kept for the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from ..core import progress
+from ..core.contract import Task
+from ..core.errors import DataError, ModelError
+from ..core.manifest import Manifest
+from ..core.storage import Location
+from ..train.labels import label_values, row_weights
+from . import curves, scoring, slices, thresholds
+from .importance import permutation_importance
+from .results import Diagnostics, Metrics, Scores, metric_names
+from .sampling import Sample
+from .scoring import Scored, Tally
+from .settings import EvaluationSettings
+
+if TYPE_CHECKING:
+    from ..train.model import TrainedModel
+
+OUTPUT_SAMPLE_BYTES = 64 << 20
+FEATURE_SAMPLE_BYTES = 96 << 20
+OUTPUTS_PER_BATCH = 1 << 20
+MEAN_KEY = "mean"
+
+
+def assess_saved_model(model: Location, records: Location, settings: EvaluationSettings) -> tuple[Metrics, Diagnostics]:
+    from ..train.model import load_model
+    from ..write_tfrecords.shards import read_tables
+
+    manifest = Manifest.read(records)
+    split = next((split for split in ("test", "eval") if manifest.rows(split)), "train")
+    if split != "test":
+        progress.warn(
+            f"There are no test rows, so the metrics are those of the {split} split, which flatters the model. "
+            "Give data.test, or more rows."
+        )
+
+    def tables() -> Iterator[pa.Table]:
+        done = 0
+        for table in read_tables(records, split):
+            yield table
+            done += len(table)
+            progress.advance(f"scoring the {split} rows", done, manifest.rows(split))
+
+    return assess(load_model(model), tables(), split, settings)
+
+
+def assess(
+    model: "TrainedModel", tables: Iterable[pa.Table], split: str, settings: EvaluationSettings
+) -> tuple[Metrics, Diagnostics]:
+    contract = model.card.contract
+    assert contract.task is not None
+    thresholds.check_names(settings.thresholds, contract.task)
+    slices.check_slices(settings.slices or (), contract)
+
+    assessor = _Assessor(model, contract.task, settings)
+    step = max(1, OUTPUTS_PER_BATCH // len(model.output_names))
+    for table in tables:
+        for start in range(0, len(table), step):
+            assessor.add(table.slice(start, step))
+    if not assessor.ensemble.weight:
+        raise DataError(
+            f"The {split} split cannot be scored.",
+            expected="at least one row with a weight above 0",
+            found=f"{assessor.rows:,} rows, which weigh 0 in all",
+            fix="check the weight column and the class weights",
+        )
+    rows = assessor.output_sample.scored()
+    return assessor.metrics(split, rows), assessor.diagnostics(rows)
+
+
+class _Assessor:
+    def __init__(self, model: "TrainedModel", task: Task, settings: EvaluationSettings) -> None:
+        self.model, self.task, self.settings = model, task, settings
+        self.contract = model.card.contract
+        self.names = model.output_names if task == "regression" else list(self.contract.classes)
+        self.random = np.random.default_rng(abs(settings.seed))
+        self.rows = 0
+        self.ensemble, self.baseline = Tally(), Tally()
+        self.members: defaultdict[str, Tally] = defaultdict(Tally)
+        columns = dict.fromkeys([*(feature.name for feature in model.features), *(settings.slices or ())])
+        self.output_sample = Sample(OUTPUT_SAMPLE_BYTES, (), self.random)
+        self.feature_sample = Sample(FEATURE_SAMPLE_BYTES, list(columns), self.random)
+
+    def checked(self, outputs: np.ndarray) -> np.ndarray:
+        if not np.isfinite(outputs).all():
+            raise ModelError(
+                "The model's output is not a number for some rows.",
+                expected="finite outputs",
+                found=f"NaN or infinity in {(~np.isfinite(outputs)).any(axis=1).sum():,} of {len(outputs):,} rows",
+                fix="look for values far outside those of the train split, or lower the learning rate",
+            )
+        return outputs if self.task == "regression" else outputs.clip(0, 1)
+
+    def predict(self, table: pa.Table) -> np.ndarray:
+        return self.checked(self.model.outputs(table))
+
+    def add(self, table: pa.Table) -> None:
+        card = self.model.card
+        weights = row_weights(table, self.contract, card.class_weights).astype(np.float64)
+        batch = Scored(self.task, label_values(table, self.contract), self.predict(table), weights)
+        self.rows += len(batch)
+        self.ensemble.add(batch)
+        self.baseline.add(
+            batch.with_outputs(np.broadcast_to(self.checked(np.array([card.target_mean])), batch.outputs.shape))
+        )
+        for name, outputs in self.model.member_outputs(table).items():
+            self.members[name].add(batch.with_outputs(self.checked(outputs)))
+        self.output_sample.add(batch, table)
+        self.feature_sample.add(batch, table)
+
+    def metrics(self, split: str, rows: Scored) -> Metrics:
+        scores, baseline = self.ensemble.scores(), self.baseline.scores()
+        if self.task == "regression":
+            outputs = self.ensemble.by_target()
+        else:
+            outputs = scoring.by_class(rows)
+            scores["auc"] = scoring.overall_auc(self.task, outputs)
+            # One answer for every row ties every pair, which is an AUC of one half by definition.
+            baseline["auc"] = None if scores["auc"] is None else 0.5
+        members = {name: self.ordered(tally.scores()) for name, tally in self.members.items()}
+        return Metrics(
+            task=self.task,
+            split=split,
+            rows=self.rows,
+            sampled_rows=len(rows),
+            **{split: self.ordered(scores)},  # type: ignore[arg-type]
+            baseline=self.ordered(baseline),
+            mean_of_members=members.pop(MEAN_KEY),
+            members=members,
+            outputs=dict(zip(self.names, outputs, strict=True)),
+            thresholds=thresholds.compare(self.settings.thresholds, scores),
+        )
+
+    def ordered(self, scores: Scores) -> Scores:
+        return {name: scores[name] for name in metric_names(self.task) if name in scores}
+
+    def diagnostics(self, rows: Scored) -> Diagnostics:
+        result = Diagnostics()
+        if self.task == "regression":
+            result.residuals = curves.residuals(rows, self.names, self.random)
+        else:
+            result.roc = curves.roc_curve(rows, self.random)
+            result.calibration = curves.calibration(rows, self.random)
+        if self.task in ("binary", "multiclass"):
+            result.confusion = curves.confusion(rows, self.names)
+            result.mistakes = curves.commonest_mistakes(rows, self.names)
+
+        table, scored, inputs = self.feature_sample.features(), self.feature_sample.scored(), self.contract.inputs
+        result.importance, result.shuffled_rows = permutation_importance(
+            self.predict, inputs, table, scored, self.random
+        )
+        result.sliced_rows = len(scored)
+        if self.settings.slices is None:
+            ranked = [self.contract.feature(importance.feature) for importance in result.importance]
+            result.slicings = slices.automatic_slicings(ranked or inputs, table, scored)
+        else:
+            named = [self.contract.feature(name) for name in self.settings.slices]
+            result.slicings = slices.named_slicings(named, table, scored)
+        return result
