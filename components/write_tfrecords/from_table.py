@@ -1,0 +1,74 @@
+"""The Table artifact's accepted rows to shards, one Beam work item a shard."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.beam import map_pieces
+from ..core.contract import SPLITS, Contract
+from ..core.errors import DataError
+from ..core.manifest import Manifest, Shard, plan_encodings
+from ..core.storage import Location
+from ..core.table import TableIndex
+from ..validate_data.findings import FindingsIndex, accepted_rows
+from .encoder import encode_examples
+from .settings import RecordSettings
+from .writer import plan_shards, write_shard, writing_records
+
+
+class _Piece(NamedTuple):
+    name: str
+    split: str
+    rows: range
+    """Counted through the split's parts, before any row is rejected."""
+
+
+def write_accepted_rows(
+    table: Location, contract: Contract, findings: Location, records: Location, settings: RecordSettings
+) -> Manifest:
+    index = TableIndex.read(table)
+    verdict = FindingsIndex.read(findings)
+    manifest = Manifest(
+        contract=contract, encodings=plan_encodings(contract.features), compression=settings.compression
+    )
+    pieces = []
+    for split in SPLITS:
+        parts = index.parts_of(split)
+        rows, size = sum(part.rows for part in parts), sum(part.bytes for part in parts)
+        shards = plan_shards(manifest, split, rows, size, settings.shard_megabytes)
+        pieces += [_Piece(name, split, span) for name, span in shards.items()]
+
+    work = functools.partial(_write_piece, table, index, findings, records, manifest)
+    with writing_records(records, manifest):
+        written = map_pieces("writing records", work, pieces, Shard, records, settings.beam)
+        for piece, shard in zip(pieces, written, strict=True):
+            manifest.splits.setdefault(piece.split, []).append(shard)
+        for split, read in index.rows_read.items():
+            _check_count(split, read, manifest.rows(split), verdict.rows_rejected.get(split, 0))
+    return manifest
+
+
+def _write_piece(
+    table: Location, index: TableIndex, findings: Location, records: Location, manifest: Manifest, piece: _Piece
+) -> Shard:
+    def batches() -> Iterator[np.ndarray]:
+        first = 0
+        for part in index.parts_of(piece.split):
+            start, stop = max(piece.rows.start - first, 0), min(piece.rows.stop - first, part.rows)
+            if start < stop:
+                yield from encode_examples(accepted_rows(findings, table, index, part)[start:stop], manifest)
+            first += part.rows
+
+    return write_shard(records / piece.name, batches(), manifest.compression)
+
+
+def _check_count(split: str, read: int, written: int, rejected: int) -> None:
+    if read != written + rejected:
+        raise DataError(
+            f"The rows of the {split} split do not add up, so no records were kept.",
+            expected=f"{read - rejected:,} records: {read:,} rows were read and {rejected:,} rejected",
+            found=f"{written:,} records",
+            fix="give this step the table and the findings of one run",
+        )

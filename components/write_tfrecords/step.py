@@ -1,0 +1,25 @@
+"""The write_tfrecords step."""
+
+from ..core import progress
+from ..core.artifacts import Findings, Input, Output, Records, Schema, Table
+from ..core.contract import Contract
+from .settings import RecordSettings
+
+
+def write_tfrecords(
+    table: Input[Table],
+    schema: Input[Schema],
+    findings: Input[Findings],
+    records: Output[Records],
+    settings: RecordSettings,
+) -> None:
+    """Write the accepted rows as sharded tf.Examples, with a manifest that describes them."""
+    from .from_table import write_accepted_rows
+
+    manifest = write_accepted_rows(table, Contract.read(schema), findings, records, settings)
+    shards = [shard for split in manifest.splits.values() for shard in split]
+    records.metadata.update({f"{split}_rows": manifest.rows(split) for split in manifest.splits})
+    progress.say(
+        f"Wrote {sum(shard.rows for shard in shards):,} records in {len(shards):,} shard{'s' * (len(shards) != 1)}"
+        f" ({sum(shard.bytes for shard in shards) / 1e6:,.2f} MB)."
+    )

@@ -1,0 +1,128 @@
+"""Writing shards, and a folder of them that is never taken for complete before it is."""
+
+import hashlib
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import google_crc32c
+import numpy as np
+
+from ..core.contract import SPLITS
+from ..core.errors import SpecError
+from ..core.manifest import UNFINISHED_MARKER, Compression, Manifest, Shard
+from ..core.storage import Location
+from ..ingest.tfrecord_file import masked_crcs
+
+_GZIP_LEVEL = 4
+_ENTRY_BYTES = 10
+"""About what protobuf's tags and lengths add to each key."""
+_OWN_NAMES = rf"({'|'.join(SPLITS)})-\d+-of-\d+\.tfrecord(\.gz)?|{re.escape(Manifest.file_name)}|{UNFINISHED_MARKER}"
+_OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.beam-\w+/.*")
+
+
+def plan_shards(manifest: Manifest, split: str, rows: int, data_bytes: int, megabytes: float) -> dict[str, range]:
+    """Share a split's rows evenly among as few shards as hold them. Gives each shard's name and rows."""
+    key_bytes = sum(len(name.encode()) + _ENTRY_BYTES for name in manifest.encodings)
+    count = min(rows, math.ceil((data_bytes + rows * key_bytes) / (megabytes * 1e6)))
+    suffix = ".tfrecord.gz" if manifest.compression == "gzip" else ".tfrecord"
+    return {
+        f"{split}-{index:05}-of-{count:05}{suffix}": range(rows * index // count, rows * (index + 1) // count)
+        for index in range(count)
+    }
+
+
+def frame(records: Sequence[bytes] | np.ndarray) -> bytes:
+    """Put each record between its length and its checksum, as a TFRecord file holds it."""
+    lengths, which = np.unique(np.fromiter(map(len, records), np.int64, len(records)), return_inverse=True)
+    packed = [struct.pack("<Q", length) for length in lengths.tolist()]
+    headers = np.array([length + crc.tobytes() for length, crc in zip(packed, _crcs(packed), strict=True)], object)
+    pieces: list[bytes] = [b""] * (3 * len(records))
+    pieces[0::3] = headers[which].tolist()
+    pieces[1::3] = records
+    pieces[2::3] = _crcs(records).view("V4").tolist()
+    return b"".join(pieces)
+
+
+def _crcs(strings: Sequence[bytes] | np.ndarray) -> np.ndarray:
+    return masked_crcs(np.fromiter(map(google_crc32c.value, strings), np.uint32, len(strings)))
+
+
+def write_shard(file: Location, batches: Iterable[Sequence[bytes] | np.ndarray], compression: Compression) -> Shard:
+    """Write batches of serialized Examples as one TFRecord file. The same records always give the same bytes."""
+    rows, size, digest = 0, 0, hashlib.sha256()
+
+    def blocks() -> Iterator[bytes]:
+        nonlocal rows
+        for records in batches:
+            rows += len(records)
+            yield frame(records)
+
+    with _storage_errors_explained(file), file.open_write() as stream:
+        for block in _gzipped(blocks()) if compression == "gzip" else blocks():
+            stream.write(block)
+            digest.update(block)
+            size += len(block)
+    return Shard(path=file.name, rows=rows, bytes=size, sha256=digest.hexdigest())
+
+
+def _gzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    # Unlike the gzip module, zlib puts no name and no time in the header.
+    compressor = zlib.compressobj(_GZIP_LEVEL, wbits=16 + zlib.MAX_WBITS)
+    yield from map(compressor.compress, blocks)
+    yield compressor.flush()
+
+
+@contextmanager
+def _storage_errors_explained(target: Location) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SpecError(
+            f"Cannot write {target}.",
+            found=error.strerror or str(error),
+            fix="make room, or choose a folder that you can write to, and run again",
+        ) from error
+
+
+def refuse_foreign_content(folder: Location) -> None:
+    """Refuse to write over anything but an earlier set of our own records."""
+    names = [file.relative_to(folder) or file.name for file in folder.files()]
+    # Shards that are named like ours, with neither a manifest nor the marker, may well be someone else's.
+    is_ours = Manifest.file_name in names or UNFINISHED_MARKER in names
+    if others := [name for name in names if not (_OWN_FILE.fullmatch(name) and (is_ours or name[0] == "."))]:
+        raise SpecError(
+            f"{folder} already holds something that is not Shapeline's records.",
+            found=", ".join(others[:5]) + (", ..." if len(others) > 5 else ""),
+            fix="give a new or empty folder",
+        )
+    if Manifest.file_name in names:
+        Manifest.read(folder)
+
+
+@contextmanager
+def writing_records(folder: Location, manifest: Manifest) -> Iterator[None]:
+    """Clear a folder for the shards that the block writes and adds to `manifest`, then write the manifest."""
+    refuse_foreign_content(folder)
+    marker = folder / UNFINISHED_MARKER
+    with _storage_errors_explained(folder):
+        marker.write_text("These records are still being written, or their writer was stopped.\n")
+        _clear(folder)
+        try:
+            yield
+            manifest.write(folder)
+        except BaseException:
+            with suppress(OSError):
+                _clear(folder)
+            raise
+        marker.remove()
+
+
+def _clear(folder: Location) -> None:
+    (folder / Manifest.file_name).remove()
+    for file in folder.files():
+        if file.name != UNFINISHED_MARKER:
+            file.remove()
