@@ -8,8 +8,6 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from .contract import Contract, Feature
-from .errors import DataError
-from .storage import Location
 from .stored import Stored
 
 Compression = Literal["none", "gzip"]
@@ -34,23 +32,6 @@ class Shard(BaseModel):
     rows: Annotated[int, Field(ge=0)]
     bytes: int
     sha256: str
-
-    def verify(self, file: Location, shown_as: Location) -> None:
-        """Check that `file` is this shard, or a true copy of it."""
-        if not file.is_file():
-            expected, found = f"a file of {self.rows:,} rows", "no such file"
-        elif (size := file.size()) != self.bytes:
-            expected, found = f"{self.bytes:,} bytes", f"{size:,} bytes"
-        elif (digest := file.sha256()) != self.sha256:
-            expected, found = f"SHA-256 {self.sha256}", f"SHA-256 {digest}"
-        else:
-            return
-        raise DataError(
-            f"{shown_as} does not match its manifest.",
-            expected=expected,
-            found=found,
-            fix="copy the shard again, or write the records again",
-        )
 
 
 class Manifest(Stored):

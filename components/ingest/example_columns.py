@@ -1,6 +1,7 @@
 """The flat values of Examples to feature tables: the nesting that all records need, and the reading of our own."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +49,14 @@ def joined_bytes(strings: pa.Array) -> bytes:
         return b""
     offsets = np.frombuffer(strings.buffers()[1], np.int64)[strings.offset :]
     return strings.buffers()[2][offsets[0] : offsets[len(strings)]].to_pybytes() if strings.buffers()[2] else b""
+
+
+def text_if_possible(strings: pa.Array) -> pa.Array:
+    """An Example has only bytes. Those that are UTF-8, and hold no NUL, are taken for text."""
+    if b"\0" not in joined_bytes(strings.cast(pa.large_binary())):
+        with suppress(pa.ArrowInvalid):
+            return strings.cast(pa.string())
+    return strings.cast(pa.binary())
 
 
 def described_table(batch: RecordBatch, manifest: Manifest) -> pa.Table:

@@ -94,7 +94,9 @@ class Wire:
             owners, at, ends = owners[more], end[more], ends[more]
         if len(rounds) == 1 and not len(owners):
             return rounds[0]
-        rest = np.fromiter(self._one_by_one(owners.tolist(), at.tolist(), ends.tolist()), np.dtype((np.int64, 4)))
+        few = zip(owners.tolist(), at.tolist(), ends.tolist(), strict=True)
+        one_by_one = ((owner, *field) for owner, start, end in few for field in self.fields_between(start, end))
+        rest = np.fromiter(one_by_one, np.dtype((np.int64, 4)))
         found = Fields(*map(np.concatenate, zip(*rounds, rest.T, strict=True)))
         return found.where(np.argsort(found.owners, kind="stable")) if rounds else found
 
@@ -118,24 +120,24 @@ class Wire:
             raise MalformedError(at[longer[0]])
         return values, after
 
-    def _one_by_one(self, owners: list[int], starts: list[int], ends: list[int]) -> Iterator[tuple[int, ...]]:
-        for owner, at, limit in zip(owners, starts, ends, strict=True):
-            while at < limit:
-                tag, start = self._varint_at(at, limit)
-                wire = tag & 7
-                if wire == DELIMITED:
-                    length, start = self._varint_at(start, limit)
-                    end = start + length
-                elif wire == VARINT:
-                    end = self._varint_at(start, limit)[1]
-                else:
-                    end = start + {FIXED32: 4, FIXED64: 8}.get(wire, limit)
-                if end > limit or not 8 <= tag < 1 << 32:
-                    raise MalformedError(at)
-                yield owner, tag, start, end
-                at = end
+    def fields_between(self, at: int, limit: int) -> Iterator[tuple[int, int, int]]:
+        """Split one message. Gives each field's tag, and the start and end of its value."""
+        while at < limit:
+            tag, start = self.varint_at(at, limit)
+            wire = tag & 7
+            if wire == DELIMITED:
+                length, start = self.varint_at(start, limit)
+                end = start + length
+            elif wire == VARINT:
+                end = self.varint_at(start, limit)[1]
+            else:
+                end = start + {FIXED32: 4, FIXED64: 8}.get(wire, limit)
+            if end > limit or not 8 <= tag < 1 << 32:
+                raise MalformedError(at)
+            yield tag, start, end
+            at = end
 
-    def _varint_at(self, start: int, limit: int) -> tuple[int, int]:
+    def varint_at(self, start: int, limit: int) -> tuple[int, int]:
         value = 0
         for at in range(start, min(limit, start + _MAX_VARINT_BYTES)):
             value |= (self._data[at] & 0x7F) << 7 * (at - start)

@@ -3,14 +3,15 @@
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import IO, Any, Literal
+from dataclasses import dataclass, replace
+from typing import IO, Any, Literal, NamedTuple
 
 import google_crc32c
 import numpy as np
 
 from ..core.errors import DataError
 from ..core.storage import Location
+from .limits import STREAM_ALLOWANCE, check_expansion
 
 Compression = Literal["none", "gzip", "zlib"]
 
@@ -19,6 +20,14 @@ _BLOCK_BYTES = 4 << 20
 _HEADER = struct.Struct("<QI")
 _CRC_BYTES = 4
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+
+
+class Span(NamedTuple):
+    """A stretch of a plain file that holds whole records."""
+
+    first_record: int = 1
+    start: int = 0
+    stop: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class RecordBatch:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def halves(self) -> tuple["RecordBatch", "RecordBatch"]:
+        cut = len(self) // 2
+        second = replace(self, first_record=self.first_record + cut, starts=self.starts[cut:], ends=self.ends[cut:])
+        return replace(self, starts=self.starts[:cut], ends=self.ends[:cut]), second
 
     def place(self, index: int) -> str:
         offset = self.first_offset + int(self.starts[index]) - _HEADER.size
@@ -65,8 +79,10 @@ def _compression(head: bytes) -> Compression:
     return "zlib" if is_zlib else "none"
 
 
-def looks_like_tfrecord(head: bytes) -> bool:
-    """Tell from a file's first few thousand bytes whether it holds TFRecords, compressed or not."""
+def is_tfrecord(file: Location) -> bool:
+    """Tell by its content whether a file holds TFRecords, compressed or not."""
+    with file.open_read() as stream:
+        head = stream.read(1 << 14)
     compression = _compression(head)
     if compression == "none":
         return _opens_a_record(head)
@@ -76,10 +92,11 @@ def looks_like_tfrecord(head: bytes) -> bool:
         return False
 
 
-def _blocks(stream: IO[bytes], compression: Compression) -> Iterator[bytes]:
+def _blocks(stream: IO[bytes], compression: Compression, stop: int | None) -> Iterator[bytes]:
     """Give a file's content in blocks of bounded size. Raises EOFError if a compressed stream stops short."""
     if compression == "none":
-        yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+        while block := stream.read(_BLOCK_BYTES if stop is None else min(_BLOCK_BYTES, stop - stream.tell())):
+            yield block
         return
     # Gzip files that were concatenated are one valid gzip file.
     waiting = stream.read(_BLOCK_BYTES)
@@ -114,11 +131,11 @@ def _up_to_the_damage(inflater: Any, compressed: bytes) -> bytes:
 class _Splitter:
     """Cuts blocks of a file's content into whole, checked records."""
 
-    def __init__(self, file: Location, compression: Compression) -> None:
+    def __init__(self, file: Location, compression: Compression, span: Span) -> None:
         self._file = file
         self._compression = compression
-        self._record = 1
-        self._offset = 0
+        self._record = span.first_record
+        self._offset = span.start
         self._held = bytearray()
         self._needed = _HEADER.size
 
@@ -197,14 +214,19 @@ class _Splitter:
         )
 
 
-def read_batches(file: Location) -> Iterator[RecordBatch]:
-    """Read a file's records in batches of a few megabytes."""
+def read_batches(file: Location, span: Span | None = None, trusted: bool = False) -> Iterator[RecordBatch]:
+    """Read a file's records in batches of a few megabytes. A `trusted` file may expand at any ratio."""
+    span = span or Span()
     with file.open_read() as stream:
         compression = _compression(stream.read(_HEADER.size))
-        stream.seek(0)
-        splitter = _Splitter(file, compression)
+        stream.seek(span.start)
+        splitter = _Splitter(file, compression, span)
+        unpacked = 0
         try:
-            for block in _blocks(stream, compression):
+            for block in _blocks(stream, compression, span.stop):
+                unpacked += len(block)
+                if not trusted:
+                    check_expansion(file, stream.tell(), unpacked, STREAM_ALLOWANCE)
                 if batch := splitter.add(block):
                     yield batch
         except zlib.error as error:
@@ -212,3 +234,15 @@ def read_batches(file: Location) -> Iterator[RecordBatch]:
         except EOFError:
             splitter.finish(stream_was_cut=True)
         splitter.finish(stream_was_cut=False)
+
+
+def cut_into_spans(file: Location, span_bytes: int) -> list[Span]:
+    """Cut a plain file between records. Nothing marks where a record begins, so this reads the file once."""
+    spans = [Span()]
+    with file.open_read() as stream:
+        if file.size() < 2 * span_bytes or _compression(stream.read(_HEADER.size)) != "none":
+            return spans
+    for batch in read_batches(file):
+        if batch.first_offset - spans[-1].start >= span_bytes:
+            spans[-1:] = [spans[-1]._replace(stop=batch.first_offset), Span(batch.first_record, batch.first_offset)]
+    return spans

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..core.contract import Feature, format_shape
+from ..core.contract import Feature, Shape, format_shape
 from ..core.manifest import Manifest, fixed_size, stored_shape
 from ..core.quiet import import_quietly
 
@@ -20,6 +20,14 @@ class Parsed(NamedTuple):
     """A Tensor or RaggedTensor of shape [batch, *shape]. Where missing, it holds NaN, 0, "" or empty lists."""
     missing: Any
     """bool [batch]."""
+
+
+class Level(NamedTuple):
+    """All of a batch's lists at one depth."""
+
+    lengths: Any
+    """Needed only where they vary."""
+    lists: Any
 
 
 class _Flat(NamedTuple):
@@ -143,7 +151,6 @@ def _dense(flat: _Flat, lengths: _Flat | None, group: Sequence[Feature], fill: A
 
 def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: Any) -> Parsed:
     shape = feature.shape
-    last = max(dimension for dimension, size in enumerate(shape) if size is None)
     # With one varying dimension and no key for it, the number of values gives the length.
     implied = tf.zeros_like(flat.counts)
     if shape.count(None) == 1 and fixed_size(feature):
@@ -157,18 +164,24 @@ def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: Any
             row = tf.repeat(tf.range(batch), items)
             has_key = tf.gather(given.counts > 0, row)
             level = tf.tensor_scatter_nd_update(tf.gather(implied, row), tf.where(has_key), given.values)
-            levels.append((level, tf.reduce_sum(items)))
+            levels.append(Level(level, tf.reduce_sum(items)))
             items = tf.math.unsorted_segment_sum(level, row, batch)
         else:
-            levels.append((tf.constant(size, tf.int64), tf.reduce_sum(items)))
+            levels.append(Level(None, tf.reduce_sum(items)))
             items *= size
 
     values = _typed(_checked(flat, tf.equal(items, flat.counts), [feature], batch), feature)
-    values = tf.reshape(values, [tf.reduce_sum(levels[last][0]), *shape[last + 1 :]])
+    return Parsed(fold(values, shape, levels), tf.equal(flat.counts + lengths[0].counts, 0))
+
+
+def fold(values: Any, shape: Shape, levels: Sequence[Level]) -> Any:
+    """Nest flat values in a RaggedTensor of shape [batch, *shape], dense after the last dimension that varies."""
+    last = max(dimension for dimension, size in enumerate(shape) if size is None)
+    values = tf.reshape(values, [tf.reduce_sum(levels[last].lengths), *shape[last + 1 :]])
     for dimension in reversed(range(last + 1)):
-        level, lists = levels[dimension]
-        if shape[dimension] is None:
-            values = tf.RaggedTensor.from_row_lengths(values, level, validate=False)
+        if (size := shape[dimension]) is None:
+            values = tf.RaggedTensor.from_row_lengths(values, levels[dimension].lengths, validate=False)
         else:
-            values = tf.RaggedTensor.from_uniform_row_length(values, level, lists, validate=False)
-    return Parsed(values, tf.equal(flat.counts + lengths[0].counts, 0))
+            length = tf.constant(size, tf.int64)
+            values = tf.RaggedTensor.from_uniform_row_length(values, length, levels[dimension].lists, validate=False)
+    return values

@@ -12,6 +12,7 @@ from ..core.quiet import import_quietly
 from ..core.storage import Location
 from ..ingest.example_columns import described_table
 from ..ingest.tfrecord_file import read_batches
+from ..ingest.tfrecord_reader import verify_shard
 
 _READ_BUFFER_BYTES = 1 << 20
 
@@ -28,7 +29,7 @@ def serialized_batches(records: Location, manifest: Manifest, split: str, batch_
                 # tf.data cannot read S3.
                 file = Location(scratch) / shard.path
                 original.copy_to(file)
-            shard.verify(file, original)
+            verify_shard(shard, file, original)
             paths.append(file.uri)
         compression = "GZIP" if manifest.compression == "gzip" else ""
         examples = tf.data.TFRecordDataset(tf.constant(paths, tf.string), compression, _READ_BUFFER_BYTES)
@@ -41,6 +42,6 @@ def read_tables(records: Location, split: str) -> Iterator[pa.Table]:
     manifest = Manifest.read(records)
     for shard in manifest.splits.get(split, ()):
         file = records / shard.path
-        shard.verify(file, file)
-        for batch in read_batches(file):
+        verify_shard(shard, file, file)
+        for batch in read_batches(file, trusted=True):
             yield described_table(batch, manifest)

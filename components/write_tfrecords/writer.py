@@ -2,11 +2,15 @@
 
 import hashlib
 import math
+import os
 import re
 import struct
+import tempfile
+import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 import google_crc32c
 import numpy as np
@@ -21,7 +25,7 @@ _GZIP_LEVEL = 4
 _ENTRY_BYTES = 10
 """About what protobuf's tags and lengths add to each key."""
 _OWN_NAMES = rf"({'|'.join(SPLITS)})-\d+-of-\d+\.tfrecord(\.gz)?|{re.escape(Manifest.file_name)}|{UNFINISHED_MARKER}"
-_OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.beam-\w+/.*")
+_OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.(beam|staged)-\w{{8}}/.*")
 
 
 def plan_shards(manifest: Manifest, split: str, rows: int, data_bytes: int, megabytes: float) -> dict[str, range]:
@@ -88,7 +92,7 @@ def _storage_errors_explained(target: Location) -> Iterator[None]:
         ) from error
 
 
-def refuse_foreign_content(folder: Location) -> None:
+def _refuse_foreign_content(folder: Location) -> None:
     """Refuse to write over anything but an earlier set of our own records."""
     names = [file.relative_to(folder) or file.name for file in folder.files()]
     # Shards that are named like ours, with neither a manifest nor the marker, may well be someone else's.
@@ -104,25 +108,52 @@ def refuse_foreign_content(folder: Location) -> None:
 
 
 @contextmanager
-def writing_records(folder: Location, manifest: Manifest) -> Iterator[None]:
+def writing_records(folder: Location, manifest: Manifest, spared: Location | None = None) -> Iterator[None]:
     """Clear a folder for the shards that the block writes and adds to `manifest`, then write the manifest."""
-    refuse_foreign_content(folder)
+    _refuse_foreign_content(folder)
     marker = folder / UNFINISHED_MARKER
     with _storage_errors_explained(folder):
         marker.write_text("These records are still being written, or their writer was stopped.\n")
-        _clear(folder)
+        _clear(folder, spared)
         try:
             yield
             manifest.write(folder)
         except BaseException:
             with suppress(OSError):
-                _clear(folder)
+                _clear(folder, spared)
             raise
         marker.remove()
 
 
-def _clear(folder: Location) -> None:
+@contextmanager
+def replacing_records(target: Location) -> Iterator[Location]:
+    """Give a local folder to write records in. Those at the target go only once the new ones are whole."""
+    _refuse_foreign_content(target)
+    with _storage_errors_explained(target):
+        if target.is_remote:
+            with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
+                staged = Location(scratch)
+                yield staged
+                _transfer(staged, target, Location.copy_to)
+            return
+        # Inside the target, so that it may be a link, a mount point or the working directory.
+        staged = target / f".staged-{uuid.uuid4().hex[:8]}"
+        try:
+            yield staged
+            _transfer(staged, target, lambda file, copy: os.replace(file.uri, copy.uri))
+        finally:
+            staged.remove()
+
+
+def _transfer(staged: Location, target: Location, move: Callable[[Location, Location], None]) -> None:
+    manifest = Manifest.read(staged)
+    with writing_records(target, manifest, spared=staged):
+        for shard in chain.from_iterable(manifest.splits.values()):
+            move(staged / shard.path, target / shard.path)
+
+
+def _clear(folder: Location, spared: Location | None) -> None:
     (folder / Manifest.file_name).remove()
-    for file in folder.files():
-        if file.name != UNFINISHED_MARKER:
-            file.remove()
+    for name in {file.relative_to(folder).partition("/")[0] for file in folder.files()}:
+        if name != UNFINISHED_MARKER and folder / name != spared:
+            (folder / name).remove()
