@@ -18,10 +18,28 @@ _HOMES = {
     "SearchState": ".search.candidates",
 }
 
-__all__ = sorted(_HOMES)
+# The components carry KFP's customary suffix because the steps' own names are those of the folders here.
+_COMPONENTS = (
+    "ingest_op",
+    "compute_statistics_op",
+    "infer_schema_op",
+    "validate_data_op",
+    "write_tfrecords_op",
+    "check_model_op",
+    "train_op",
+    "search_op",
+    "evaluate_op",
+)
+
+__all__ = sorted([*_HOMES, *_COMPONENTS])
 
 
 def __getattr__(name: str) -> Any:
+    if name in _COMPONENTS:
+        from .catalog import load_step
+        from .core.kfp_component import container_component
+
+        return globals().setdefault(name, container_component(load_step(name.removesuffix("_op"))))
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)
