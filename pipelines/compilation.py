@@ -1,0 +1,38 @@
+"""`shapeline compile`: KFP's IR as a YAML file."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..components.core import progress
+from ..components.core.errors import SpecError
+from ..components.core.storage import Location
+from .spec import SOURCE_KEYS, Spec
+
+_IR_HEADING = b"# PIPELINE DEFINITION"
+
+
+def ir_text(pipeline_or_component: Any) -> str:
+    from kfp.compiler import Compiler
+
+    with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
+        path = Path(scratch) / "pipeline.yaml"
+        Compiler().compile(pipeline_or_component, str(path))
+        return path.read_text(encoding="utf-8")
+
+
+def write_pipeline(spec: Spec, out: str) -> None:
+    from .graph import build_pipeline
+
+    file = Location(out)
+    if file.is_folder() or (file.is_file() and file.size() and not file.read_bytes().startswith(_IR_HEADING)):
+        raise SpecError(f"{out} is there already, and is not a compiled pipeline.", fix="give --out another file")
+    file.write_text(ir_text(build_pipeline(spec)))
+    progress.say(f"Wrote {out}." + ("" if spec.label else " The spec has no label, so it ends at write_tfrecords."))
+    local = [".".join(SOURCE_KEYS[name]) for name, path in spec.sources().items() if path and "://" not in path]
+    local += [Location(reference).name for reference in spec.user_code() if "://" not in reference]
+    if local:
+        progress.warn(
+            f"A cluster cannot read this machine's files ({', '.join(local)}). Mount them at the same paths, give"
+            " s3:// or gs:// URIs, or let `shapeline submit` upload them."
+        )

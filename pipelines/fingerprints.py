@@ -1,0 +1,75 @@
+"""Hashes of everything that can change a step's result. No path and no time stamp goes into them."""
+
+import functools
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ..components import catalog
+from ..components.core.errors import SpecError
+from ..components.core.steps import Step
+from ..components.core.storage import Location
+from ..components.core.user_code import code_digest
+from ..components.ingest.sources import resolve
+from .run_record import installed_versions
+from .spec import SOURCE_KEYS, Spec, with_text_replaced
+
+_PART_OF_A_RUN = {"baseline": "statistics", "replay": "model"}
+"""The only part of an earlier run's folder that each of these sources reads."""
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _source_digest(name: str, source: str) -> str:
+    try:
+        if name in _PART_OF_A_RUN and (part := Location(source) / _PART_OF_A_RUN[name]).is_folder():
+            files = part.files()
+        else:
+            files = resolve(source)
+    except SpecError as error:
+        raise SpecError(f"{'.'.join(SOURCE_KEYS[name])}: {error}") from error
+    shared = len(os.path.commonpath([file.parent.uri for file in files]))
+    # A suffix decides how a file is read, and a subfolder's name can be its images' class.
+    return digest(
+        [(os.path.normpath(file.parent.uri)[shared:], Path(file.name).suffixes[-2:], file.sha256()) for file in files]
+    )
+
+
+@functools.cache
+def _folder_digest(folder: str) -> str:
+    files = Location(Path(catalog.__file__).parent / folder).files()
+    return digest([file.sha256() for file in files if "__pycache__" not in file.uri])
+
+
+def program_digest(step: Step) -> str:
+    """Hash the versions of the libraries, and our own code as far as the step can import it."""
+    folders = ["core", *catalog.MAIN_STEPS]
+    reachable = folders[: folders.index(catalog.FOLDER_OF[step.name]) + 1]
+    return digest(installed_versions(), [_folder_digest(folder) for folder in reachable])
+
+
+def artifact_digest(artifact: Location) -> str:
+    """Hash an artifact, so that a step that ran again to the same result does not make later steps run again."""
+    if artifact.is_remote:
+        # Reading it back could cost more than the steps that it saves.
+        return uuid.uuid4().hex
+    return digest([(file.relative_to(artifact), file.sha256()) for file in artifact.files()])
+
+
+class Fingerprints:
+    """The content of a spec's data and of its user's code. Making one refuses a file that is not there."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._code = {reference: code_digest(reference) for reference in spec.user_code()}
+        self._sources = {name: _source_digest(name, source) for name, source in spec.sources().items() if source}
+
+    def of_parameters(self, step: Step, parameters: dict[str, str]) -> str:
+        # Written out in full, so that spelling out a default changes nothing.
+        settings = step.settings_type.model_validate(json.loads(parameters["settings"])).model_dump(mode="json")
+        sources = [(name, self._sources.get(name)) for name in sorted(parameters) if name != "settings"]
+        return digest(with_text_replaced(settings, self._code), sources)

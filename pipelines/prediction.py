@@ -1,0 +1,38 @@
+"""`shapeline predict`: new rows are read as the run read its own."""
+
+from collections.abc import Sequence
+
+from ..components.core import progress
+from ..components.core.errors import SpecError
+from ..components.core.storage import Location
+from ..components.ingest.settings import DataOptions
+from ..components.ingest.sources import resolve
+from ..components.train.card import ModelCard
+from .run_record import RunRecord
+from .spec_file import reading_options
+from .terminal import watching
+
+
+def _find_model(folder: Location) -> Location:
+    for model in (folder / "model", folder):
+        if ModelCard.is_in(model):
+            return model
+    if RunRecord.is_in(folder):
+        record = RunRecord.read(folder)
+        found = record.failure.partition("\n")[0] or f"a run that stopped at {record.until}"
+        raise SpecError(f"The run in {folder} has no model.", found=found, fix="run the spec to its end first")
+    raise SpecError(f"There is no run in {folder}.", fix="give the --out folder of `shapeline run`")
+
+
+def predict_file(run_folder: str, data: str, out: str, overrides: Sequence[str]) -> None:
+    model, file = _find_model(Location(run_folder)), Location(out)
+    if file in resolve(data) or file.is_folder():
+        what = "a folder" if file.is_folder() else "the data itself"
+        raise SpecError(f"--out names {what}.", fix="give a new file, such as predictions.csv")
+    as_run = RunRecord.read(model.parent).spec["data"] if RunRecord.is_in(model.parent) else {}
+    options = reading_options(overrides, {key: as_run[key] for key in as_run.keys() & DataOptions.model_fields})
+    with watching("Predicting") as watcher, progress.listening(watcher):
+        from ..components.evaluate.predictions import write_predictions
+
+        rows = write_predictions(model, data, file, options)
+    progress.say(f"Wrote {rows:,} prediction{'s' * (rows != 1)} to {out}.")

@@ -1,0 +1,64 @@
+"""What a finished run tells its user: the result, where things are, and what to do next."""
+
+import os
+import shlex
+
+from ..components.core.manifest import Manifest
+from ..components.core.storage import Location
+from ..components.evaluate.results import MEANINGS, Metrics, metric_names
+from ..components.train.card import ModelCard
+from .run_record import RunRecord
+from .watcher import duration
+
+
+def shown(location: Location) -> str:
+    """Write a location as its user would type it from here."""
+    if location.is_remote:
+        return location.uri
+    relative = os.path.relpath(location.uri)
+    return location.uri if relative.startswith("..") else relative
+
+
+def _score(name: str, value: float | None) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4f}" if MEANINGS[name].is_share else f"{value:#.4g}"
+
+
+def _metric_lines(metrics: Metrics) -> list[str]:
+    guess = "the mean" if metrics.task == "regression" else "class shares"
+    lines = []
+    for name in metric_names(metrics.task):
+        label = f"{metrics.split} {name.replace('_', ' ')}"
+        trivial = _score(name, metrics.baseline.get(name))
+        lines.append(f"  {label:<18}{_score(name, metrics.scores.get(name)):<10}  ({trivial} by guessing {guess})")
+    return lines
+
+
+def closing_summary(record: RunRecord, out: Location) -> str:
+    reused = sum(step.status == "reused" for step in record.steps)
+    headline = f"{record.spec['name']} finished in {duration(record.seconds)}"
+    lines = [headline + (f"; {reused} of {len(record.steps)} steps were reused." if reused else "."), ""]
+    next_steps = {"read the report": shown(out / "report.html")}
+    if Metrics.is_in(out):
+        lines += _metric_lines(Metrics.read(out))
+    if ModelCard.is_in(out / "model"):
+        card = ModelCard.read(out / "model")
+        networks = f"{len(card.members)} network{'s' * (len(card.members) != 1)}"
+        parameters = sum(member.parameters for member in card.members)
+        lines.append(f"  {'model':<18}{networks}, {parameters:,} parameters")
+        next_steps["predict"] = f"shapeline predict {shlex.quote(shown(out))} NEW_DATA --out predictions.csv"
+        next_steps["serve"] = shown(out / "model" / "saved_model")
+    if Manifest.is_in(out / "records"):
+        manifest = Manifest.read(out / "records")
+        lines.append(f"  {'rows':<18}" + ", ".join(f"{manifest.rows(split):,} {split}" for split in manifest.splits))
+        if "predict" not in next_steps:
+            next_steps["load the records"] = f"shapeline.components.load_dataset({shown(out / 'records')!r})"
+    if (out / "rejected.csv").is_file():
+        next_steps["see rejected rows"] = shown(out / "rejected.csv")
+    if warnings := sum(len(step.warnings) for step in record.steps):
+        lines.append(f"  {'warnings':<18}{warnings}, listed in run.json")
+    if record.until not in (None, "evaluate") and record.spec["label"] and not Metrics.is_in(out):
+        next_steps["carry on"] = "run the same command without --until"
+    lines += ["", "Next:"] if lines[-1] else ["Next:"]
+    return "\n".join(lines + [f"  {action:<18}{how}" for action, how in next_steps.items()])
