@@ -1,0 +1,71 @@
+#!/bin/sh
+# Installs this checkout into .venv from the locks. PYTHON names the interpreter, if the one it finds will not do.
+set -eu
+cd "$(dirname "$0")/.."
+
+# Prints "full" for a Python that every dependency has a wheel for, "partial" where only TFDV has none, else nothing.
+fitness() {
+    "$1" -c '
+import ensurepip, platform, sys, venv
+version, machine = sys.version_info[:2], (sys.platform, platform.machine())
+if (3, 11) <= version <= (3, 13) and platform.python_implementation() == "CPython":
+    if machine == ("linux", "x86_64"):
+        glibc = tuple(map(int, platform.libc_ver()[1].split(".")[:2]))
+        print("full" if version == (3, 11) or glibc >= (2, 39) else "partial")
+    elif machine in (("darwin", "arm64"), ("linux", "aarch64")):
+        print("full" if machine[0] == "darwin" and version > (3, 11) else "partial")
+' 2>/dev/null || true
+}
+
+find_python() {
+    for wanted in full partial; do
+        for candidate in "$@"; do
+            if [ "$(fitness "$candidate")" = "$wanted" ]; then
+                echo "$candidate"
+                return
+            fi
+        done
+    done
+}
+
+if [ -z "$(fitness .venv/bin/python)" ]; then
+    if [ -n "${PYTHON:-}" ]; then
+        python=$(find_python "$PYTHON")
+    else
+        python=$(find_python python3.11 python3.13 python3.12 python3 python)
+    fi
+    if [ -z "$python" ]; then
+        cat >&2 <<'MESSAGE'
+No usable Python was found.
+  expected  Python 3.11, 3.12 or 3.13 with its venv module, on Linux with glibc (x86-64 or Arm) or on Apple silicon
+  fix       Debian, Ubuntu: sudo apt install python3 python3-venv python3-dev
+            macOS:          brew install python@3.13
+            anywhere:       uv python install 3.11
+            Then run make again. To name one: make PYTHON=/path/to/python3.11
+MESSAGE
+        exit 2
+    fi
+    echo "Making .venv with $("$python" --version). The first install takes a few minutes and about 3 GB." >&2
+    "$python" -m venv --clear .venv
+fi
+
+pins=.venv/pins.txt
+cat requirements/runtime.txt requirements/dev.txt >"$pins"
+if [ "$(fitness .venv/bin/python)" = partial ]; then
+    # No environment marker tells glibc's version, so the lock cannot leave these out by itself.
+    cat requirements/runtime.txt requirements/dev.txt | grep -vE '^(tensorflow-data-validation|tfx-bsl)==' >"$pins"
+    echo "TFDV has no wheel for this Python here, so statistics, anomalies and drift will not be checked." >&2
+fi
+
+install() {
+    if command -v uv >/dev/null && uv pip install --quiet --python .venv/bin/python --no-deps "$@"; then
+        return
+    fi
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps "$@"
+}
+
+if ! install --requirement "$pins"; then
+    echo "The install failed. If it was while compiling, it needs a C++ compiler and Python's headers." >&2
+    exit 2
+fi
+install --no-build-isolation --editable .

@@ -1,0 +1,16 @@
+#!/bin/sh
+# Rewrites the locks from pyproject.toml, keeping the pins that still fit. It needs uv; `--upgrade` moves them all.
+set -eu
+cd "$(dirname "$0")/.."
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+lock() {
+    uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate --quiet "$@"
+}
+
+cat requirements/*.txt >"$scratch/all.txt"
+lock --group dev --extra gpu --output-file "$scratch/all.txt" "$@"
+lock --constraints "$scratch/all.txt" >requirements/runtime.txt
+lock --constraints "$scratch/all.txt" --group dev | grep -vxFf requirements/runtime.txt >requirements/dev.txt
+lock --constraints "$scratch/all.txt" --extra gpu | grep -vxFf requirements/runtime.txt >requirements/gpu.txt
