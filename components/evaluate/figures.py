@@ -21,6 +21,11 @@ def number(value: float | None, digits: int = 4) -> str:
     return _with_minus(f"{value + 0.0:.{digits}g}")
 
 
+def decimals(value: float | None, places: int = 4) -> str:
+    """Round to a fixed place, so that a column of losses lines up."""
+    return _with_minus(f"{value:.{places}f}") if value is not None and abs(value) < 1000 else number(value)
+
+
 def short(value: float) -> str:
     """Write a number in a few characters, for an axis: 250k."""
     for size, suffix in _SUFFIXES:
@@ -49,11 +54,9 @@ def percent(share: float | None) -> str:
 
 
 def metric(value: float | None, name: str) -> str:
-    if value is None:
-        return UNDEFINED
     if MEANINGS[name].is_share:
         return percent(value)
-    return number(value) if name in ("rmse", "mae") or abs(value) >= 1000 else _with_minus(f"{value:.4f}")
+    return number(value) if name in ("rmse", "mae") else decimals(value)
 
 
 def duration(seconds: float) -> str:

@@ -79,6 +79,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters.update(
         number=figures.number,
+        decimals=figures.decimals,
         whole=figures.count,
         counted=figures.counted,
         percent=figures.percent,

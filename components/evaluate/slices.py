@@ -1,5 +1,6 @@
 """Metrics by slice: by each value of a category, or each quarter of a number's or a date's range."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from ..core.contract import Contract, Feature, class_name
 from ..core.errors import SpecError, suggestion
+from . import figures
 from .results import Slice, Slicing
 from .scoring import Scored, score
 
@@ -44,6 +46,17 @@ def _text(value: pa.Scalar) -> str:
     return class_name(value.as_py())
 
 
+def _range(first: pa.Scalar, last: pa.Scalar) -> str:
+    if first == last:
+        return _text(first)
+    if pa.types.is_floating(first.type):
+        low, high = first.as_py(), last.as_py()
+        # As many digits as show the range's width to three.
+        digits = max(4, int(3 + math.log10(max(abs(low), abs(high)) / (high - low)))) if high - low < math.inf else 4
+        return " to ".join(figures.number(end, digits) for end in (low, high))
+    return f"{_text(first)} to {_text(last)}"
+
+
 def _by_value(values: pa.Array, codes: np.ndarray, limit: int) -> Groups:
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
     shown = np.sort(np.argsort(-counts, kind="stable")[:limit])
@@ -59,10 +72,7 @@ def _by_quarter(values: pa.Array, codes: np.ndarray) -> Groups:
         # One value fills three quarters of the rows, as zero often does; the rest still make a slice.
         starts.append(1)
     return [
-        (
-            _text(values[start]) + ("" if end == start + 1 else f" to {_text(values[end - 1])}"),
-            (codes >= start) & (codes < end),
-        )
+        (_range(values[start], values[end - 1]), (codes >= start) & (codes < end))
         for start, end in zip(starts, [*starts[1:], len(values)], strict=True)
     ]
 
