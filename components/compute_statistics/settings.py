@@ -1,0 +1,10 @@
+"""The settings of compute_statistics."""
+
+from ..core.settings import BeamSettings, Settings
+
+
+class StatisticsSettings(Settings):
+    """How the statistics are computed."""
+
+    beam: BeamSettings = BeamSettings()
+    """Where the step runs."""

@@ -1,0 +1,24 @@
+"""The compute_statistics step."""
+
+from ..core import progress, tfdv
+from ..core.artifacts import Input, Output, Statistics, Table
+from .settings import StatisticsSettings
+
+
+def compute_statistics(table: Input[Table], statistics: Output[Statistics], settings: StatisticsSettings) -> None:
+    """Compute TFDV's statistics of every split."""
+    from ..core.table import TableIndex
+    from .profile import Profile, SplitProfile
+    from .protos import profile_split, write_statistics
+    from .splits import split_rows, split_statistics
+
+    index = TableIndex.read(table)
+    if tfdv.is_available():
+        splits = {}
+        for split, computed in split_statistics(table, index, statistics, settings.beam).items():
+            write_statistics(statistics, split, computed)
+            splits[split] = profile_split(computed)
+    else:
+        progress.say(f"No statistics were computed: {tfdv.UNAVAILABLE}.")
+        splits = {split: SplitProfile(rows=rows) for split, rows in split_rows(index).items()}
+    Profile(tfdv_ran=tfdv.is_available(), splits=splits).write(statistics)

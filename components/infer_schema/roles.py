@@ -1,0 +1,166 @@
+"""Settling the contract: the label, the weight and each feature's kind, with the warnings that go with them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from ..core import columns, schema_file
+from ..core.contract import Contract, Feature, Kind, Task, class_name, format_shape
+from ..core.errors import DataError, SpecError, suggestion
+from ..core.storage import Location
+from ..core.table import TableIndex
+from .kinds import Reading, constant_columns, read_feature
+from .leaks import find_leaks
+from .notes import listed
+from .sampling import sample_train, scan_train
+from .settings import SchemaSettings
+from .task import Label, count_values, settle_task
+
+_REASONS_TO_IGNORE = {
+    "id": "they look like ids",
+    "opaque": "they hold bytes that differ in every row (declare a dtype and shape if they are raw tensors)",
+    "constant": "they are the same in every train row",
+    "blank": "they are blank in every train row",
+}
+
+
+def settle_contract(
+    table: Location, index: TableIndex, settings: SchemaSettings, curated: Location | None
+) -> tuple[Contract, list[str]]:
+    """Give the contract and the warnings. The spec overrides a curated schema, which overrides the inference."""
+    features = {feature.name: feature for feature in index.features}
+    _check_names(features, settings)
+    _require_train_rows(index)
+    declarations = [*(schema_file.read_declared(curated).items() if curated else ()), *settings.features.items()]
+    declared = {name: given.kind for name, given in declarations if given.kind and name in features}
+
+    task, classes = _settle_labels(table, index, settings, declared, curated)
+    kinds: dict[str, Kind] = dict.fromkeys(settings.label, "number" if task == "regression" else "category")
+    if settings.weight:
+        kinds[settings.weight] = "number"
+    for name in declared.keys() - kinds.keys():
+        _check_kind(features[name], declared[name])
+        kinds[name] = declared[name]
+
+    sample = sample_train(table, index)
+    open_features = [feature for feature in index.features if feature.name not in kinds]
+    has_input = any(kinds[name] != "ignore" for name in kinds.keys() - {*settings.label, settings.weight})
+    inferred, warnings = _infer_inputs(table, index, sample, open_features, has_input)
+    kinds |= inferred
+    contract = Contract(
+        features=tuple(feature.model_copy(update={"kind": kinds[feature.name]}) for feature in index.features),
+        labels=settings.label,
+        weight=settings.weight,
+        task=task,
+        classes=classes,
+    )
+    warnings += [
+        f"{name!r} gives the label {label!r} away: it alone predicts nearly every row. It stays an input; "
+        f"if it will not be known when you predict, set features.{name}.kind: ignore."
+        for name, label in (find_leaks(sample, contract) if contract.labels else ())
+    ]
+    return contract, warnings
+
+
+def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> None:
+    named = [("label", name) for name in settings.label] + [("feature", name) for name in settings.features]
+    for role, name in [*named, *([("weight", settings.weight)] if settings.weight else [])]:
+        if name not in features:
+            raise SpecError(f"The {role} {name!r} is not a column of the data.", fix=suggestion(name, features))
+    for name, times in Counter([*settings.label, settings.weight]).items():
+        if times > 1:
+            raise SpecError(f"The column {name!r} is named twice under `label` and `weight`.", fix="name it once")
+    if settings.task and not settings.label:
+        raise SpecError(f"The task is {settings.task!r}, but there is no label.", fix="add `label` to the spec")
+    for name in settings.label:
+        if features[name].encoded_image or features[name].dtype.startswith("datetime64"):
+            raise SpecError(f"The label {name!r} holds images or times.", fix="choose a column of classes or numbers")
+    weight = features.get(settings.weight or "")
+    if weight and (not weight.dtype.startswith(("bool", "int", "uint", "float")) or set(weight.shape) - {1}):
+        raise SpecError(
+            f"The column {weight.name!r} cannot be the weight.",
+            expected="one number in each row",
+            found=f"{weight.dtype} of shape {format_shape(weight.shape)}",
+            fix="check `weight` in the spec",
+        )
+
+
+def _require_train_rows(index: TableIndex) -> None:
+    if not any(part.rows for part in index.parts_of("train")):
+        faults = [fault.describe(sum(index.rows_read.values())) for fault in index.faults[:10]]
+        raise DataError("\n".join([*faults, "The train split has no readable rows."]), fix="check `data` in the spec")
+
+
+def _check_kind(feature: Feature, kind: Kind) -> None:
+    is_time = feature.dtype.startswith("datetime64")
+    is_numeric = not (feature.is_textual or feature.encoded_image or is_time)
+    fits, needs = {
+        "number": (is_numeric, "numbers"),
+        "category": (not feature.encoded_image, "numbers or strings"),
+        "text": (feature.is_textual, "strings"),
+        "datetime": (is_time or feature.dtype == "string", "dates or times"),
+        "image": (
+            feature.encoded_image or (is_numeric and len(feature.shape) in (2, 3)),
+            "image files, or numbers of shape [height, width] or [height, width, channels]",
+        ),
+        "ignore": (True, ""),
+    }[kind]
+    if not fits:
+        raise SpecError(
+            f"Feature {feature.name!r} cannot have the kind {kind!r}.",
+            expected=needs,
+            found="image files" if feature.encoded_image else f"{feature.dtype} of shape {format_shape(feature.shape)}",
+            fix=f"change features.{feature.name}.kind, or declare its dtype or shape too",
+        )
+
+
+def _settle_labels(
+    table: Location, index: TableIndex, settings: SchemaSettings, declared: Mapping[str, Kind], curated: Location | None
+) -> tuple[Task | None, tuple[str, ...]]:
+    if not settings.label:
+        return None, ()
+    features = {feature.name: feature for feature in index.features}
+    # A curated schema may come from a run in which this column was an input, so its `number` is no sign of regression.
+    kinds = {name: kind for name, kind in declared.items() if kind == "category" or name in settings.features}
+    labels = [Label(features[name], kinds.get(name)) for name in settings.label]
+    count_values(labels, scan_train(table, index, list(settings.label)))
+    if curated:
+        schema = schema_file.read_schema(curated)
+        for label in labels:
+            entry = schema_file.entries(schema).get(label.feature.name)
+            allowed = set(schema_file.allowed_values(schema, entry)) if entry else set()
+            # A value that the schema forbids is a bad row, not one more class.
+            kept = Counter({value: rows for value, rows in label.counts.items() if class_name(value) in allowed})
+            if len(kept) > 1 and not entry.HasField("distribution_constraints"):  # type: ignore[union-attr]
+                label.counts = kept
+    return settle_task(labels, settings.task)
+
+
+def _infer_inputs(
+    table: Location, index: TableIndex, sample: pa.Table, features: Sequence[Feature], has_input: bool
+) -> tuple[dict[str, Kind], list[str]]:
+    rows = sum(part.rows for part in index.parts_of("train"))
+    constant = constant_columns([sample], [feature.name for feature in features]) if rows > 1 else set()
+    if constant and sample.num_rows < rows:
+        constant = constant_columns(scan_train(table, index, sorted(constant)), sorted(constant))
+    readings: dict[str, Reading | str] = {
+        feature.name: ("blank" if sample[feature.name].null_count else "constant")
+        if feature.name in constant
+        else read_feature(feature, columns.whole(sample[feature.name]), rows)
+        for feature in features
+    }
+    if not has_input and all(reading in _REASONS_TO_IGNORE for reading in readings.values()):
+        # What looks like an id is then all that a model has, as with a column of sequences or of hashes.
+        readings |= {f.name: "text" if f.is_textual else "number" for f in features if readings[f.name] == "id"}
+
+    warnings = []
+    for reading, reason in _REASONS_TO_IGNORE.items():
+        if names := [name for name in readings if readings[name] == reading]:
+            key = names[0] if len(names) == 1 else "NAME"
+            warnings.append(
+                f"Columns left out of the model because {reason}: {listed(names)}. "
+                f"They stay in the records; features.{key}.kind overrides this."
+            )
+    kinds = {name: "ignore" if reading in _REASONS_TO_IGNORE else reading for name, reading in readings.items()}
+    return kinds, warnings  # type: ignore[return-value]

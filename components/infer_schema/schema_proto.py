@@ -1,0 +1,67 @@
+"""The Schema that a run writes: TFDV's, or the user's, with the contract's shapes, dtypes and kinds added."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from ..compute_statistics.profile import Profile
+from ..compute_statistics.protos import by_name, ranked_values, read_statistics
+from ..core import schema_file, tfdv
+from ..core.contract import Contract, Feature
+from ..core.settings import FeatureSettings
+from ..core.storage import Location
+from .settings import SchemaSettings
+
+
+def inferred_schema(statistics: Location, contract: Contract) -> Any:
+    """Describe the data so that all of its splits pass, should the user pass the schema back."""
+    profile = Profile.read(statistics)
+    splits = [read_statistics(statistics, split) for split in profile.splits] if profile.tfdv_ran else []
+    suggested = tfdv.infer_schema(splits[0]) if splits else schema_pb2.Schema()
+    suggested_entries = schema_file.entries(suggested)
+    split_features = [by_name(split) for split in splits]
+
+    schema = schema_pb2.Schema()
+    for feature in contract.features:
+        entry = schema.feature.add(name=feature.name)
+        if not feature.has_missing or feature.name in (*contract.labels, contract.weight):
+            entry.presence.min_fraction = 1
+        if feature.name in suggested_entries:
+            entry.presence.min_count = min(
+                1, *(split.features[feature.name].count for split in profile.splits.values())
+            )
+            has_domain = schema_file.allowed_values(suggested, suggested_entries[feature.name])
+            if has_domain and (values := _all_values(feature, [split[feature.name] for split in split_features])):
+                entry.domain = schema.string_domain.add(name=feature.name, value=values).name
+        schema_file.annotate(entry, feature, keep_counts=False)
+    return schema
+
+
+def _all_values(feature: Feature, splits: Sequence[Any]) -> list[str]:
+    """List a category's values in all splits, unless TFDV could not name them all."""
+    if feature.kind != "category" or feature.dtype != "string":
+        return []
+    values = {value for split in splits for value in ranked_values(split)}
+    is_whole = all(sum(ranked_values(s).values()) == s.string_stats.common_stats.tot_num_values for s in splits)
+    return sorted(values) if is_whole and tfdv.LONG_VALUE not in values else []
+
+
+def fits_type(entry: Any, feature: Feature) -> bool:
+    """Whether a column is of its entry's type. Whole numbers will do for FLOAT, and a blank column for anything."""
+    found = schema_file.type_of(feature)
+    return entry.type in (found, schema_pb2.TYPE_UNKNOWN) or (entry.type, found) == (schema_pb2.FLOAT, schema_pb2.INT)
+
+
+def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettings) -> Any:
+    """Keep a curated schema's constraints, but for a type or shape that the spec overrides."""
+    schema = schema_file.read_schema(curated)
+    entries = schema_file.entries(schema)
+    for feature in contract.features:
+        entry = entries.get(feature.name)
+        given = settings.features.get(feature.name, FeatureSettings())
+        if entry is not None and (given.dtype or entry.type == schema_file.type_of(feature)):
+            if entry.type != schema_file.type_of(feature):
+                entry.ClearField("domain_info")
+            schema_file.annotate(entry, feature, keep_counts=given.shape is None)
+    return schema

@@ -1,0 +1,17 @@
+"""The settings of infer_schema."""
+
+from ..core.contract import Task
+from ..core.settings import FeatureSettings, Settings
+
+
+class SchemaSettings(Settings):
+    """The roles of the columns, and what should differ from the inference."""
+
+    label: tuple[str, ...] = ()
+    """The column or columns to predict."""
+    task: Task | None = None
+    """What kind of prediction it is. By default it is inferred from the label's values."""
+    weight: str | None = None
+    """The column that weighs each row in losses and metrics."""
+    features: dict[str, FeatureSettings] = {}
+    """What should differ from the inference, by column. It overrides a curated schema."""

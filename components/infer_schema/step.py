@@ -1,0 +1,30 @@
+"""The infer_schema step."""
+
+from ..core.artifacts import Input, Output, Schema, Source, Statistics, Table
+from .settings import SchemaSettings
+
+
+def infer_schema(
+    table: Input[Table],
+    statistics: Input[Statistics],
+    schema: Output[Schema],
+    settings: SchemaSettings,
+    curated_schema: Source = "",
+) -> None:
+    """Settle each feature's kind, the task and the classes, and write them as a schema; or adopt a curated one."""
+    from ..core import progress, schema_file
+    from ..core.storage import Location
+    from ..core.table import TableIndex
+    from .notes import SchemaNotes
+    from .roles import settle_contract
+    from .schema_proto import adopted_schema, inferred_schema
+
+    index = TableIndex.read(table)
+    curated = Location(curated_schema) if curated_schema else None
+    contract, warnings = settle_contract(table, index, settings, curated)
+    for warning in warnings:
+        progress.warn(warning)
+    proto = adopted_schema(curated, contract, settings) if curated else inferred_schema(statistics, contract)
+    schema_file.write_schema(proto, schema)
+    SchemaNotes(curated=curated is not None, warnings=warnings).write(schema)
+    contract.write(schema)

@@ -1,0 +1,89 @@
+"""What the data is held to: the contract, and the constraints of a curated schema."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from ..core import schema_file
+from ..core.contract import Contract
+from ..core.storage import Location
+from ..infer_schema.notes import SchemaNotes
+from ..infer_schema.schema_proto import fits_type
+
+Bounds = tuple[float, float]
+UNBOUNDED = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """The constraints on a feature that a single row can break, so that the row can be named."""
+
+    required: bool = False
+    allowed: tuple[str, ...] = ()
+    value_range: Bounds = UNBOUNDED
+    disallow_nan: bool = False
+    disallow_inf: bool = False
+    value_count: Bounds = UNBOUNDED
+    """Of all the elements in a row."""
+    lengths: tuple[Bounds, ...] = ()
+    """Of the lists at each depth."""
+
+
+@dataclass(frozen=True)
+class Expectations:
+    contract: Contract
+    curated: Any
+    """The user's Schema, or None where the schema was inferred."""
+    warnings: list[str]
+
+    @classmethod
+    def read(cls, schema: Location) -> Self:
+        notes = SchemaNotes.read(schema)
+        return cls(Contract.read(schema), schema_file.read_schema(schema) if notes.curated else None, notes.warnings)
+
+    def binding_entries(self) -> dict[str, Any]:
+        """Give the curated entries that are in use and that have a column of their type."""
+        entries = schema_file.entries(self.curated) if self.curated else {}
+        return {
+            feature.name: entry
+            for feature in self.contract.features
+            if (entry := entries.get(feature.name)) is not None
+            and fits_type(entry, feature)
+            and not schema_file.is_retired(self.curated, entry)
+        }
+
+    def row_constraints(self) -> dict[str, Constraints]:
+        return {name: self._constraints(entry) for name, entry in self.binding_entries().items()}
+
+    def _constraints(self, entry: Any) -> Constraints:
+        domain = schema_file.domain_of(self.curated, entry)
+        is_float = isinstance(domain, schema_pb2.FloatDomain)
+        has_range = (is_float or isinstance(domain, schema_pb2.IntDomain)) and entry.type != schema_pb2.BYTES
+        is_sequence = entry.name in schema_file.sequence_names(self.curated)
+        return Constraints(
+            required=entry.presence.min_fraction >= 1,
+            allowed=() if tolerates_strangers(entry) else tuple(schema_file.allowed_values(self.curated, entry)),
+            value_range=_bounds(domain) if has_range else UNBOUNDED,
+            disallow_nan=is_float and domain.disallow_nan,
+            disallow_inf=is_float and domain.disallow_inf,
+            # On a SequenceExample's list, TFX's counts are of the values in one step, which ingest may have unwrapped.
+            value_count=UNBOUNDED if is_sequence else _value_count(entry),
+            lengths=() if is_sequence else tuple(map(_bounds, entry.value_counts.value_count)),
+        )
+
+
+def tolerates_strangers(entry: Any) -> bool:
+    """Whether some share of values may lie outside the domain, which only a whole split can be checked for."""
+    return entry.distribution_constraints.min_domain_mass < 1
+
+
+def _bounds(message: Any) -> Bounds:
+    return (message.min if message.HasField("min") else -math.inf, message.max if message.HasField("max") else math.inf)
+
+
+def _value_count(entry: Any) -> Bounds:
+    sizes = [dim.size for dim in entry.shape.dim]
+    # Any other shape was declared to ingest, so the contract holds it.
+    return (1, 1) if sizes == [1] else _bounds(entry.value_count)

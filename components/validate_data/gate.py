@@ -1,0 +1,92 @@
+"""The gate: the verdict on the data, and how it is told."""
+
+from collections.abc import Sequence
+
+from ..core import progress, tfdv
+from ..core.errors import DataError
+from ..core.table import TableIndex
+from .anomalies import SplitFindings
+from .expectations import Expectations
+from .findings import REJECTED_FILE, Anomaly, FindingsIndex
+from .rows import RowFindings
+from .settings import ValidationOptions
+
+_NOT_CHECKED = f"Statistics, anomalies, skew and drift were not checked: {tfdv.UNAVAILABLE}."
+_WARNINGS_SHOWN = 10
+_ERRORS_SHOWN = 50
+
+
+def judge(
+    index: TableIndex, expectations: Expectations, rows: RowFindings, splits: SplitFindings, options: ValidationOptions
+) -> FindingsIndex:
+    total, rejected = sum(index.rows_read.values()), sum(rows.rejected.values())
+    allowed = (
+        options.max_bad_rows if isinstance(options.max_bad_rows, int) else int(options.max_bad_rows * total + 1e-9)
+    )
+    anomalies = [*splits.anomalies]
+    for fault in rows.tolerated:
+        summary, _, _ = fault.describe(total).partition("\n")
+        found = "\n".join(f"{example.found} at {example.place}" for example in fault.examples)
+        anomalies.append(
+            Anomaly(
+                feature=fault.column,
+                splits=[],
+                severity="warning",
+                summary=summary,
+                expected=fault.expected,
+                found=found,
+            )
+        )
+    errors = sum(anomaly.severity == "error" for anomaly in anomalies)
+
+    stops = []
+    if rejected > allowed:
+        stops.append(f"{_counted(rejected, 'bad row')} of {total:,}, where validation.max_bad_rows allows {allowed:,}")
+    elif emptied := [split for split, count in rows.rejected.items() if 0 < count == index.rows_read[split]]:
+        stops.append(f"every row of {' and '.join(emptied)} is bad")
+    if errors and options.on_anomaly == "fail":
+        stops.append(_counted(errors, "anomaly", "anomalies"))
+
+    warnings = [*expectations.warnings, *([] if splits.tfdv_ran else [_NOT_CHECKED])]
+    if stops:
+        summary = f"The data was rejected: {'; '.join(stops)}."
+    else:
+        summary = f"{total - rejected:,} of {total:,} rows passed" if rejected else f"All {total:,} rows passed"
+        remarks = len(anomalies) + len(warnings)
+        summary += f", with {_counted(remarks, 'warning')}." if remarks else "."
+    return FindingsIndex(
+        verdict="failed" if stops else "warned" if rejected or anomalies or warnings else "passed",
+        summary=summary,
+        tfdv_ran=splits.tfdv_ran,
+        rows_read=index.rows_read,
+        rows_rejected=rows.rejected,
+        faults=rows.faults,
+        anomalies=sorted(anomalies, key=lambda anomaly: anomaly.severity),
+        skew=sorted(splits.skew, key=lambda shift: -shift.divergence),
+        drift=sorted(splits.drift, key=lambda shift: -shift.divergence),
+        warnings=warnings,
+    )
+
+
+def _counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def announce(found: FindingsIndex) -> None:
+    """Tell the user what was found, and raise DataError if the run must stop."""
+    faults = [fault.describe(sum(found.rows_read.values())) for fault in found.faults]
+    errors = [anomaly.describe() for anomaly in found.anomalies if anomaly.severity == "error"]
+    warnings = [anomaly.describe() for anomaly in found.anomalies if anomaly.severity == "warning"]
+    kept = [f"The bad rows and their reasons are in {REJECTED_FILE}."] if found.faults else []
+    if not found.tfdv_ran:
+        progress.warn(_NOT_CHECKED)
+    if found.verdict == "failed":
+        raise DataError("\n\n".join([*_first(_ERRORS_SHOWN, faults + errors), " ".join([found.summary, *kept])]))
+    for text in _first(_WARNINGS_SHOWN, faults + errors + warnings):
+        progress.warn(text)
+    progress.say(" ".join([found.summary, *kept]))
+
+
+def _first(count: int, texts: Sequence[str]) -> list[str]:
+    more = [f"{len(texts) - count:,} more findings are in the report."] if len(texts) > count else []
+    return [*texts[:count], *more]

@@ -1,0 +1,31 @@
+"""The settings of validate_data."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..core.settings import BeamSettings, Settings
+
+Divergence = Annotated[float, Field(ge=0, le=1)]
+
+
+class ValidationOptions(Settings):
+    """What the gate lets through."""
+
+    max_bad_rows: Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)] = 0
+    """How many rows may be rejected before the run stops: a count, or below 1 a share of all rows."""
+    on_anomaly: Literal["fail", "warn"] = "fail"
+    """Whether drift, a column gone blank or a breach of a curated schema stops the run. `warn` keeps the rows."""
+    max_skew: Divergence | None = None
+    """The Jensen-Shannon divergence from train beyond which a feature of eval or test is an anomaly. By default
+    clear skew is only a warning."""
+    max_drift: Divergence | None = None
+    """The Jensen-Shannon divergence from the baseline beyond which a feature is an anomaly. By default 0.05, plus
+    what sampling alone explains."""
+
+
+class ValidationSettings(ValidationOptions):
+    """What the gate lets through, and where it runs."""
+
+    beam: BeamSettings = BeamSettings()
+    """Where the row checks run."""
