@@ -70,6 +70,8 @@ def list_batches(table: pa.Table) -> list[pa.RecordBatch]:
     columns = []
     for column in table.columns:
         array = column.combine_chunks()
+        if pa.types.is_string(array.type):
+            array = array.cast(pa.binary())
         if not pa.types.is_list(array.type):
             valid = array.is_valid().to_numpy(zero_copy_only=False)
             offsets = pa.array(np.append(0, np.cumsum(valid)).astype(np.int32), mask=np.append(~valid, False))

@@ -31,7 +31,8 @@ class Shard(BaseModel):
     path: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
     rows: Annotated[int, Field(ge=0)]
     bytes: int
-    sha256: str
+    xxh128: str
+    """The file's XXH3-128 checksum. SHA-256 would take longer than encoding and writing the records."""
 
 
 class Manifest(Stored):

@@ -56,17 +56,13 @@ class RecordBatch:
         return f"{self.file}, record {self.first_record + index:,}, offset {offset:,}"
 
 
-def _mask(crc: Any) -> Any:
+def masked(crc: Any) -> Any:
+    """Turn a CRC-32C, or an int64 array of them, into the checksum that a TFRecord file holds."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def masked_crcs(crcs: np.ndarray) -> np.ndarray:
-    """Turn CRC-32Cs into the checksums that a TFRecord file holds."""
-    return _mask(crcs.astype(np.int64)).astype("<u4")
-
-
 def _opens_a_record(head: bytes) -> bool:
-    return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _mask(google_crc32c.value(head[:8]))
+    return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == masked(google_crc32c.value(head[:8]))
 
 
 def _compression(head: bytes) -> Compression:
@@ -165,7 +161,7 @@ class _Splitter:
         edges = np.array(bounds)
         starts, ends = edges[:-1] + _HEADER.size, edges[1:] - _CRC_BYTES
         stored = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(_CRC_BYTES)].view("<u4").ravel()
-        if (wrong := np.flatnonzero(stored != masked_crcs(np.array(crcs)))).size:
+        if (wrong := np.flatnonzero(stored != masked(np.array(crcs, np.int64)))).size:
             raise self.corrupt("its content does not match its checksum", int(wrong[0]), bounds[wrong[0]])
         if problem:
             raise problem

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
+import xxhash
 
 from ..core.errors import DataError
 from ..core.manifest import UNFINISHED_MARKER, Manifest, Shard
@@ -61,8 +62,8 @@ def verify_shard(shard: Shard, file: Location, original: Location) -> None:
         expected, found = f"a file of {shard.rows:,} rows", "no such file"
     elif (size := file.size()) != shard.bytes:
         expected, found = f"{shard.bytes:,} bytes", f"{size:,} bytes"
-    elif (digest := file.sha256()) != shard.sha256:
-        expected, found = f"SHA-256 {shard.sha256}", f"SHA-256 {digest}"
+    elif (digest := _checksum(file)) != shard.xxh128:
+        expected, found = f"checksum {shard.xxh128}", f"checksum {digest}"
     else:
         return
     # If a record is damaged, reading it gives the more exact message: which one, where, and how.
@@ -74,6 +75,14 @@ def verify_shard(shard: Shard, file: Location, original: Location) -> None:
         found=found,
         fix="copy the shard again, or write the records again",
     )
+
+
+def _checksum(file: Location) -> str:
+    digest = xxhash.xxh3_128()
+    with file.open_read() as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _refuse_unfinished(folder: Location) -> None:

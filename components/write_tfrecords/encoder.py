@@ -1,7 +1,7 @@
 """Feature tables to serialized tf.Examples, a column at a time.
 
 In protobuf's wire format, a feature's entry is a header that depends only on its key and on the size of its values,
-followed by the values. So each column gives two arrays of byte strings, and one join across them gives the Examples.
+followed by the values. So each column gives arrays of byte strings, and one join across them gives the Examples.
 """
 
 import functools
@@ -17,37 +17,57 @@ from ..core.errors import DataError
 from ..core.manifest import Encoding, ListKind, Manifest, fixed_size, stored_shape
 from ..ingest.example_wire import LIST_FIELDS, byte_strings, offsets_of
 
-_BATCH_BYTES = 1 << 20
-"""Each pass over a batch of this size finds it still in the processor's cache."""
-_BATCH_ROWS_AT_LEAST = 256
-"""Keeps the cost per column small in a very wide table."""
-_BATCH_BYTES_AT_MOST = 32 << 20
+_BATCH_ROWS = 1 << 15
+_BATCH_BYTES = 16 << 20
+_JOINED_BYTES = 1 << 19
+"""Examples are put together and handed on in runs of this size, so that the writer finds them still in the cache."""
+_SHORT_VALUE_BYTES = 64
 
 _NOTHING = pa.scalar(b"", pa.large_binary())
 
 
 class _Entry(NamedTuple):
-    """One key's part of each Example: both strings are empty in a row that lacks the key."""
+    """Some keys' share of each Example: the row's strings in `parts`, which are empty if the row lacks the keys."""
 
-    headers: pa.Array
-    values: pa.Array
+    parts: list[pa.Array | pa.Scalar]
     sizes: np.ndarray
 
 
-def encode_examples(rows: pa.Table, manifest: Manifest) -> Iterator[np.ndarray]:
-    """Serialize each row. Yields arrays of `bytes` objects, in the rows' order."""
-    row_bytes = max(1, rows.nbytes // max(1, rows.num_rows))
-    step = min(max(_BATCH_BYTES // row_bytes, _BATCH_ROWS_AT_LEAST), max(1, _BATCH_BYTES_AT_MOST // row_bytes))
+def encode_examples(rows: pa.Table, manifest: Manifest) -> Iterator[list[bytes]]:
+    """Serialize each row. Yields lists of Examples, in the rows' order."""
+    step = min(_BATCH_ROWS, max(1, _BATCH_BYTES * rows.num_rows // max(1, rows.nbytes)))
     columns = {feature: rows[feature.name] for feature in manifest.contract.features}
     for start in range(0, rows.num_rows, step):
         entries: list[_Entry] = []
         for feature, column in columns.items():
             chunks = column.slice(start, step).chunks
             values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-            entries += _entries(values, feature, manifest.encodings[feature.name])
-        headers, _ = _by_size(np.sum([entry.sizes for entry in entries], axis=0), functools.partial(_opening, 1))
-        parts = [part for entry in entries for part in (entry.headers, entry.values)]
-        yield pc.binary_join_element_wise(headers, *parts, _NOTHING).to_numpy(zero_copy_only=False)
+            encoding = manifest.encodings[feature.name]
+            entries += _repeated_entries(values, feature, encoding) or _entries(values, feature, encoding)
+        yield from _examples(entries)
+
+
+def _examples(entries: list[_Entry]) -> Iterator[list[bytes]]:
+    sizes = functools.reduce(np.add, (entry.sizes for entry in entries))
+    headers, _ = _by_size(sizes, functools.partial(_opening, 1))
+    parts = [headers, *(part for entry in entries for part in entry.parts), _NOTHING]
+    # A run of few rows and many parts would spend its time on slicing them.
+    step = max(_JOINED_BYTES * len(sizes) // max(1, int(sizes.sum())), min(16 * len(parts), 1024))
+    for start in range(0, len(sizes), step):
+        run = [part if isinstance(part, pa.Scalar) else part.slice(start, step) for part in parts]
+        yield pc.binary_join_element_wise(*run).to_numpy(zero_copy_only=False).tolist()
+
+
+def _repeated_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_Entry]:
+    """Encode each distinct value once, in a column of integers or short strings that repeats itself."""
+    if feature.shape or encoding.kind == "float_list" or column.nbytes > _SHORT_VALUE_BYTES * len(column):
+        return []
+    coded = column.dictionary_encode(null_encoding="encode")
+    if 2 * len(coded.dictionary) > len(column):
+        return []
+    (entry,) = _entries(coded.dictionary, feature, encoding)
+    whole = pc.binary_join_element_wise(*entry.parts, _NOTHING)
+    return [_Entry([whole.take(coded.indices)], entry.sizes.take(coded.indices.to_numpy()))]
 
 
 def _entries(column: pa.Array, feature: Feature, encoding: Encoding) -> Iterator[_Entry]:
@@ -120,11 +140,14 @@ def _entry(
     sizes = offsets[1:] - offsets[:-1]
     header = functools.partial(_entry_header, key, kind, packed)
     headers, header_sizes = _by_size(sizes if present is None else np.where(present, sizes, -1), header)
-    return _Entry(headers, byte_strings(data, offsets), sizes + header_sizes)
+    return _Entry([headers, byte_strings(data, offsets)], sizes + header_sizes)
 
 
-def _by_size(sizes: np.ndarray, header: Callable[[int], bytes]) -> tuple[pa.Array, np.ndarray]:
+def _by_size(sizes: np.ndarray, header: Callable[[int], bytes]) -> tuple[pa.Array | pa.Scalar, np.ndarray | int]:
     """Give each size's header, and the header's own size. Sizes repeat, so few headers have to be made."""
+    if len(sizes) and sizes.min() == sizes.max():
+        only = header(int(sizes[0]))
+        return pa.scalar(only, pa.large_binary()), len(only)
     coded = pa.array(sizes).dictionary_encode()
     headers = [header(size) for size in coded.dictionary.to_numpy().tolist()]
     header_sizes = np.fromiter(map(len, headers), np.int64, len(headers))

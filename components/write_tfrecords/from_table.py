@@ -4,8 +4,6 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from ..core.beam import map_pieces
 from ..core.contract import SPLITS, Contract
 from ..core.errors import DataError
@@ -53,7 +51,7 @@ def write_accepted_rows(
 def _write_piece(
     table: Location, index: TableIndex, findings: Location, records: Location, manifest: Manifest, piece: _Piece
 ) -> Shard:
-    def batches() -> Iterator[np.ndarray]:
+    def batches() -> Iterator[list[bytes]]:
         first = 0
         for part in index.parts_of(piece.split):
             start, stop = max(piece.rows.start - first, 0), min(piece.rows.stop - first, part.rows)

@@ -1,10 +1,9 @@
 """Writing shards, and a folder of them that is never taken for complete before it is."""
 
-import hashlib
+import functools
 import math
 import os
 import re
-import struct
 import tempfile
 import uuid
 import zlib
@@ -14,12 +13,13 @@ from itertools import chain
 
 import google_crc32c
 import numpy as np
+import xxhash
 
 from ..core.contract import SPLITS
 from ..core.errors import SpecError
 from ..core.manifest import UNFINISHED_MARKER, Compression, Manifest, Shard
 from ..core.storage import Location
-from ..ingest.tfrecord_file import masked_crcs
+from ..ingest.tfrecord_file import masked
 
 _GZIP_LEVEL = 4
 _ENTRY_BYTES = 10
@@ -39,25 +39,25 @@ def plan_shards(manifest: Manifest, split: str, rows: int, data_bytes: int, mega
     }
 
 
-def frame(records: Sequence[bytes] | np.ndarray) -> bytes:
+def frame(records: Sequence[bytes]) -> bytes:
     """Put each record between its length and its checksum, as a TFRecord file holds it."""
-    lengths, which = np.unique(np.fromiter(map(len, records), np.int64, len(records)), return_inverse=True)
-    packed = [struct.pack("<Q", length) for length in lengths.tolist()]
-    headers = np.array([length + crc.tobytes() for length, crc in zip(packed, _crcs(packed), strict=True)], object)
-    pieces: list[bytes] = [b""] * (3 * len(records))
-    pieces[0::3] = headers[which].tolist()
+    crcs = np.fromiter(map(google_crc32c.value, records), np.int64, len(records))
+    pieces = [b""] * (3 * len(records))
+    pieces[0::3] = map(_header, map(len, records))
     pieces[1::3] = records
-    pieces[2::3] = _crcs(records).view("V4").tolist()
+    pieces[2::3] = masked(crcs).astype("<u4").view("V4").tolist()
     return b"".join(pieces)
 
 
-def _crcs(strings: Sequence[bytes] | np.ndarray) -> np.ndarray:
-    return masked_crcs(np.fromiter(map(google_crc32c.value, strings), np.uint32, len(strings)))
+@functools.lru_cache(maxsize=1 << 14)
+def _header(length: int) -> bytes:
+    packed = length.to_bytes(8, "little")
+    return packed + masked(google_crc32c.value(packed)).to_bytes(4, "little")
 
 
-def write_shard(file: Location, batches: Iterable[Sequence[bytes] | np.ndarray], compression: Compression) -> Shard:
+def write_shard(file: Location, batches: Iterable[Sequence[bytes]], compression: Compression) -> Shard:
     """Write batches of serialized Examples as one TFRecord file. The same records always give the same bytes."""
-    rows, size, digest = 0, 0, hashlib.sha256()
+    rows, size, digest = 0, 0, xxhash.xxh3_128()
 
     def blocks() -> Iterator[bytes]:
         nonlocal rows
@@ -70,7 +70,7 @@ def write_shard(file: Location, batches: Iterable[Sequence[bytes] | np.ndarray],
             stream.write(block)
             digest.update(block)
             size += len(block)
-    return Shard(path=file.name, rows=rows, bytes=size, sha256=digest.hexdigest())
+    return Shard(path=file.name, rows=rows, bytes=size, xxh128=digest.hexdigest())
 
 
 def _gzipped(blocks: Iterable[bytes]) -> Iterator[bytes]:
