@@ -32,6 +32,8 @@ def _native_stderr_dropped() -> Iterator[None]:
 
 def import_quietly(name: str) -> Any:
     """Import a noisy library: `tf = import_quietly("tensorflow")`."""
+    # Whatever starts a GPU first, it must not reserve all of its memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if name in sys.modules or is_verbose():
         return importlib.import_module(name)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

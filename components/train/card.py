@@ -5,6 +5,8 @@ from pydantic import BaseModel
 from ..core.contract import Contract, Shape
 from ..core.stored import Stored
 
+SAVED_MODEL = "saved_model"
+
 
 class TraceRow(BaseModel):
     """One tensor on the way from the records to the loss. Shapes are those of one row."""

@@ -1,0 +1,68 @@
+"""Training an iteration's candidates side by side: one per GPU or, on the CPU, one per core."""
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ..core import progress
+from ..core.errors import ModelError
+from ..train.fit import Watch
+from ..train.members import Job, Member, MemberStore, Outcome, UserModel
+from ..train.shape_check import check_jobs
+from ..train.workbench import Workbench
+
+_MOST_ON_ONE_CPU = 4
+
+
+def lanes(devices: Sequence[str]) -> list[str]:
+    """List the device of each network that may train at one time."""
+    if list(devices) != ["CPU:0"]:
+        return list(devices)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return list(devices) * min(cores, _MOST_ON_ONE_CPU)
+
+
+def train_jobs(
+    bench: Workbench, jobs: Sequence[Job], store: MemberStore, deadline: float, activity: str
+) -> list[Member]:
+    """Train the jobs by the deadline, on the monotonic clock. One that fails comes back with its failure."""
+    members: dict[str, Member] = {}
+    for job in jobs:
+        try:
+            # Checks build networks too, so they run before the threads that share Keras's random state do.
+            if isinstance(job.source, UserModel):
+                check_jobs(bench, [job])
+        except ModelError as error:
+            members[job.name] = store.put(job, Outcome(failure=str(error)))
+    waiting = [job for job in jobs if job.name not in members]
+    free: queue.SimpleQueue[str] = queue.SimpleQueue()
+    devices = lanes(bench.report.devices)
+    for device in devices:
+        free.put(device)
+    cancelled, shares = threading.Event(), [0.0] * len(waiting)
+
+    def train(index: int) -> Member:
+        def report(share: float) -> None:
+            shares[index] = share
+            progress.advance(activity, sum(shares), len(shares))
+
+        device = free.get()
+        try:
+            # Jobs that queue behind this one on its lane need their share of the time too.
+            turns = (len(waiting) - 1 - index) // len(devices) + 1
+            watch = Watch((deadline - time.monotonic()) / turns, cancelled, report)
+            return bench.train(waiting[index], store, watch, device)
+        finally:
+            free.put(device)
+            report(1.0)
+
+    pool = ThreadPoolExecutor(len(devices))
+    try:
+        members |= {member.job.name: member for member in pool.map(train, range(len(waiting)))}
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+    return [members[job.name] for job in jobs]

@@ -1,0 +1,99 @@
+"""Forming candidate ensembles from trained members, and choosing among them on the held-out rows."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.errors import SpecError
+from ..train.heads import Head
+from ..train.members import Ensemble, Member
+from .mixture import Mixture, solve
+from .settings import SearchOptions
+
+_TIE = 1e-5
+"""Scores closer than this share of their size are equal, and the ensemble that was listed first then wins."""
+_TASKS = {"accuracy": ("binary", "multiclass", "multilabel"), "auc": ("binary", "multilabel"), "mae": ("regression",)}
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A trained candidate, with what the objective needs of it."""
+
+    member: Member
+    iteration: int
+    complexity: float
+    logits: np.ndarray
+    loss: float
+
+    @property
+    def name(self) -> str:
+        return self.member.job.name
+
+
+@dataclass(frozen=True)
+class Option:
+    """A candidate ensemble. A lower score is better."""
+
+    strategy: str
+    contenders: tuple[Contender, ...]
+    mixture: Mixture
+    score: float
+
+    @property
+    def sizes(self) -> dict[str, float]:
+        return dict(zip((each.name for each in self.contenders), self.mixture.sizes, strict=True))
+
+    def ensemble(self) -> Ensemble:
+        weights = tuple(np.asarray(weight) for weight in self.mixture.weights)
+        return Ensemble(tuple(each.member for each in self.contenders), weights, self.mixture.bias)
+
+
+class Judge:
+    def __init__(self, head: Head, targets: np.ndarray, weights: np.ndarray, options: SearchOptions) -> None:
+        if head.task not in _TASKS.get(options.select_by, [head.task]):
+            raise SpecError(
+                f"search.select_by: {options.select_by} does not apply to a {head.task} task.", fix="use loss"
+            )
+        self._head, self._targets, self._weights, self._options = head, targets, weights, options
+        self.loss = functools.partial(head.loss_and_slope, targets=targets, weights=weights)
+        self.rows = len(targets)
+
+    def _score(self, mixture: Mixture) -> float:
+        criterion, logits, targets = self._options.select_by, mixture.logits, self._targets
+        if criterion in ("objective", "loss"):
+            return mixture.objective if criterion == "objective" else mixture.loss
+        if criterion == "auc":
+            from sklearn.metrics import roc_auc_score
+
+            columns = [column for column in range(logits.shape[1]) if np.ptp(targets[:, column])]
+            areas = [roc_auc_score(targets[:, each], logits[:, each], sample_weight=self._weights) for each in columns]
+            return -float(np.mean(areas or [0.5]))
+        if criterion == "mae":
+            return float(np.average(np.abs(logits - targets).mean(axis=1), weights=self._weights))
+        hits = logits.argmax(axis=1) == targets if targets.ndim == 1 else ((logits > 0) == targets).mean(axis=1)
+        return -float(np.average(hits, weights=self._weights))
+
+    def form(self, strategy: str, contenders: Sequence[Contender]) -> Option:
+        options = self._options
+        penalties = [options.lambda_ * each.complexity + options.beta for each in contenders]
+        mixture = solve([each.logits for each in contenders], self.loss, penalties, options.mixture, options.bias)
+        return Option(strategy, tuple(contenders), mixture, self._score(mixture))
+
+    def options(self, previous: Option, newcomers: Sequence[Contender]) -> list[Option]:
+        """Form the ensembles that the strategies ask for, the smaller ones first."""
+        strategies, old = self._options.strategies, previous.contenders
+        groups = [("solo", [each]) for each in newcomers if "solo" in strategies]
+        groups += [("grow", [*old, each]) for each in newcomers if "grow" in strategies]
+        if "all" in strategies and len(newcomers) > ("grow" in strategies):
+            groups.append(("all", [*old, *newcomers]))
+        return [self.form(strategy, contenders) for strategy, contenders in groups]
+
+
+def best_of(options: Sequence[Option]) -> Option:
+    best = options[0]
+    for option in options[1:]:
+        if option.score < best.score - _TIE * abs(best.score):
+            best = option
+    return best

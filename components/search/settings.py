@@ -1,0 +1,75 @@
+"""The `search` section of the spec."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from ..core.user_code import UserCode
+from ..train.settings import Duration, FitOptions, GpuSettings, TrainOptions
+
+Strategy = Literal["grow", "solo", "all"]
+MixtureKind = Literal["scalar", "vector", "matrix", "mean"]
+Criterion = Literal["objective", "loss", "accuracy", "auc", "mae"]
+
+
+class SearchOptions(FitOptions):
+    """The AdaNet search. Its training keys apply to every candidate."""
+
+    iterations: NonNegativeInt | None = None
+    """The most rounds of growth; 0 keeps the model from `train`. By default 2 to 4, by the size and kind of data."""
+    stop_after: PositiveInt | None = None
+    """End the search after this many iterations in a row with no gain. By default 2, unless `iterations` is given."""
+    time_limit: Duration | None = None
+    """The longest that the search takes, such as `2m`. The best ensemble so far is exported."""
+    generator: Literal["adaptive", "simple", "stacked", "none"] | UserCode = "adaptive"
+    """Who proposes candidates: `adaptive`, `simple`, `stacked`, `none`, or your own `file.py:function`."""
+    pool: tuple[UserCode, ...] = ()
+    """Your own Keras models, each a `file.py:function` as in `train.model`. They compete in every iteration."""
+    strategies: tuple[Strategy, ...] = Field(("grow", "all"), min_length=1)
+    """The ensembles to try: the last plus one candidate (`grow`), one alone (`solo`), the last plus all (`all`)."""
+    force_growth: bool = False
+    """Take an iteration's best new ensemble even if the last one was better."""
+    select_by: Criterion = "objective"
+    """What picks the best ensemble: AdaNet's `objective`, the `loss` without the penalty, or a metric."""
+    mixture: MixtureKind = "scalar"
+    """Each member's weight: a `scalar`, a `vector` with one value per logit, a `matrix`, or the plain `mean`."""
+    bias: bool = False
+    """Learn a bias beside the mixture weights."""
+    lambda_: NonNegativeFloat = Field(0.001, alias="lambda")
+    """The penalty on each weight's size, per unit of its member's complexity."""
+    beta: NonNegativeFloat = 0.001
+    """The penalty on each weight's size, whatever the member."""
+    folds: PositiveInt | None = None
+    """Add out-of-fold logits of the train split to the held-out rows; 1 for none. By default 3 on small data."""
+    parallel: PositiveInt = 1
+    """Train each iteration's candidates in this many parallel tasks, followed by a task that selects."""
+
+    model_config = FitOptions.model_config | {"serialize_by_alias": True, "validate_by_name": True}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.generator == "none" and not self.pool and self.iterations != 0:
+            raise ValueError("with generator none, the candidates must come from a pool")
+        if self.generator == "stacked" and (self.folds or 1) > 1:
+            raise ValueError("stacked candidates read members that saw every train row, so they cannot use folds")
+        if self.parallel > 1 and self.iterations is None:
+            raise ValueError("parallel tasks are laid out before the data is seen, so iterations must be given")
+        if self.parallel > 1 and self.time_limit:
+            raise ValueError("parallel tasks share no clock; limit them with epochs or max_steps, not time_limit")
+        return self
+
+
+class SearchSettings(SearchOptions):
+    train: TrainOptions = TrainOptions()
+    """The `train` section that the starting model was trained with."""
+    gpu: GpuSettings = GpuSettings()
+    """Which GPUs training uses, and how."""
+    seed: int = 0
+    """Seeds the initial weights and the order of the rows."""
+
+
+class CandidateTaskSettings(SearchSettings):
+    iteration: PositiveInt = 1
+    """The iteration that this task belongs to, from 1."""
+    slot: NonNegativeInt = 0
+    """Which of the iteration's parallel tasks this is, from 0. Candidates are dealt to the slots in turn."""

@@ -1,0 +1,66 @@
+"""The search step, and the tasks that spread one of its iterations over several machines."""
+
+from collections.abc import Sequence
+
+from ..core.artifacts import Candidates, Input, Model, Output, Records, Schema, ShapeReport, Source, Workspace
+from .settings import CandidateTaskSettings, SearchSettings
+
+
+def search(
+    records: Input[Records],
+    trained: Input[Model],
+    model: Output[Model],
+    settings: SearchSettings,
+    known: Input[Sequence[Candidates]] = (),
+    replay: Source = "",
+    workspace: Workspace = "",
+) -> None:
+    """Grow an AdaNet ensemble from the trained model, and export it."""
+    from .adanet import open_search
+
+    with open_search(records, trained, settings, known, workspace, replay) as adanet, model.local_output() as folder:
+        adanet.grow()
+        adanet.export(folder)
+        adanet.store.discard_unused()
+
+
+def check_pool(schema: Input[Schema], shapes: Output[ShapeReport], settings: SearchSettings) -> None:
+    """Check the models of the pool against the schema, without waiting for the records."""
+    from ..train.shape_check import check_against_schema
+
+    check_against_schema(schema, settings.pool, settings.train).write(shapes)
+
+
+def train_candidates(
+    records: Input[Records],
+    trained: Input[Model],
+    candidates: Output[Candidates],
+    settings: CandidateTaskSettings,
+    known: Input[Sequence[Candidates]] = (),
+) -> None:
+    """Train one slot's share of one iteration's candidates."""
+    from .adanet import open_search
+
+    with open_search(records, trained, settings, known, str(candidates)) as adanet:
+        adanet.grow(until=settings.iteration - 1)
+        adanet.train_slot(settings.iteration, settings.slot)
+        adanet.leaderboard.write(candidates)
+
+
+def select_candidate(
+    records: Input[Records],
+    trained: Input[Model],
+    candidates: Output[Candidates],
+    settings: CandidateTaskSettings,
+    known: Input[Sequence[Candidates]] = (),
+) -> None:
+    """Choose an iteration's ensemble from what its slots trained, and gather those candidates for the next."""
+    from .adanet import open_search
+
+    for each in known:
+        each.copy_to(candidates)
+    # Selecting trains nothing, so its task is given no GPU.
+    settings = settings.model_copy(update={"gpu": settings.gpu.model_copy(update={"required": False})})
+    with open_search(records, trained, settings, (), str(candidates)) as adanet:
+        adanet.grow(until=settings.iteration)
+        adanet.leaderboard.write(candidates)
