@@ -59,6 +59,10 @@ class Reader:
 
     unit = "row"
     """What `Batch.rows` counts: `line`, `row`, `record`."""
+    decimal: str | None = None
+    """The decimal mark that the file's form suggests, for numbers that could be read either way."""
+    may_omit_columns = False
+    """Whether the format leaves a missing value out, so that a few rows may show no trace of a column."""
 
     def __init__(self, file: Location, options: DataOptions) -> None:
         self.file = file

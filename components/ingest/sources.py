@@ -9,7 +9,9 @@ from ..core.errors import SpecError, suggestion
 from ..core.storage import Location
 
 _WILDCARD = re.compile(r"[*?[]")
-_LITTER = re.compile(r"\..*|~\$.*|__MACOSX|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|Thumbs\.db|desktop\.ini")
+_LITTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|Thumbs\.db|desktop\.ini"
+)
 
 
 def resolve(source: str) -> list[Location]:

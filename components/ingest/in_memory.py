@@ -1,0 +1,131 @@
+"""DataFrames, dicts of arrays and Arrow tables as feature tables."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..core import progress
+from ..core.contract import Feature
+from ..core.errors import DataError, SpecError
+from .arrays import ARROW_REFUSALS, add_arrow, add_numpy, add_values, columns_of
+from .conversion import convert, group_faults
+from .formats import Batch
+from .grid import check_names
+from .inference import default_kind
+from .plan import Plan, SurveyedFile, fixed_plan, infer_plan, match_names
+from .reading import DEFAULTS, raise_doubts, raise_faults, require_features, with_missing
+from .tally import survey_batch
+
+_WHERE = "the data"
+
+
+def to_table(data: Any) -> tuple[pa.Table, list[Feature]]:
+    """Give every row with the type that it came in. A DataFrame's index is ignored."""
+    batch = _batch(_columns(data))
+    file = SurveyedFile(_WHERE, survey_batch(batch, None, _WHERE))
+    plan = infer_plan([file], DEFAULTS)
+    for feature in plan.features:
+        if feature.name in batch.written and feature.is_textual:
+            progress.warn(f"Column {feature.name!r} holds objects of mixed types, so it is stored as text.")
+        elif feature.name in batch.written:
+            progress.warn(f"Column {feature.name!r} holds objects of no one type; they were read as {feature.dtype}.")
+    table = _table(batch, plan)
+    return table, with_missing(plan.features, {name for name in table.column_names if table[name].null_count})
+
+
+def to_table_as(data: Any, features: Sequence[Feature]) -> pa.Table:
+    """Give every row as a table of exactly these features; a DataError if any does not fit."""
+    columns = _columns(data)
+    names = [feature.name for feature in features]
+    needed = {*match_names(names, columns).values(), *(name.partition(".")[0] for name in names)}
+    batch = _batch({name: c if name in needed else pa.nulls(_length(name, c)) for name, c in columns.items()})
+    file = SurveyedFile(_WHERE, survey_batch(batch, None, _WHERE), decimal=".")
+    plan = fixed_plan([file], DEFAULTS, features)
+    require_features(file, plan.rules[0], may_omit=False)
+    return _table(batch, plan)
+
+
+def _table(batch: Batch, plan: Plan) -> pa.Table:
+    raise_doubts(plan)
+    converted = convert(batch, plan.rules[0], None, check_lengths=True)
+    raise_faults(list(group_faults(converted.bad_rows, _WHERE, "row")), len(batch.rows))
+    return converted.table
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
+    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
+
+
+def _columns(data: Any) -> dict[str, Any]:
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        pairs = list(zip(data.schema.names, data.columns, strict=True))
+        index = (data.schema.pandas_metadata or {}).get("index_columns", [])
+        pairs = [(name, column) for name, column in pairs if not (name in index and name.startswith("__index_level_"))]
+    elif _is_pandas(data, "DataFrame") or isinstance(data, Mapping):
+        pairs = list(data.items())
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        pairs = [(name, data[name]) for name in data.dtype.names]
+    elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+        pairs = list(columns_of(data, _WHERE).items())
+    else:
+        raise SpecError(
+            "The data is of a kind that cannot be read.",
+            expected="a pandas DataFrame, a dict of arrays or an Arrow table",
+            found=type(data).__name__,
+            fix='give each array a name: {"x": array}',
+        )
+    names = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name, _ in pairs]
+    return dict(zip(check_names(names, "The data"), (column for _, column in pairs), strict=True))
+
+
+def _length(name: str, column: Any) -> int:
+    if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__") or getattr(column, "shape", 1) == ():
+        raise DataError(
+            f"Column {name!r} is a single {type(column).__name__}.",
+            expected="an array or a list, with a value for each row",
+            fix="put it in a list",
+        )
+    return len(column)
+
+
+def _batch(columns: Mapping[str, Any]) -> Batch:
+    lengths = {_length(name, column): name for name, column in columns.items()}
+    if len(lengths) > 1:
+        raise DataError(
+            "The columns differ in their number of rows.",
+            found=", ".join(f"{length:,} in {name!r}" for length, name in lengths.items()),
+            fix="make the first axis of every array the rows",
+        )
+    if not any(lengths):
+        raise DataError("The data has no rows.", fix="give at least one column and one row")
+    batch = Batch({}, np.arange(1, max(lengths) + 1))
+    for name, column in columns.items():
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            add_arrow(batch, name, column)
+        elif _is_pandas(column, "Series"):
+            _add_series(batch, name, column)
+        elif hasattr(column, "__array__"):
+            array = np.asanyarray(column)
+            add_numpy(batch, name, array)
+            if array.ndim > 1 and array.dtype.kind in "biuf":
+                dtype = array.dtype.name
+                batch.known[name] = Feature(name=name, dtype=dtype, shape=array.shape[1:], kind=default_kind(dtype))
+        else:
+            add_values(batch, name, list(column))
+    return batch
+
+
+def _add_series(batch: Batch, name: str, series: Any) -> None:
+    if series.dtype == np.float16:
+        add_arrow(batch, name, pa.array(series.to_numpy(), mask=series.isna().to_numpy()))
+        return
+    if series.dtype != object and not str(series.dtype).startswith(("period", "interval")):
+        try:
+            add_arrow(batch, name, pa.array(series))
+            return
+        except (*ARROW_REFUSALS, DataError):
+            pass
+    add_values(batch, name, [None if gap else value for value, gap in zip(series, series.isna(), strict=True)])

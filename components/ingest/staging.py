@@ -1,0 +1,52 @@
+"""Parsed batches kept between ingest's passes, so that a file is parsed once and any worker can carry on with it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from ..core.storage import Location
+from .cells import is_text
+from .formats import BadRow, Batch
+
+_Details = TypeAdapter(tuple[list[str], list[str], list[BadRow]])
+
+
+def stage(batch: Batch, file: Location) -> None:
+    details = _Details.dump_json((list(batch.columns), sorted(batch.written), batch.bad_rows))
+    columns = [pa.array(batch.rows, pa.int64()), *batch.columns.values()]
+    content = pa.record_batch(columns, list(map(str, range(len(columns)))), metadata={"details": details})
+    # Numbers and images gain little, and take long.
+    options = pa.ipc.IpcWriteOptions(
+        compression="lz4" if any(is_text(column.type) for column in columns) else None, use_threads=False
+    )
+    with file.open_write() as sink, pa.ipc.new_stream(sink, content.schema, options=options) as writer:
+        writer.write_batch(content)
+
+
+def restore(file: Location) -> Batch:
+    stream = pa.ipc.open_stream(file.read_bytes(), options=pa.ipc.IpcReadOptions(use_threads=False))
+    content = stream.read_next_batch()
+    names, written, bad_rows = _Details.validate_json(content.schema.metadata[b"details"])
+    columns = dict(zip(names, content.columns[1:], strict=True))
+    return Batch(columns, content.column(0).to_numpy(), frozenset(written), bad_rows=bad_rows)
+
+
+def within_rows(batch: Batch, limit: int) -> list[Batch]:
+    """Cut a batch of too many short rows into even ones."""
+    count = -(-len(batch.rows) // limit)
+    if count < 2:
+        return [batch]
+    bounds = np.linspace(0, len(batch.rows), count + 1).astype(int)
+    batches = []
+    for start, end in zip(bounds[:-1], bounds[1:], strict=True):
+        columns = {name: _own_cells(column[start:end]) for name, column in batch.columns.items()}
+        part = replace(batch, columns=columns, rows=batch.rows[start:end])
+        batches.append(replace(part, bad_rows=[], skipped={}) if start else part)
+    return batches
+
+
+def _own_cells(column: pa.Array) -> pa.Array:
+    is_shared = pa.types.is_dictionary(column.type) and len(column.dictionary) > len(column)
+    return column.dictionary_decode() if is_shared else column
