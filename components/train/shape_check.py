@@ -50,7 +50,7 @@ def _rehearse(network: Network, source: UserModel, head: Head, prepared: Mapping
         return logits, tape.gradient(logits, [weight.value for weight in network.model.trainable_weights])
 
     try:
-        serving = tf.function(network.logits).get_concrete_function(network.specs)
+        serving = tf.function(lambda batch: network.logits(batch)).get_concrete_function(network.specs)
         if layers := _python_layers(serving.graph, network.model):
             raise ModelError(
                 f"{title_of(source)} cannot be exported: layer {', '.join(map(repr, layers))} calls Python.",

@@ -24,7 +24,7 @@ class Stepper:
         specs = network.specs | {TARGET: target, WEIGHT: tf.TensorSpec([None])}
         self.keys = list(specs)
         self._block = tf.function(self._train_block, autograph=False).get_concrete_function(specs, tf.TensorSpec([6]))
-        self._logits = tf.function(network.logits, autograph=False).get_concrete_function(network.specs)
+        self._logits = tf.function(lambda rows: network.logits(rows), autograph=False).get_concrete_function(network.specs)
         self.swap_averages = tf.function(self.optimizer.swap_averages, autograph=False).get_concrete_function()
 
     def _gradients(self, block: Mapping[str, Any], start: Any, stop: Any, size: Any) -> tuple[Any, list[Any]]:
