@@ -179,7 +179,11 @@ def _declared(schema: Any, entry: Any, is_sequence: bool) -> FeatureSettings:
     dtype = tags.get("dtype")
     if dtype and dtype.startswith("datetime64"):
         dtype = None
-    elif dtype in get_args(DeclaredDtype) and entry.type not in (schema_pb2.TYPE_UNKNOWN, _type_of_dtype(dtype)):
+    elif (
+        dtype
+        and dtype in get_args(DeclaredDtype)
+        and entry.type not in (schema_pb2.TYPE_UNKNOWN, _type_of_dtype(dtype))
+    ):
         # The user changed `type` and left the tag.
         dtype = _WIDEST_DTYPES.get(entry.type)
         kind = "ignore" if kind == "ignore" else None

@@ -108,6 +108,8 @@ def partial_statistics(batches: Iterable[Any], image_features: Sequence[str]) ->
 
 def finish_statistics(pieces: Iterable[list[Any]], image_features: Sequence[str]) -> Any:
     """Merge partial statistics, one at a time and in order, into a DatasetFeatureStatistics."""
+    from unittest import mock
+
     import numpy as np
 
     generators = _generators(image_features)
@@ -115,7 +117,10 @@ def finish_statistics(pieces: Iterable[list[Any]], image_features: Sequence[str]
     def merge(left: list[Any], right: list[Any]) -> list[Any]:
         return [g.merge_accumulators(pair) for g, *pair in zip(generators, left, right, strict=True)]
 
-    with np.errstate(invalid="ignore", over="ignore"):
+    # TFDV draws a histogram by walking 100 quantiles for each one it reports, in Python: 30 ms a feature.
+    basic = _load("statistics.generators.basic_stats_generator")
+    fewer_quantiles = mock.patch.object(basic, "_NUM_QUANTILES_FACTOR_FOR_STD_HISTOGRAM", 10, create=True)
+    with np.errstate(invalid="ignore", over="ignore"), fewer_quantiles:
         merged = functools.reduce(merge, pieces)
         return _load("statistics.stats_impl").extract_statistics_output(merged, generators).datasets[0]
 

@@ -68,7 +68,7 @@ def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> N
     for role, name in [*named, *([("weight", settings.weight)] if settings.weight else [])]:
         if name not in features:
             raise SpecError(f"The {role} {name!r} is not a column of the data.", fix=suggestion(name, features))
-    for name, times in Counter([*settings.label, settings.weight]).items():
+    for name, times in Counter([*settings.label, settings.weight or ""]).items():
         if times > 1:
             raise SpecError(f"The column {name!r} is named twice under `label` and `weight`.", fix="name it once")
     if settings.task and not settings.label:

@@ -131,7 +131,7 @@ def _reasons(anomalies: Any) -> Iterator[tuple[str | None, Any]]:
 
 def _against_curated(expectations: Expectations, train: Any, others: list[Any], earlier: Any) -> Iterator[Anomaly]:
     schema = _beyond_row_checks(expectations)
-    comparisons = [(split, split.name, {}) for split in (train, *others)]
+    comparisons: list[tuple[Any, str, dict[str, Any]]] = [(split, split.name, {}) for split in (train, *others)]
     comparisons += [(train, other.name, {"serving": other}) for other in others]
     comparisons += [(train, "train", {"previous": earlier})] if earlier else []
     for statistics, split, control in comparisons:

@@ -49,7 +49,7 @@ def test_skew_is_scipys_divergence_and_stops_the_run_only_past_a_given_limit(wit
     found = job.validate()
     assert found.skew[0].divergence == pytest.approx(jensenshannon([0.5, 0.5], [0.9, 0.1], base=2) ** 2)
     assert [anomaly.severity for anomaly in found.anomalies] == ["warning"]
-    with pytest.raises(DataError, match="in test, '[ab]': [19]0%, against 50% in train"):
+    with pytest.raises(DataError, match=r"in test, '[ab]': [19]0%, against 50% in train"):
         job.validate(max_skew=0.1)
     assert job.validate(max_skew=0.2).verdict == "passed"
 
@@ -101,5 +101,5 @@ def test_without_tfdv_rows_are_still_checked_and_the_gap_is_said(without_tfdv, n
 
 
 def test_without_tfdv_a_spec_that_asks_for_drift_is_refused(without_tfdv, new_job):
-    with pytest.raises(SpecError, match="remove validation.baseline"):
+    with pytest.raises(SpecError, match=r"remove validation\.baseline"):
         new_job({"x": [1, 2]}).validate("runs/earlier")

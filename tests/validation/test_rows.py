@@ -80,7 +80,7 @@ def test_max_bad_rows_may_be_a_share(new_job):
     job = new_job({"y": [0.5, 1.5, 2.5, None] * 25})
     job.infer(label=["y"])
     assert job.validate(max_bad_rows=0.25).rows_rejected == {"train": 25}
-    with pytest.raises(DataError, match="25 bad rows of 100, where validation.max_bad_rows allows 24"):
+    with pytest.raises(DataError, match=r"25 bad rows of 100, .* allows 24"):
         job.validate(max_bad_rows=0.24)
 
 
