@@ -11,8 +11,8 @@ from .nesting import mask_of
 MARKERS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>", "\\N")
 """Missing in any column of text cells, unless `data.missing` says otherwise."""
 NUMBER_MARKERS = (
-    "None", "none", "NONE", "na", "Na", "n.a.", "N.A.", "NAN", "Null", "NaT", "nil", "missing", "-", "--", "–", "—", ".",
-    "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!",
+    "None", "none", "NONE", "na", "Na", "n.a.", "N.A.", "NAN", "Null", "NaT", "nil", "missing", "-", "--", "–", "—",
+    ".", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!",
 )  # fmt: skip
 """Missing among numbers, dates, booleans and lists. Among words they are words."""
 

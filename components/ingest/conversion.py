@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -151,6 +151,8 @@ def convert(batch: Batch, rules: Sequence[Rule], markers: tuple[str, ...] | None
     for rule in rules:
         name = rule.feature.name
         source = batch.columns.get(rule.column or "", pa.nulls(len(batch.rows)))
+        if rule.column in batch.wrapped:
+            source = _unwrapped(source, rule.feature)
         column = _Column(rule, markers, check_lengths)
         columns[name] = column.convert(source, rule.column in batch.written)
         for index, ((problem, expected, fix), found) in column.faults.items():
@@ -167,6 +169,19 @@ def convert(batch: Batch, rules: Sequence[Rule], markers: tuple[str, ...] | None
         kept = np.setdiff1d(np.arange(len(rows)), list(values))
         table, rows = table.take(kept), rows[kept]
     return Converted(table, rows, sorted(bad_rows, key=lambda bad: bad.row))
+
+
+def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
+    nested = Nested.of(column)
+    if not nested.rank or (nested.lengths[-1][nested.present if nested.rank == 1 else slice(None)] != 1).any():
+        return column
+    is_packed = nested.rank == 1 and not feature.is_textual and nested.leaves.type in (pa.string(), pa.binary())
+    if nested.rank <= len(feature.shape) and not is_packed:
+        return column
+    if nested.rank > 1:
+        return replace(nested, lengths=nested.lengths[:-1]).build(nested.leaves)
+    values = nested.reshaped((), nested.present).leaves
+    return values.cast(pa.binary()) if is_packed and feature.shape else values
 
 
 def group_faults(bad_rows: Iterable[BadRow], file: str, unit: str) -> Iterator[Fault]:
@@ -222,9 +237,10 @@ def _misshapen(feature: Feature) -> Complaint:
 
 def _wrong_bytes(feature: Feature, count: int, size: int) -> Complaint:
     fitting = _RAW_DTYPES.get(size // count) if count and size % count == 0 else None
+    needed = count * np.dtype(feature.dtype).itemsize
     return Complaint(
         "has the wrong number of bytes",
-        f"{count * np.dtype(feature.dtype).itemsize:,} bytes, for {feature.dtype} of shape {format_shape(feature.shape)}",
+        f"{needed:,} bytes, for {feature.dtype} of shape {format_shape(feature.shape)}",
         f"declare features.{feature.name}.dtype: {fitting}, which fits that size"
         if fitting
         else f"correct the dtype or the shape in features.{feature.name}",

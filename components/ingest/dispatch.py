@@ -6,13 +6,13 @@ import re
 import zipfile
 
 from ..core.errors import DataError
-from ..core.manifest import Manifest
 from ..core.storage import Location
 from .csv_reader import CsvReader, refuse_binary
 from .formats import Reader
 from .settings import DataOptions
-from .sources import resolve, root_of
+from .sources import locate, resolve, root_of
 from .streams import Text, members, reporting_damage
+from .tfrecord_reader import TFRecordReader, is_tfrecord, own_manifest
 
 _ENDING = r"(?i).*\.({})(\.(gz|gzip|bz2|xz|zst|zip|z|zlib))?"
 _IMAGE = re.compile(r"(?i).*\.(png|jpe?g|bmp|gif|webp|tiff?)")
@@ -25,10 +25,11 @@ _STARTS_AS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
 def open_source(source: str, options: DataOptions) -> tuple[list[Reader], list[str]]:
     """Give a reader for each file of a source, and notes on the files that were passed over."""
     root, files = root_of(source), resolve(source)
+    is_glob = root != locate(source)
     if root.is_file():
         return [open_file(root, options)], []
-    if any(file.name == Manifest.file_name for file in files) and any(".tfrecord" in file.name for file in files):
-        return [open_file(file, options) for file in files if ".tfrecord" in file.name], []
+    if not is_glob and (manifest := own_manifest(root)):
+        return [TFRecordReader(root / shard.path, options) for split in manifest.splits.values() for shard in split], []
     images = [file for file in files if _IMAGE.fullmatch(file.name)]
     if 2 * len(images) >= len(files) > sum(bool(_TABLE.fullmatch(file.name)) for file in files) * 2:
         from .image_reader import ImageFolderReader
@@ -36,7 +37,7 @@ def open_source(source: str, options: DataOptions) -> tuple[list[Reader], list[s
         kept, readers = images, list[Reader]([ImageFolderReader(root, options, images)])
     else:
         kept = [file for file in files if not _PROSE.fullmatch(file.name) and not _IMAGE.fullmatch(file.name)] or files
-        if any(_TABLE.fullmatch(file.name) for file in kept) and not re.search(r"[*?[]", source):
+        if any(_TABLE.fullmatch(file.name) for file in kept) and not is_glob:
             kept = [file for file in kept if not file.name.lower().endswith((".json", ".txt"))]
         kept = [file for file in kept if file.size()] or kept
         readers = [open_file(file, options) for file in kept]
@@ -81,8 +82,6 @@ def open_file(file: Location, options: DataOptions) -> Reader:
 
 
 def _open_stream(file: Location, options: DataOptions) -> Reader:
-    from .tfrecord_reader import TFRecordReader, is_tfrecord
-
     if is_tfrecord(file) or ".tfrecord" in file.name.lower():
         return TFRecordReader(file, options)
     text = Text(file, options.encoding)

@@ -43,6 +43,8 @@ class Batch:
     """int64: each row's line or place in its file, from 1."""
     written: frozenset[str] = frozenset()
     """The columns that hold cells as a person typed them, to be read as numbers, dates, lists or text."""
+    wrapped: frozenset[str] = frozenset()
+    """The columns of a format that has only lists. If their innermost lists are all 1 long, they are single values."""
     untyped: bool = False
     """Whether the format has numbers of no set width, as JSON does, so that float64 may narrow to float32."""
     known: dict[str, Feature] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -58,5 +59,5 @@ def _list_codes(column: pa.Array) -> np.ndarray:
         with np.errstate(over="ignore"):
             leaves = leaves.astype(np.float32)
     bounds = nested.leaf_offsets().tolist()
-    rows = (leaves[start:end] for start, end in zip(bounds[:-1], bounds[1:], strict=True))
+    rows = (leaves[start:end] for start, end in pairwise(bounds))
     return np.fromiter((zlib.crc32(row.data) for row in rows), np.uint64, len(column))

@@ -31,7 +31,7 @@ def infer_feature(
 ) -> Feature:
     """`numbers` and `dates` count the column's text as each file's own habits read it."""
     images, singles = tally.images, count_values(tally.single)
-    is_image = images.rows and (is_few(singles - images.rows, singles) or declared.kind == "image")
+    is_image = images.rows and not tally.lists and (is_few(singles - images.rows, singles) or declared.kind == "image")
     if is_image and declared.dtype != "bytes":
         height, width, channels = (images.sizes[axis] for axis in range(3))
         sides = (next(iter(sizes)) if len(sizes) == 1 else None for sizes in (height, width))

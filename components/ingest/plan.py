@@ -132,6 +132,8 @@ class _Planner:
             for file, columns in zip(self.files, self.columns, strict=True)
         ]
         total = add_all(ColumnTally(), tallies)
+        if total.holds_single_values():
+            total, tallies = total.unwrapped(), [tally.unwrapped() for tally in tallies]
         if main_lists(total, declared):
             own = [add_all(ValueTally(), (lists.leaves for lists in tally.lists.values())) for tally in tallies]
         else:

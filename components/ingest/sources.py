@@ -21,26 +21,26 @@ def resolve(source: str) -> list[Location]:
     root = root_of(source)
     if root.is_file():
         return [root]
-    found = root.files() if root == _locate(source) else _matches(_locate(source), root)
+    found = root.files() if root == locate(source) else _matches(locate(source), root)
     if files := [file for file in found if not any(map(_LITTER.fullmatch, file.relative_to(root).split("/")))]:
         return files
-    if root != _locate(source):
+    if root != locate(source):
         raise SpecError(f"No file matches {source}.", fix="check the pattern; `**` matches folders at any depth")
     if root.exists():
         raise SpecError(f"The folder {source} holds no files.", fix="put the data there, or check the path")
-    beside = os.listdir(root.parent.uri) if not root.is_remote and root.parent.is_folder() else []
-    raise SpecError(f"There is no file {source}.", fix=suggestion(root.name, beside) if beside else "check the path")
+    guess = suggestion(root.name, os.listdir(root.parent.uri) if not root.is_remote and root.parent.is_folder() else [])
+    raise SpecError(f"There is no file {source}.", fix=guess if guess.endswith("?") else "check the path")
 
 
 def root_of(source: str) -> Location:
     """Give the file or folder that a source names; for a glob, the folder above its first wildcard."""
-    location = _locate(source)
+    location = locate(source)
     while _WILDCARD.search(location.uri) and not location.exists():
         location = location.parent
     return location
 
 
-def _locate(source: str) -> Location:
+def locate(source: str) -> Location:
     return Location(os.path.expanduser(source))
 
 

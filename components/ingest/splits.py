@@ -132,8 +132,13 @@ def look_like_classes(feature: Feature, spread: Spread) -> bool:
     names = spread.anchors or {}
     if feature.is_textual or feature.dtype == "bool":
         return True
-    are_whole = not feature.dtype.startswith("datetime") and all(float(name).is_integer() for name in names)
-    return are_whole and len(names) <= min(1000, max(2, sum(spread.rows) / 4))
+    if feature.kind == "category" or len(names) <= 2:
+        return True
+    if feature.dtype.startswith("datetime") or not all(float(name).is_integer() for name in names):
+        return False
+    codes = sorted(map(float, names))
+    are_numbered = len(codes) <= 10 or (codes[0] in (0, 1) and len(codes) >= 0.8 * codes[-1])
+    return sum(spread.rows) >= (1.5 if are_numbered else 20) * len(codes)
 
 
 def check_time_feature(feature: Feature) -> None:

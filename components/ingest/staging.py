@@ -1,6 +1,7 @@
 """Parsed batches kept between ingest's passes, so that a file is parsed once and any worker can carry on with it."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,11 @@ from ..core.storage import Location
 from .cells import is_text
 from .formats import BadRow, Batch
 
-_Details = TypeAdapter(tuple[list[str], list[str], list[BadRow]])
+_Details = TypeAdapter(tuple[list[str], frozenset[str], frozenset[str], list[BadRow]])
 
 
 def stage(batch: Batch, file: Location) -> None:
-    details = _Details.dump_json((list(batch.columns), sorted(batch.written), batch.bad_rows))
+    details = _Details.dump_json((list(batch.columns), frozenset(batch.written), frozenset(batch.wrapped), batch.bad_rows))
     columns = [pa.array(batch.rows, pa.int64()), *batch.columns.values()]
     content = pa.record_batch(columns, list(map(str, range(len(columns)))), metadata={"details": details})
     # Numbers and images gain little, and take long.
@@ -28,9 +29,9 @@ def stage(batch: Batch, file: Location) -> None:
 def restore(file: Location) -> Batch:
     stream = pa.ipc.open_stream(file.read_bytes(), options=pa.ipc.IpcReadOptions(use_threads=False))
     content = stream.read_next_batch()
-    names, written, bad_rows = _Details.validate_json(content.schema.metadata[b"details"])
+    names, written, wrapped, bad_rows = _Details.validate_json(content.schema.metadata[b"details"])
     columns = dict(zip(names, content.columns[1:], strict=True))
-    return Batch(columns, content.column(0).to_numpy(), frozenset(written), bad_rows=bad_rows)
+    return Batch(columns, content.column(0).to_numpy(), written, wrapped, bad_rows=bad_rows)
 
 
 def within_rows(batch: Batch, limit: int) -> list[Batch]:
@@ -40,7 +41,7 @@ def within_rows(batch: Batch, limit: int) -> list[Batch]:
         return [batch]
     bounds = np.linspace(0, len(batch.rows), count + 1).astype(int)
     batches = []
-    for start, end in zip(bounds[:-1], bounds[1:], strict=True):
+    for start, end in pairwise(bounds):
         columns = {name: _own_cells(column[start:end]) for name, column in batch.columns.items()}
         part = replace(batch, columns=columns, rows=batch.rows[start:end])
         batches.append(replace(part, bad_rows=[], skipped={}) if start else part)

@@ -16,7 +16,7 @@ from .date_text import ORDERS, read_dates
 from .formats import Batch
 from .images import pixels_of
 from .list_text import read_lists
-from .nesting import Nested, is_list
+from .nesting import Nested, is_list, list_lengths
 from .number_text import EXACT_IN_FLOAT64, MARKS, Numbers, fit_float32, read_numbers
 
 T = TypeVar("T")
@@ -76,6 +76,18 @@ class ColumnTally:
     single: ValueTally = field(default_factory=ValueTally)
     lists: dict[int, ListTally] = field(default_factory=dict)
     images: ListTally = field(default_factory=ListTally)
+    wrapped: bool = False
+
+    def holds_single_values(self) -> bool:
+        """Whether its innermost lists are only the wrapping that the format puts around every value."""
+        return self.wrapped and all(set(lists.sizes[rank - 1]) <= {1} for rank, lists in self.lists.items())
+
+    def unwrapped(self) -> "ColumnTally":
+        lists = {
+            rank - 1: dataclasses.replace(tally, sizes={depth: tally.sizes[depth] for depth in range(rank - 1)})
+            for rank, tally in self.lists.items()
+        }
+        return ColumnTally(add(self.single, lists.pop(0, ListTally()).leaves), lists, self.images)
 
 
 @dataclass
@@ -111,6 +123,10 @@ def survey_batch(batch: Batch, markers: tuple[str, ...] | None, where: object) -
     for name, column in batch.columns.items():
         _check_cell_sizes(name, column, batch.rows, where)
         columns[name] = _tally_column(name, column, name in batch.written, batch.untyped, markers)
+        if name in batch.wrapped:
+            columns[name].wrapped = True
+            if column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
+                columns[name].images = _tally_images(name, column.flatten())
     rows = len(batch.rows) + len(batch.bad_rows)
     return Survey(rows, columns, batch.known, batch.skipped, dict.fromkeys(batch.notes, True))
 
