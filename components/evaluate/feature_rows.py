@@ -59,29 +59,56 @@ def feature_rows(run: RunOutputs) -> list[FeatureRow]:
 
 
 def _describe(row: FeatureRow, profiles: Profiles) -> None:
-    feature, first = row.feature, next(iter(profiles.values()))
     row.missing = {split: one.missing / max(1, one.count + one.missing) for split, one in profiles.items()}
-    if feature.encoded_image:
+    if row.feature.encoded_image:
         return
+    first = next(iter(profiles.values()))
+    row.facts = _facts(row.feature, first)
     if first.top_values:
-        row.values = _commonest(profiles)
+        # In a list a value can occur more than once a row.
+        row.values = _commonest(
+            {
+                split: {top.value: min(1.0, top.count / max(1, one.count)) for top in one.top_values}
+                for split, one in profiles.items()
+            }
+        )
     elif histograms := {split: one.histogram for split, one in profiles.items() if one.histogram}:
-        low = min(buckets[0].low for buckets in histograms.values())
-        high = max(buckets[-1].high for buckets in histograms.values())
-        if 0 < high - low < np.inf:
-            row.histogram = _overlaid(histograms, low, high)
-            row.ends = (_value(feature, low), _value(feature, high))
+        _draw(row, histograms)
 
-    if first.unique is not None:
-        row.facts.append(figures.counted(first.unique, "distinct value"))
-    if first.min is not None and first.min == first.max:
-        row.facts.append(f"always {_value(feature, first.min)}")
-    elif first.median is not None and first.mean is not None:
+
+def _draw(row: FeatureRow, histograms: Mapping[str, list[Bucket]]) -> None:
+    low = min(buckets[0].low for buckets in histograms.values())
+    high = max(buckets[-1].high for buckets in histograms.values())
+    if not 0 < high - low < np.inf:
+        return
+    bins = max(map(len, histograms.values()))
+    if row.feature.dtype.startswith(("int", "uint", "bool")) and high - low < bins:
+        # Buckets narrower than 1 would draw whole numbers as a comb.
+        shares = {split: _by_integer(buckets, low, high) for split, buckets in histograms.items()}
+        if row.feature.kind == "category" or row.feature.dtype == "bool":
+            name = bool if row.feature.dtype == "bool" else int
+            names = [str(name(low + offset)) for offset in range(round(high - low) + 1)]
+            row.values = _commonest({split: dict(zip(names, one, strict=True)) for split, one in shares.items()})
+            return
+    else:
+        shares = {split: _rebinned(buckets, np.linspace(low, high, bins + 1)) for split, buckets in histograms.items()}
+    row.histogram = _overlaid(shares)
+    row.ends = (_value(row.feature, low), _value(row.feature, high))
+
+
+def _facts(feature: Feature, profile: FeatureProfile) -> list[str]:
+    facts = []
+    if profile.unique is not None:
+        facts.append(figures.counted(profile.unique, "distinct value"))
+    if profile.min is not None and profile.min == profile.max:
+        facts.append(f"always {_value(feature, profile.min)}")
+    elif profile.median is not None and feature.kind != "category":
         if not feature.dtype.startswith("datetime"):
-            row.facts.append(f"mean {figures.number(first.mean)} ± {figures.number(first.std)}")
-        row.facts.append(f"median {_value(feature, first.median)}")
+            facts.append(f"mean {figures.number(profile.mean)} ± {figures.number(profile.std, 3)}")
+        facts.append(f"median {_value(feature, profile.median)}")
     if feature.is_ragged:
-        row.facts.append(f"{first.min_values:,} to {first.max_values:,} values a row")
+        facts.append(f"{profile.min_values:,} to {profile.max_values:,} values a row")
+    return facts
 
 
 def _value(feature: Feature, value: float) -> str:
@@ -90,15 +117,17 @@ def _value(feature: Feature, value: float) -> str:
     return figures.number(value)
 
 
-def _commonest(profiles: Profiles) -> dict[str, dict[str, float]]:
-    shown = [top.value for top in next(iter(profiles.values())).top_values[:VALUES_SHOWN]]
-    shares: dict[str, dict[str, float]] = {value: {} for value in shown}
-    for split, profile in profiles.items():
-        counts = {top.value: top.count for top in profile.top_values}
-        for value in shown:
-            # In a list a value can occur more than once a row.
-            shares[value][split] = min(1.0, counts.get(value, 0) / max(1, profile.count))
-    return shares
+def _commonest(shares: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, float]]:
+    """Turn shares by split and value into shares by value and split, for the first split's commonest values."""
+    first = next(iter(shares.values()))
+    shown = sorted(filter(first.get, first), key=lambda value: -first[value])[:VALUES_SHOWN]
+    return {value: {split: one.get(value, 0.0) for split, one in shares.items()} for value in shown}
+
+
+def _by_integer(buckets: list[Bucket], low: float, high: float) -> np.ndarray:
+    nearest = [round((bucket.low + bucket.high) / 2 - low) for bucket in buckets]
+    counts = np.bincount(nearest, [bucket.count for bucket in buckets], round(high - low) + 1)
+    return counts / (counts.sum() or 1)
 
 
 def _rebinned(buckets: list[Bucket], edges: np.ndarray) -> np.ndarray:
@@ -110,13 +139,11 @@ def _rebinned(buckets: list[Bucket], edges: np.ndarray) -> np.ndarray:
     return np.diff(np.interp(edges, knots, [0, *counts.cumsum()])) / (counts.sum() or 1)
 
 
-def _overlaid(histograms: Mapping[str, list[Bucket]], low: float, high: float) -> Markup:
-    bins = max(map(len, histograms.values()))
-    shares = {split: _rebinned(buckets, np.linspace(low, high, bins + 1)) for split, buckets in histograms.items()}
+def _overlaid(shares: Mapping[str, np.ndarray]) -> Markup:
     tallest = max(heights.max() for heights in shares.values()) or 1
-    sides = np.linspace(0, WIDTH, bins + 1).repeat(2)
     marks = []
     for split, heights in shares.items():
+        sides = np.linspace(0, WIDTH, len(heights) + 1).repeat(2)
         tops = HEIGHT - 1 - (HEIGHT - 2) * np.pad(heights.repeat(2), 1) / tallest
         marks.append(tag("path", d=path(zip(sides, tops, strict=True)), class_=split))
     return picture("Distribution by split", WIDTH, HEIGHT, marks, class_="spark", preserveAspectRatio="none")

@@ -50,7 +50,7 @@ def percent(share: float | None) -> str:
         return "<0.1%"
     if 0.9995 <= share < 1 - 1e-12:
         return ">99.9%"
-    return f"{share:.1%}".replace("100.0", "100")
+    return f"{share:.1%}" if 0 < share < 0.9995 else f"{share:.0%}"
 
 
 def metric(value: float | None, name: str) -> str:

@@ -20,7 +20,7 @@ class Verdict:
 
 def verdict(run: RunOutputs, failure: str) -> Verdict:
     if run.findings and run.findings.verdict == "failed":
-        return Verdict("bad", "The data was rejected", run.findings.summary)
+        return Verdict("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and not (failure and all(check.met for check in run.metrics.thresholds)):
         return _of_model(run.metrics)
     if failure:

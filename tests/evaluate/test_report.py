@@ -184,14 +184,14 @@ def test_a_thousand_features_and_93_classes_are_all_there_but_folded(seen, pages
 def test_a_run_that_the_gate_stopped_says_why_before_anything_else(seen):
     page = seen["stopped 360"]
     assert page["sections"] == ["verdict", "validation", "features"]
-    for text in ("The data was rejected", "in 7 of 200 rows", "train.csv, line 1,312", "and 6 more", "0.456"):
+    for text in ("Validation stopped the run", "in 7 of 200 rows", "train.csv, line 1,312", "and 6 more", "0.456"):
         assert text in page["visible"]
 
 
 def test_a_run_that_ends_at_the_records_is_reported_as_complete(tmp_path):
     folder, contract = Location(tmp_path), Contract(features=(Feature(name="v", dtype="float32", shape=(None, 3)),))
     write_data_artifacts(folder, contract, tfdv_ran=False)
-    shards = [Shard(path="train-0", rows=1200, bytes=1, sha256="")] * 2
+    shards = [Shard(path="train-0", rows=1200, bytes=1, xxh128="")] * 2
     Manifest(contract=contract, encodings={}, splits={"train": shards}).write(folder)
 
     page = report(folder)
@@ -219,7 +219,7 @@ def test_the_verdict_follows_the_thresholds_and_the_baseline(linear_model, tmp_p
 
 def test_rounding_never_turns_nearly_into_exactly():
     assert [figures.percent(share) for share in (0, 1e-5, 0.5, 0.99999, 1)] == [
-        "0.0%",
+        "0%",
         "<0.1%",
         "50.0%",
         ">99.9%",
@@ -232,3 +232,15 @@ def test_rounding_never_turns_nearly_into_exactly():
 def test_an_axis_has_distinct_labels_for_any_values(values):
     labels = [text for _, text in Axis.around("x", values).ticks()]
     assert 2 <= len(set(labels)) == len(labels) <= 7
+
+
+def test_a_class_label_of_integers_shows_each_classs_share(tmp_path):
+    folder = Location(tmp_path)
+    Contract(features=(Feature(name="tipped", dtype="int64", kind="category"),)).write(folder)
+    buckets = [Bucket(low=n / 4, high=(n + 1) / 4, count=count) for n, count in enumerate((77, 0, 0, 23))]
+    split = SplitProfile(rows=100, features={"tipped": FeatureProfile(count=100, missing=0, histogram=buckets)})
+    Profile(tfdv_ran=True, splits={"train": split}).write(folder)
+
+    words = re.sub(r"<[^>]*>", " ", report(folder)).split()
+
+    assert words[-4:] == ["0", "77.0%", "1", "23.0%"]
