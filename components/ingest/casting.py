@@ -119,7 +119,7 @@ def _numbers(cells: Cells, mark: str, dtype: str) -> tuple[np.ndarray, np.ndarra
 
 
 def _dates(cells: Cells, order: str, target: pa.DataType) -> tuple[pa.Array, np.ndarray]:
-    dates = read_dates(cells, ~cells.is_gap & (cells.counts > 0))
+    dates = read_dates(cells, ~cells.is_gap)
     fits, text = dates.is_date(order), cells.text
     if rewritten := dates.by_order[order]:
         text = pa.array([rewritten.get(i, cell) for i, cell in enumerate(cells.strings(np.arange(len(cells))))])

@@ -1,6 +1,6 @@
 """A column of text as its distinct cells, so that each is examined once however often it occurs."""
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -41,8 +41,16 @@ def byte_offsets(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
+@cache
+def _vocabulary(words: tuple[str, ...]) -> tuple[pa.Array, int]:
+    return pa.array(words, pa.string()), max((len(word.encode()) for word in words), default=-1)
+
+
 class Cells:
-    """Every array but `indices` has one entry per distinct cell. A null is a blank."""
+    """Every array but `indices` has one entry per distinct cell. A null is a blank.
+
+    `is_gap` is `is_missing` plus the cells that are missing only in a column that is not one of words.
+    """
 
     def __init__(self, column: pa.Array, markers: tuple[str, ...] | None) -> None:
         if column.null_count or not pa.types.is_dictionary(column.type):
@@ -52,10 +60,12 @@ class Cells:
         self.text: pa.Array = pc.utf8_trim_whitespace(self.untrimmed)
         self.data, self.offsets = byte_offsets(self.text)
         self.lengths = np.diff(self.offsets)
-        self.is_marker = self.is_in(MARKERS if markers is None else markers) & (self.lengths > 0)
-        self.is_missing = self.is_marker | (self.lengths == 0)
-        self.is_gap = self.is_missing | self.is_in(NUMBER_MARKERS) if markers is None else self.is_missing
-        """Missing, if the column is not one of words."""
+        self.is_missing = self.is_gap = self.lengths == 0
+        if markers is not None:
+            self.is_missing = self.is_gap = self.is_missing | self.is_in(markers)
+        elif not (self.is_missing | (self.classes & DIGIT > 0)).all() or (self.byte_at(0) == ord("#")).any():
+            self.is_missing = self.is_missing | self.is_in(MARKERS)
+            self.is_gap = self.is_missing | self.is_in(NUMBER_MARKERS)
 
     def __len__(self) -> int:
         return len(self.text)
@@ -84,11 +94,12 @@ class Cells:
         return self.data.take(places, mode="clip") * (self.lengths >= max(position + 1, -position))
 
     def is_in(self, words: tuple[str, ...], *, any_case: bool = False) -> np.ndarray:
-        short = np.flatnonzero(self.lengths <= max((len(word.encode()) for word in words), default=-1))
+        known, longest = _vocabulary(words)
+        short = np.flatnonzero(self.lengths <= longest)
         found = np.zeros(len(self), bool)
         if len(short):
-            text = self.text.take(short)
-            found[short] = mask_of(pc.is_in(pc.ascii_lower(text) if any_case else text, pa.array(words)))
+            text = self.text if len(short) == len(self) else self.text.take(short)
+            found[short] = mask_of(pc.is_in(pc.ascii_lower(text) if any_case else text, known))
         return found
 
     def matching(self, pattern: str, among: np.ndarray) -> np.ndarray:
@@ -102,11 +113,10 @@ class Cells:
         return self.text.take(indices).to_numpy(zero_copy_only=False).tolist() if len(indices) else []
 
     def first(self, chosen: np.ndarray) -> str:
-        return "".join(self.strings(np.flatnonzero(chosen & (self.counts > 0))[:1]))
+        return "".join(self.strings(np.flatnonzero(chosen & (self.counts > 0))[:1])) if chosen.any() else ""
 
     def spread(self, values: pa.Array | np.ndarray, absent: np.ndarray) -> pa.Array:
         """Turn one value per distinct cell into one per row."""
-        mask = absent[self.indices] if absent.any() else None
         if isinstance(values, np.ndarray):
-            return pa.array(values[self.indices], mask=mask)
-        return values.take(pa.array(self.indices, mask=mask))
+            return pa.array(values, mask=absent).take(self.indices)
+        return values.take(pa.array(np.arange(len(self)), mask=absent)).take(self.indices)

@@ -59,5 +59,5 @@ def _list_codes(column: pa.Array) -> np.ndarray:
         with np.errstate(over="ignore"):
             leaves = leaves.astype(np.float32)
     bounds = nested.leaf_offsets().tolist()
-    rows = (leaves[start:end] for start, end in pairwise(bounds))
-    return np.fromiter((zlib.crc32(row.data) for row in rows), np.uint64, len(column))
+    content = leaves.data
+    return np.array([zlib.crc32(content[start:end]) for start, end in pairwise(bounds)], np.uint64)

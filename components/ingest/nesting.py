@@ -94,7 +94,7 @@ class Nested:
         else:
             fits = counts % block == 0 if shape.count(None) == 1 else counts == 0
         present = self.present & allowed & fits
-        leaves = self.leaves if present.all() else self.leaves.filter(np.repeat(present, counts))
+        leaves = self.leaves if present.all() else self.leaves.filter(pa.array(np.repeat(present, counts)))
         if not shape:
             leaves = leaves.take(pa.array(np.cumsum(present) - 1, mask=~present))
         lengths, lists_per_row = [], np.ones(len(counts), np.int64)

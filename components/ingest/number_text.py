@@ -7,10 +7,12 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
-from .cells import DIGIT, EXPONENT, LETTER, POINT, SIGN, Cells
+from .cells import DIGIT, EXPONENT, LETTER, OTHER, POINT, Cells
 
 MARKS = (".", ",")
 EXACT_IN_FLOAT64 = 2**53
+_BLOCK = 1 << 14
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _INFINITIES = ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
 _UNIT = "[$€£¥₹₩₽%]"
@@ -44,44 +46,45 @@ class Numbers:
 class NumberReadings:
     by_mark: dict[str, Numbers]
     is_zero_led: np.ndarray
-    units: set[str]
-    """The signs of currency and per cent that were seen."""
+    units: dict[int, str]
+    """By index: the signs of currency and per cent."""
 
 
 def read_numbers(cells: Cells) -> NumberReadings:
-    classes = np.where(cells.is_gap, 0, cells.classes)
-    has_digits = (classes & DIGIT > 0) & (classes & LETTER == 0)
-    is_plain = has_digits & (classes | DIGIT | POINT | SIGN | EXPONENT == DIGIT | POINT | SIGN | EXPONENT)
-    values = np.full(len(cells), np.nan)
-    try:
-        plain = np.flatnonzero(is_plain)
-        values[plain] = cells.text.take(plain).cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        plain = cells.matching(_PLAIN, is_plain)
-        values[plain] = cells.text.take(plain).cast(pa.float64()).to_numpy()
+    classes = cells.classes * ~cells.is_gap
+    has_digits = classes & (DIGIT | LETTER) == DIGIT
+    values = _plain_numbers(cells, has_digits & (classes & OTHER == 0))
     is_whole = ~np.isnan(values) & (classes & (POINT | EXPONENT) == 0)
-    # A code such as 12e4567 is not an overflowing number.
-    values[np.isinf(values)] = np.nan
-    is_whole &= ~np.isnan(values)
-    if (classes & LETTER > 0).any():
-        infinite = np.flatnonzero(cells.is_in(_INFINITIES, any_case=True) & ~cells.is_gap)
-        values[infinite] = [float(text) for text in cells.strings(infinite)]
     large = np.flatnonzero(is_whole & (np.abs(values) >= EXACT_IN_FLOAT64))
     point = Numbers(values, is_whole, dict(zip(large.tolist(), map(int, cells.strings(large)), strict=True)))
-    comma = Numbers(np.where(classes & POINT > 0, np.nan, values), is_whole.copy(), dict(point.large))
-
-    may_be_thousands = (cells.byte_at(-4) == ord(".")) & (classes & EXPONENT == 0) & (np.abs(values) >= 1)
-    may_be_thousands &= (np.abs(values) < 1000) & (cells.byte_at(0) != ord("0"))
-    comma.values[may_be_thousands] = np.round(values[may_be_thousands] * 1000)
-    comma.is_whole |= may_be_thousands
-
-    readings = NumberReadings(
-        {".": point, ",": comma}, is_whole & (cells.byte_at(0) == 48) & (cells.lengths > 1), set()
-    )
-    dressed = cells.matching(_DRESSED, has_digits & np.isnan(values) & (cells.lengths < 64) & (cells.counts > 0))
+    if (classes & LETTER).any():
+        infinite = np.flatnonzero(cells.is_in(_INFINITIES, any_case=True) & ~cells.is_gap)
+        values[infinite] = [float(text) for text in cells.strings(infinite)]
+    starts_with_zero = cells.byte_at(0) == ord("0")
+    readings = NumberReadings(dict.fromkeys(MARKS, point), is_whole & starts_with_zero & (cells.lengths > 1), {})
+    dressed = cells.matching(_DRESSED, has_digits & np.isnan(values) & (cells.lengths < 64))
+    if len(dressed) or (classes & POINT).any():
+        is_grouped = (cells.byte_at(-4) == ord(".")) & (classes & EXPONENT == 0) & ~starts_with_zero
+        is_grouped &= (np.abs(values) >= 1) & (np.abs(values) < 1000)
+        with_comma = np.where(classes & POINT, np.nan, values)
+        with_comma[is_grouped] = np.rint(values[is_grouped] * 1000)
+        readings.by_mark[","] = Numbers(with_comma, is_whole | is_grouped, dict(point.large))
     for index, text in zip(dressed.tolist(), cells.strings(dressed), strict=True):
         _read_dressed(text, index, readings)
     return readings
+
+
+def _plain_numbers(cells: Cells, among: np.ndarray) -> np.ndarray:
+    values = np.full(len(cells), np.nan)
+    try:
+        if among.any():
+            values[among] = (cells.text if among.all() else cells.text.filter(pa.array(among))).cast("f8").to_numpy()
+    except pa.ArrowInvalid:
+        plain = cells.matching(_PLAIN, among)
+        values[plain] = cells.text.take(plain).cast("f8").to_numpy()
+    # A code such as 12e4567 is not an overflowing number.
+    values[np.isinf(values)] = np.nan
+    return values
 
 
 def _read_dressed(text: str, index: int, readings: NumberReadings) -> None:
@@ -101,13 +104,13 @@ def _read_dressed(text: str, index: int, readings: NumberReadings) -> None:
         numbers.is_whole[index] = is_whole = parts[3] is None and not exponent and not is_share
         if is_whole and abs(number) >= EXACT_IN_FLOAT64:
             numbers.large[index] = int(number)
-        readings.units.update(prefix + suffix)
+        if prefix or suffix:
+            readings.units[index] = prefix + suffix
 
 
 def fit_float32(values: np.ndarray) -> bool:
     """Tell whether float32 gives back every digit of some float64 values that were written in decimal."""
-    # Most columns that fail do so within their first values.
-    return all(map(_fit_float32, np.split(values, [256, *range(1 << 16, len(values), 1 << 16)])))
+    return all(_fit_float32(values[start : start + _BLOCK]) for start in range(0, len(values), _BLOCK))
 
 
 def _fit_float32(values: np.ndarray) -> bool:
@@ -115,11 +118,17 @@ def _fit_float32(values: np.ndarray) -> bool:
         narrow = values.astype(np.float32)
     inexact = (narrow != values) & ~np.isnan(values)
     values, narrow = values[inexact], narrow[inexact]
-    sizes = np.abs(values)
-    if not len(values) or sizes.max() >= 2**24:
+    if not len(values) or np.abs(values).max() >= 2**24:
         return not len(values)
-    # float32 keeps any six digits. Only longer numbers need the slow trip through their shortest text.
-    scale = 10.0 ** np.minimum(5 - np.floor(np.log10(sizes)), 22)
-    is_long = np.rint(values * scale) / scale != values
-    printed = pa.array(narrow[is_long]).cast(pa.string()).cast(pa.float64()).to_numpy()
-    return bool((printed == values[is_long]).all())
+    # Rounding to six digits, then seven and so on, finds nearly every shortest text far sooner than printing does.
+    decimals = np.minimum(5 - np.floor(np.log10(np.abs(values))), 19).astype(int).clip(0)
+    for _ in range(4):
+        scale = _POWERS_OF_TEN[decimals]
+        rounded = np.rint(narrow * scale) / scale
+        is_open = rounded != values
+        if (rounded[is_open].astype(np.float32) == narrow[is_open]).any():
+            break
+        values, narrow, decimals = values[is_open], narrow[is_open], decimals[is_open] + 1
+        if not len(values):
+            return True
+    return bool((pa.array(narrow).cast(pa.string()).cast(pa.float64()).to_numpy() == values).all())

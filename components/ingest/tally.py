@@ -104,11 +104,13 @@ class Survey:
 
 def add(total: Any, more: Any) -> Any:
     """Add one tally to another: counts sum, flags join, and the first example stays. Neither is changed."""
-    if isinstance(total, dict):
+    if type(total) is int:
+        return total + more
+    if type(total) is dict:
         return total | {key: add(total[key], value) if key in total else value for key, value in more.items()}
-    if dataclasses.is_dataclass(total) and not isinstance(total, type):
-        return type(total)(**add(vars(total), vars(more)))
-    return total + more if type(total) is int else total or more
+    if type(total) in (bool, str, Feature):
+        return total or more
+    return type(total)(**add(vars(total), vars(more)))
 
 
 def add_all(empty: T, tallies: Iterable[T]) -> T:
@@ -240,20 +242,22 @@ def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
     among = among & (cells.counts > 0)
     tally = ValueTally(padded=len(cells.data) < len(byte_offsets(cells.untrimmed)[0]))
     for index in np.flatnonzero(among & cells.is_gap & (cells.lengths > 0)):
-        seen = tally.markers if cells.is_marker[index] else tally.number_markers
+        seen = tally.markers if cells.is_missing[index] else tally.number_markers
         seen.update(add(seen, {cells.text[index].as_py(): int(cells.counts[index])}))
     among &= ~cells.is_gap
     tally.untyped = cells.count(among)
 
     readings = read_numbers(cells)
-    tally.numbers = {mark: _tally_reading(cells, numbers, among) for mark, numbers in readings.by_mark.items()}
-    point, comma = (readings.by_mark[mark].values for mark in MARKS)
-    is_two_way = among & (point != comma) & ~np.isnan(point) & ~np.isnan(comma)
-    tally.two_way_numbers, tally.two_way_number = cells.count(is_two_way), cells.first(is_two_way)
+    point, comma = (readings.by_mark[mark] for mark in MARKS)
+    tally.numbers = dict.fromkeys(MARKS, _tally_reading(cells, point, among))
+    if comma is not point:
+        tally.numbers[","] = _tally_reading(cells, comma, among)
+        is_two_way = among & ((point.values < comma.values) | (point.values > comma.values))
+        tally.two_way_numbers, tally.two_way_number = cells.count(is_two_way), cells.first(is_two_way)
     tally.zero_led = cells.first(readings.is_zero_led)
-    tally.units = dict.fromkeys(sorted(readings.units), True)
+    tally.units = {unit: True for index, unit in readings.units.items() if among[index]}
 
-    among &= np.isnan(point)
+    among &= np.isnan(point.values)
     if among.any():
         if (cells.classes[among] & LETTER > 0).any():
             is_boolean = among & cells.is_in(("true", "false"), any_case=True)
