@@ -6,7 +6,6 @@ from ..components.core import progress
 from ..components.core.errors import SpecError
 from ..components.core.storage import Location
 from ..components.ingest.settings import DataOptions
-from ..components.ingest.sources import resolve
 from ..components.train.card import ModelCard
 from .run_record import RunRecord
 from .spec_file import reading_options
@@ -25,14 +24,11 @@ def _find_model(folder: Location) -> Location:
 
 
 def predict_file(run_folder: str, data: str, out: str, overrides: Sequence[str]) -> None:
-    model, file = _find_model(Location(run_folder)), Location(out)
-    if file in resolve(data) or file.is_folder():
-        what = "a folder" if file.is_folder() else "the data itself"
-        raise SpecError(f"--out names {what}.", fix="give a new file, such as predictions.csv")
+    model = _find_model(Location(run_folder))
     as_run = RunRecord.read(model.parent).spec["data"] if RunRecord.is_in(model.parent) else {}
     options = reading_options(overrides, {key: as_run[key] for key in as_run.keys() & DataOptions.model_fields})
     with watching("Predicting") as watcher, progress.listening(watcher):
         from ..components.evaluate.predictions import write_predictions
 
-        rows = write_predictions(model, data, file, options)
+        rows = write_predictions(model, data, Location(out), options)
     progress.say(f"Wrote {rows:,} prediction{'s' * (rows != 1)} to {out}.")

@@ -120,7 +120,7 @@ def _component_sections(names: Sequence[str]) -> Iterator[str]:
             if not port.takes_many:
                 rows.append((f"`{port.name}`", f"`{port.flag}`", role, kind, port.help))
         yield from (f"### `{step.name}_op`", step.summary, _table(("Name", "Flag", "Role", "Type", "Holds"), rows))
-        yield "Settings: " + ", ".join(f"`{key}`" for key in step.settings_type.model_fields) + "."
+        yield "Settings: " + ", ".join(f"`{key}`" for key in step.setting_keys) + "."
 
 
 def reference_page(component_names: Sequence[str]) -> str:

@@ -148,13 +148,17 @@ class Spec(Settings):
     def settings_for(self, step: Step, **extra: Any) -> Settings:
         """Gather a step's settings: the section that they extend, and the top-level keys that they name."""
         values = self.as_written()
-        wanted = step.settings_type.model_fields
-        chosen = {key: value for key, value in values.items() if key in wanted}
+        chosen = _keys_of(step.settings_type, values)
         for options, section in _SECTION_OF.items():
             if issubclass(step.settings_type, options):
                 chosen = {key: value for key, value in chosen.items() if key not in options.model_fields}
-                chosen |= {key: value for key, value in values.get(section, {}).items() if key in options.model_fields}
+                chosen |= _keys_of(options, values.get(section, {}))
         return step.settings_type.model_validate(chosen | extra)
+
+
+def _keys_of(model: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+    keys = {field.alias or name for name, field in model.model_fields.items()}
+    return {key: value for key, value in values.items() if key in keys}
 
 
 def _section(values: dict[str, Any], key: tuple[str, ...]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def _parser(step: Step) -> _Parser:
         for port in step.ports_of(*roles):
             note = " May be repeated." if port.takes_many else "" if port.required else " Optional."
             group.add_argument(port.flag, action="append", default=[], metavar="PATH", help=port.help + note)
-    keys = ", ".join(step.settings_type.model_fields)
+    keys = ", ".join(step.setting_keys)
     parser.add_argument("--settings", default="{}", metavar="JSON", help=f"JSON text, or a JSON file. Keys: {keys}.")
     parser.add_argument("--overwrite", action="store_true", help="Delete what is at the outputs' paths first.")
     parser.add_argument("--verbose", "-v", action="store_true", help="Show the libraries' logs.")

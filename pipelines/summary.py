@@ -5,7 +5,7 @@ import shlex
 
 from ..components.core.manifest import Manifest
 from ..components.core.storage import Location
-from ..components.evaluate.results import MEANINGS, Metrics, metric_names
+from ..components.evaluate.results import Metrics, metric_names
 from ..components.train.card import ModelCard
 from .run_record import RunRecord
 from .watcher import duration
@@ -22,7 +22,9 @@ def shown(location: Location) -> str:
 def _score(name: str, value: float | None) -> str:
     if value is None:
         return "undefined"
-    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4f}" if MEANINGS[name].is_share else f"{value:#.4g}"
+    if name in ("rmse", "mae"):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
+    return f"{value:.4f}"
 
 
 def _metric_lines(metrics: Metrics) -> list[str]:

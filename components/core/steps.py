@@ -75,6 +75,10 @@ class Step:
     def summary(self) -> str:
         return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
 
+    @property
+    def setting_keys(self) -> list[str]:
+        return [field.alias or name for name, field in self.settings_type.model_fields.items()]
+
     def ports_of(self, *roles: Role) -> list[Port]:
         return [port for port in self.ports if port.role in roles]
 

@@ -1,0 +1,123 @@
+import ast
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from shapeline import components, pipelines
+from shapeline.pipelines.generated import generated_files
+
+ROOT = Path(__file__).parents[2]
+
+LAYERS = [
+    "components.core",
+    "components.ingest",
+    "components.compute_statistics",
+    "components.infer_schema",
+    "components.validate_data",
+    "components.write_tfrecords",
+    "components.train",
+    "components.search",
+    "components.evaluate",
+    "components",
+    "pipelines",
+]
+
+
+def layer_of(module):
+    name = module.removeprefix("shapeline.")
+    return next(index for index, layer in enumerate(LAYERS) if f"{name}.".startswith(f"{layer}."))
+
+
+def imports_from_below(source, package):
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [f"{module}.{alias.name}" for alias in node.names]
+    return [name for name in names if name.startswith("shapeline.") and layer_of(name) > layer_of(package)]
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    assert imports_from_below("def f():\n from ..search import step", "shapeline.components.train")
+    assert {f"components.{path.parent.name}" for path in ROOT.glob("components/*/__init__.py")} < set(LAYERS)
+    found = {
+        str(file): imports_from_below(file.read_text(), f"shapeline.{layer}")
+        for layer in LAYERS
+        for file in ROOT.joinpath(*layer.split(".")).glob("*.py")
+    }
+    assert {file: names for file, names in found.items() if names} == {}
+
+
+def test_generated_files_are_current():
+    stale = [path for path, content in generated_files().items() if (ROOT / path).read_text("utf-8") != content]
+    assert stale == [], "run `make generate`"
+
+
+def test_every_public_name_is_there():
+    assert pipelines.__all__ == ["build_pipeline", "load_spec", "run"]
+    assert all(callable(getattr(package, name)) for package in (components, pipelines) for name in package.__all__)
+
+
+def test_help_and_the_steps_declarations_load_no_heavy_library():
+    script = """
+import sys
+from shapeline.pipelines.cli import app
+app(["--help"], standalone_mode=False)
+assert "pydantic" not in sys.modules
+import shapeline.pipelines.spec
+from shapeline.components.catalog import FOLDER_OF, load_step
+list(map(load_step, FOLDER_OF))
+print(*sys.modules, file=sys.stderr)
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
+    assert not {"tensorflow", "apache_beam", "kfp", "pyarrow", "numpy"} & set(loaded)
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize(("system", "machine"), [("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64")])
+def test_the_lock_pins_each_dependency_once_within_its_bounds(python, system, machine):
+    environment = {"python_version": python, "python_full_version": f"{python}.1"}
+    environment |= {"sys_platform": system, "platform_machine": machine}
+
+    def applying(lines):
+        parsed = map(Requirement, lines)
+        return [each for each in parsed if not each.marker or each.marker.evaluate(environment)]
+
+    pins = applying((ROOT / "requirements/runtime.txt").read_text().splitlines())
+    pinned = {pin.name: str(pin.specifier).removeprefix("==") for pin in pins}
+    assert len(pinned) == len(pins)
+    declared = applying(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    assert {"tensorflow", "kfp", "apache-beam"} <= {each.name for each in declared}
+    assert [str(each) for each in declared if pinned.get(canonicalize_name(each.name), "0") not in each.specifier] == []
+
+
+def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
+    source, litter = tmp_path / "source", shutil.ignore_patterns("__pycache__", "examples", ".*")
+    for folder in ("components", "pipelines"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=litter)
+    expected = {f"shapeline/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "LICENSE", "README.md"):
+        if (ROOT / name).exists():
+            shutil.copy(ROOT / name, source)
+    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source]
+    subprocess.run(command, capture_output=True, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+
+
+def test_the_installer_says_what_to_do_without_a_usable_python(tmp_path):
+    shutil.copytree(ROOT / "requirements", tmp_path / "requirements")
+    command = ["sh", tmp_path / "requirements/install.sh"]
+    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHON": "false"})
+    assert (ended.returncode, "apt install python3" in ended.stderr) == (2, True)
+    assert not (tmp_path / ".venv").exists()

@@ -1,0 +1,65 @@
+import io
+
+import pytest
+from rich.console import Console
+from shapeline.pipelines import watcher
+from shapeline.pipelines.exits import ending_plainly
+from shapeline.pipelines.run_record import StepRecord
+from shapeline.pipelines.terminal import TerminalWatcher
+
+HEADER = ["candidate", "loss"]
+SEARCH = StepRecord(name="search", status="ran", seconds=125)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(watcher.time, "monotonic", lambda: now[0])
+    return now
+
+
+def test_plain_lines_give_progress_now_and_then_and_the_leaderboard_once(capsys, clock):
+    plain = watcher.Watcher()
+    plain.planned(["search"])
+    plain.started("search")
+    for epoch in range(5):
+        clock[0] = 10.0 * epoch
+        plain.advance("Training", epoch, 12)
+        plain.table("Leaderboard", HEADER, [["wide", f"0.{epoch}"]])
+    plain.ended(SEARCH)
+    assert capsys.readouterr().err.splitlines() == [
+        "[1/1] search",
+        "Training: 25%, about 1 min 30 s left",
+        "Leaderboard",
+        "  candidate  loss",
+        "  wide       0.4",
+        "[1/1] search: done in 2 min 5 s",
+    ]
+
+
+def test_a_terminal_shows_the_live_leaderboard_and_obeys_nothing_in_users_words(clock):
+    console = Console(file=io.StringIO(), width=100, height=30)
+    terminal = TerminalWatcher(console, "Starting")
+    terminal.planned(["search"])
+    terminal.started("search")
+    terminal.warn("[/bold] \x1b[2J")
+    terminal.table("Leaderboard", HEADER, [["[red]wide", "0.25"]])
+    for clock[0], done in ((0.0, 0), (10.0, 1)):
+        terminal.advance("[blink]Training", done, 4)
+    console.print(terminal.draw())
+    shown = " ".join(console.file.getvalue().split())
+    for text in ("[/bold] \\x1b[2J", "[red]wide 0.25", "[1/1] search 10 s", "[blink]Training", "25% about 30 s left"):
+        assert text in shown
+
+
+def test_only_a_bug_of_ours_shows_a_traceback(capsys):
+    with pytest.raises(SystemExit) as ending, ending_plainly():
+        raise KeyError("ours")
+    assert (ending.value.code, "Traceback" in capsys.readouterr().err) == (1, True)
+
+
+def test_a_full_disk_is_explained(capsys):
+    with pytest.raises(SystemExit) as ending, ending_plainly():
+        raise OSError(28, "No space left on device", "out/records")
+    message = capsys.readouterr().err
+    assert (ending.value.code, "free some disk space" in message, "Traceback" in message) == (2, True, False)
