@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 VECTOR_WIDTH = 768
 VECTOR_CLASSES = 93
@@ -40,3 +41,9 @@ def vectors(rows: int) -> dict[str, np.ndarray]:
     embedding = random.standard_normal((rows, VECTOR_WIDTH), np.float32)
     embedding += centres[label]
     return {"embedding": embedding, "label": label}
+
+
+def vectors_table(rows: int) -> pa.Table:
+    data = vectors(rows)
+    embedding = pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * VECTOR_WIDTH, data["embedding"].ravel())
+    return pa.table({"embedding": embedding, "label": data["label"]})

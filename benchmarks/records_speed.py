@@ -8,7 +8,9 @@ import argparse
 import json
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,24 +25,18 @@ from shapeline.components.core.storage import Location
 from shapeline.components.write_tfrecords.encoder import encode_examples
 from shapeline.components.write_tfrecords.writer import write_shard
 
-from .data_sets import VECTOR_WIDTH, flights_csv, vectors
+from .data_sets import VECTOR_WIDTH, flights_csv, vectors_table
 
 tf = import_quietly("tensorflow")
 
 PEER_BATCH_BYTES = 1 << 20
+VECTORS = [Feature(name="embedding", dtype="float32", shape=(VECTOR_WIDTH,)), Feature(name="label", dtype="int64")]
 
 
 def flights_table(folder: Path, rows: int) -> tuple[pa.Table, list[Feature]]:
     options = pyarrow.csv.ConvertOptions(column_types={"time_hour": pa.string()}, strings_can_be_null=True)
     table = pyarrow.csv.read_csv(flights_csv(folder, rows), convert_options=options).combine_chunks()
     return table, [Feature(name=field.name, dtype=str(field.type)) for field in table.schema]
-
-
-def vectors_table(rows: int) -> tuple[pa.Table, list[Feature]]:
-    data = vectors(rows)
-    embedding = pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * VECTOR_WIDTH, data["embedding"].ravel())
-    features = [Feature(name="embedding", dtype="float32", shape=(VECTOR_WIDTH,)), Feature(name="label", dtype="int64")]
-    return pa.table({"embedding": embedding, "label": data["label"]}), features
 
 
 def example_of(row: dict[str, Any]) -> bytes:
@@ -87,6 +83,11 @@ def write_with_tensorflow(path: Path, records: Iterable[bytes]) -> None:
             writer.write(record)
 
 
+def drain(encode: Callable[[], Iterator[Any]]) -> None:
+    for _ in encode():
+        pass
+
+
 def first_examples(path: Path) -> list[dict[str, Any]]:
     records = tf.data.TFRecordDataset(str(path)).take(1000).as_numpy_iterator()
     features = (tf.train.Example.FromString(record).features.feature for record in records)
@@ -124,6 +125,9 @@ def measure(name: str, table: pa.Table, features: list[Feature], folder: Path, r
             if found != (expected := expected or found):
                 raise SystemExit(f"{contender} wrote other Examples than shapeline did.")
             path.unlink()
+    for contender, encode in {"shapeline_encoder_alone": ours, "tfx_bsl_encoder_alone": theirs}.items():
+        seconds = timeit.repeat(partial(drain, encode), timer=time.process_time, number=1, repeat=repeats)
+        speeds[contender] = table.num_rows / min(seconds)
     return {
         "data": name,
         "rows": table.num_rows,
@@ -131,6 +135,7 @@ def measure(name: str, table: pa.Table, features: list[Feature], folder: Path, r
         "times_per_row_loop": round(speeds["shapeline"] / speeds["per_row_loop"], 2),
         "times_tfx_bsl": round(speeds["shapeline"] / speeds["tfx_bsl"], 2),
         "times_tfx_bsl_with_tf_writer": round(speeds["shapeline_with_tf_writer"] / speeds["tfx_bsl_with_tf_writer"], 2),
+        "times_tfx_bsl_encoder_alone": round(speeds["shapeline_encoder_alone"] / speeds["tfx_bsl_encoder_alone"], 2),
     }
 
 
@@ -138,12 +143,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--flights", type=int, default=336_776, help="rows of the flights table")
     parser.add_argument("--vectors", type=int, default=50_000, help="rows of vectors")
-    parser.add_argument("--repeats", type=int, default=3, help="each contender's best run counts")
+    parser.add_argument("--repeats", type=int, default=5, help="each contender's best run counts")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         print(json.dumps(measure("flights", *flights_table(folder, arguments.flights), folder, arguments.repeats)))
-        print(json.dumps(measure("vectors", *vectors_table(arguments.vectors), folder, arguments.repeats)))
+        print(json.dumps(measure("vectors", vectors_table(arguments.vectors), VECTORS, folder, arguments.repeats)))
 
 
 if __name__ == "__main__":

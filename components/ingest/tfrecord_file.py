@@ -88,11 +88,14 @@ def is_tfrecord(file: Location) -> bool:
         return False
 
 
-def _blocks(stream: IO[bytes], compression: Compression, stop: int | None) -> Iterator[bytes]:
-    """Give a file's content in blocks of bounded size. Raises EOFError if a compressed stream stops short."""
+def _blocks(stream: IO[bytes], compression: Compression, stop: int | None) -> Iterator[tuple[bytes, int]]:
+    """Give a file's content in blocks of bounded size, each with how much of the file has been used so far.
+
+    Raises EOFError if a compressed stream stops short.
+    """
     if compression == "none":
         while block := stream.read(_BLOCK_BYTES if stop is None else min(_BLOCK_BYTES, stop - stream.tell())):
-            yield block
+            yield block, stream.tell()
         return
     # Gzip files that were concatenated are one valid gzip file.
     waiting = stream.read(_BLOCK_BYTES)
@@ -104,13 +107,13 @@ def _blocks(stream: IO[bytes], compression: Compression, stop: int | None) -> It
             try:
                 block = inflater.decompress(waiting, _BLOCK_BYTES)
             except zlib.error:
-                yield _up_to_the_damage(before, waiting)
+                yield _up_to_the_damage(before, waiting), stream.tell()
                 raise
             if not block and not waiting and not inflater.eof:
                 raise EOFError
-            waiting = inflater.unconsumed_tail
-            yield block
-        waiting = inflater.unused_data or stream.read(_BLOCK_BYTES)
+            waiting = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            yield block, stream.tell() - len(waiting)
+        waiting = waiting or stream.read(_BLOCK_BYTES)
 
 
 def _up_to_the_damage(inflater: Any, compressed: bytes) -> bytes:
@@ -219,10 +222,10 @@ def read_batches(file: Location, span: Span | None = None, trusted: bool = False
         splitter = _Splitter(file, compression, span)
         unpacked = 0
         try:
-            for block in _blocks(stream, compression, span.stop):
+            for block, used in _blocks(stream, compression, span.stop):
                 unpacked += len(block)
                 if not trusted:
-                    check_expansion(file, stream.tell(), unpacked, STREAM_ALLOWANCE)
+                    check_expansion(file, used, unpacked, STREAM_ALLOWANCE)
                 if batch := splitter.add(block):
                     yield batch
         except zlib.error as error:

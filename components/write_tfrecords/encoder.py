@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..core.columns import whole
 from ..core.contract import Feature, format_shape
 from ..core.errors import DataError
 from ..core.manifest import Encoding, ListKind, Manifest, fixed_size, stored_shape
@@ -19,7 +20,7 @@ from ..ingest.example_wire import LIST_FIELDS, byte_strings, offsets_of
 
 _BATCH_ROWS = 1 << 15
 _BATCH_BYTES = 16 << 20
-_JOINED_BYTES = 1 << 19
+_JOINED_BYTES = 1 << 20
 """Examples are put together and handed on in runs of this size, so that the writer finds them still in the cache."""
 _SHORT_VALUE_BYTES = 64
 
@@ -40,9 +41,7 @@ def encode_examples(rows: pa.Table, manifest: Manifest) -> Iterator[list[bytes]]
     for start in range(0, rows.num_rows, step):
         entries: list[_Entry] = []
         for feature, column in columns.items():
-            chunks = column.slice(start, step).chunks
-            values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
-            encoding = manifest.encodings[feature.name]
+            values, encoding = whole(column.slice(start, step)), manifest.encodings[feature.name]
             entries += _repeated_entries(values, feature, encoding) or _entries(values, feature, encoding)
         yield from _examples(entries)
 
@@ -66,8 +65,8 @@ def _repeated_entries(column: pa.Array, feature: Feature, encoding: Encoding) ->
     if 2 * len(coded.dictionary) > len(column):
         return []
     (entry,) = _entries(coded.dictionary, feature, encoding)
-    whole = pc.binary_join_element_wise(*entry.parts, _NOTHING)
-    return [_Entry([whole.take(coded.indices)], entry.sizes.take(coded.indices.to_numpy()))]
+    joined = pc.binary_join_element_wise(*entry.parts, _NOTHING)
+    return [_Entry([joined.take(coded.indices)], entry.sizes.take(coded.indices.to_numpy()))]
 
 
 def _entries(column: pa.Array, feature: Feature, encoding: Encoding) -> Iterator[_Entry]:

@@ -84,6 +84,8 @@ class ExampleParser:
             groups[name if encoding.length_keys else (tensor_dtype(feature), stored_shape(feature))].append(feature)
         self._groups = list(groups.values())
 
+    # AutoGraph has nothing to convert here, and would take seconds to find that out.
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, serialized: Any) -> dict[str, Parsed]:
         if not self._names:
             return {}

@@ -22,8 +22,8 @@ from ..core.storage import Location
 from ..ingest.tfrecord_file import masked
 
 _GZIP_LEVEL = 4
-_ENTRY_BYTES = 10
-"""About what protobuf's tags and lengths add to each key."""
+_RECORD_BYTES, _ENTRY_BYTES = 18, 6
+"""About what the file adds to each record, and what protobuf adds to each key and its value."""
 _OWN_NAMES = rf"({'|'.join(SPLITS)})-\d+-of-\d+\.tfrecord(\.gz)?|{re.escape(Manifest.file_name)}|{UNFINISHED_MARKER}"
 _OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.(beam|staged)-\w{{8}}/.*")
 
@@ -31,7 +31,7 @@ _OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.(beam|st
 def plan_shards(manifest: Manifest, split: str, rows: int, data_bytes: int, megabytes: float) -> dict[str, range]:
     """Share a split's rows evenly among as few shards as hold them. Gives each shard's name and rows."""
     key_bytes = sum(len(name.encode()) + _ENTRY_BYTES for name in manifest.encodings)
-    count = min(rows, math.ceil((data_bytes + rows * key_bytes) / (megabytes * 1e6)))
+    count = min(rows, math.ceil((data_bytes + rows * (_RECORD_BYTES + key_bytes)) / (megabytes * 1e6)))
     suffix = ".tfrecord.gz" if manifest.compression == "gzip" else ".tfrecord"
     return {
         f"{split}-{index:05}-of-{count:05}{suffix}": range(rows * index // count, rows * (index + 1) // count)
@@ -94,7 +94,7 @@ def _storage_errors_explained(target: Location) -> Iterator[None]:
 
 def _refuse_foreign_content(folder: Location) -> None:
     """Refuse to write over anything but an earlier set of our own records."""
-    names = [file.relative_to(folder) or file.name for file in folder.files()]
+    names = [file.relative_to(folder) or file.uri for file in folder.files()]
     # Shards that are named like ours, with neither a manifest nor the marker, may well be someone else's.
     is_ours = Manifest.file_name in names or UNFINISHED_MARKER in names
     if others := [name for name in names if not (_OWN_FILE.fullmatch(name) and (is_ours or name[0] == "."))]:

@@ -1,9 +1,13 @@
 import pyarrow as pa
 import pytest
+import tensorflow as tf
+from shapeline.components.core.artifacts import Table
 from shapeline.components.core.contract import Contract
 from shapeline.components.core.manifest import Manifest, plan_encodings
 from shapeline.components.core.storage import Location
-from shapeline.components.core.table import arrow_type
+from shapeline.components.core.table import TableIndex, arrow_type
+from shapeline.components.ingest.settings import IngestSettings
+from shapeline.components.ingest.step import ingest
 from shapeline.components.write_tfrecords.encoder import encode_examples
 from shapeline.components.write_tfrecords.writer import write_shard, writing_records
 
@@ -25,3 +29,52 @@ def store():
         return records, manifest, rows
 
     return store
+
+
+def _feature(values):
+    """None has no kind; an empty list is an int64_list."""
+    if values is None:
+        return tf.train.Feature()
+    first = values[0] if values else 0
+    kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(first)]
+    return tf.train.Feature(**{kind: {"value": values}})
+
+
+@pytest.fixture(scope="session")
+def example():
+    """Serialize an Example with protobuf, or given `sequences`, a SequenceExample."""
+
+    def example(sequences=None, **lists):
+        features = {"feature": {key: _feature(values) for key, values in lists.items()}}
+        if sequences is None:
+            return tf.train.Example(features=features).SerializeToString()
+        steps = {key: tf.train.FeatureList(feature=map(_feature, each)) for key, each in sequences.items()}
+        return tf.train.SequenceExample(context=features, feature_lists={"feature_list": steps}).SerializeToString()
+
+    return example
+
+
+@pytest.fixture
+def foreign(tmp_path):
+    """Write records with TensorFlow's own writer."""
+
+    def foreign(records, name="data.tfrecord", compression=""):
+        with tf.io.TFRecordWriter(str(tmp_path / name), compression) as writer:
+            for record in records:
+                writer.write(record)
+        return tmp_path / name
+
+    return foreign
+
+
+@pytest.fixture
+def ingested(tmp_path_factory):
+    """Run the ingest step with some declared features, and give all of its rows."""
+
+    def ingested(path, **features):
+        table = Table(tmp_path_factory.mktemp("table"))
+        ingest(table, IngestSettings(features=features, split={"eval": 0, "test": 0}), str(path))
+        index = TableIndex.read(table)
+        return pa.concat_tables(index.read_part(table, part) for part in index.parts)
+
+    return ingested

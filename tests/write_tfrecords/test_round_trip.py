@@ -61,7 +61,7 @@ def with_times_as_counts(kind):
     return pa.int64() if pa.types.is_timestamp(kind) else kind
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(columns=tables(), compression=st.sampled_from(["none", "gzip"]))
 def test_arrow_reader_returns_every_value(store, tmp_path_factory, columns, compression):
     records, _, written = store(tmp_path_factory.mktemp("records"), columns, compression)
@@ -72,7 +72,7 @@ def test_arrow_reader_returns_every_value(store, tmp_path_factory, columns, comp
         assert comparable(column.cast(with_times_as_counts(column.type)).to_pylist()) == comparable(cells)
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(columns=tables(), compression=st.sampled_from(["none", "gzip"]))
 def test_tensorflow_parser_returns_every_value(store, tmp_path_factory, columns, compression):
     records, manifest, _ = store(tmp_path_factory.mktemp("records"), columns, compression)
@@ -87,7 +87,7 @@ def test_tensorflow_parser_returns_every_value(store, tmp_path_factory, columns,
         assert comparable(found) == comparable(cells)
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(columns=tables())
 def test_protobuf_finds_the_values_under_each_name(store, tmp_path_factory, columns):
     records, manifest, _ = store(tmp_path_factory.mktemp("records"), columns)

@@ -1,0 +1,144 @@
+"""From a data file to validated records, beside the stock chain: `python -m benchmarks.data_chain`.
+
+Each contender is a new process, so its time includes its imports. The stock chain is TFDV's statistics from the CSV
+file, its schema and its anomalies, then one tf.train.Example per row through beam.io.WriteToTFRecord.
+"""
+
+import argparse
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+from shapeline.components.core.contract import SPLITS
+from shapeline.components.core.manifest import Manifest
+from shapeline.components.core.quiet import import_quietly
+from shapeline.components.core.storage import Location
+from shapeline.components.ingest.tfrecord_file import read_batches
+
+from .data_sets import flights_csv, vectors_table
+
+ROW_GROUP = 5_000
+
+
+def stock_chain(data: Path, out: Path) -> None:
+    tfdv, tf, beam = map(import_quietly, ("tensorflow_data_validation", "tensorflow", "apache_beam"))
+    # The default runner would first try to download a Prism binary.
+    runner = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+    options = beam.options.pipeline_options.PipelineOptions([runner])
+    statistics = tfdv.generate_statistics_from_csv(str(data), pipeline_options=options)
+    schema = tfdv.infer_schema(statistics)
+    tfdv.validate_statistics(statistics, schema)
+    kinds = {feature.name: feature.type for feature in schema.feature}
+    with data.open() as file:
+        names = next(csv.reader(file))
+
+    def example(line: str) -> bytes:
+        features = {}
+        for name, cell in zip(names, next(csv.reader([line])), strict=True):
+            if not cell:
+                continue
+            if kinds[name] == tfdv.FeatureType.INT:
+                features[name] = tf.train.Feature(int64_list=tf.train.Int64List(value=[int(cell)]))
+            elif kinds[name] == tfdv.FeatureType.FLOAT:
+                features[name] = tf.train.Feature(float_list=tf.train.FloatList(value=[float(cell)]))
+            else:
+                features[name] = tf.train.Feature(bytes_list=tf.train.BytesList(value=[cell.encode()]))
+        return tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString()
+
+    with beam.Pipeline(options=options) as pipeline:
+        lines = pipeline | beam.io.ReadFromText(str(data), skip_header_lines=1)
+        _ = lines | beam.Map(example) | beam.io.WriteToTFRecord(str(out / "records"))
+
+
+def measured(command: list[str]) -> dict[str, float]:
+    """Run a command, and give what it and its children used."""
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{' '.join(command)} failed:\n{log.read()[-3000:]}")
+    return {
+        "seconds": round(seconds, 2),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
+        "peak_megabytes": round(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)),
+    }
+
+
+def check_rows(contender: str, written: int, rows: int) -> None:
+    if written != rows:
+        raise SystemExit(f"{contender} wrote {written:,} records for {rows:,} rows.")
+
+
+def run_shapeline(data: Path, rows: int) -> dict[str, float]:
+    spec, out = data.with_name("spec.yaml"), data.with_name("run")
+    spec.write_text(json.dumps({"name": "benchmark", "data": {"train": data.name}}))
+    shapeline = str(Path(sys.executable).with_name("shapeline"))
+    used = measured([shapeline, "run", str(spec), "--out", str(out), "--until", "write_tfrecords"])
+    check_rows("shapeline", sum(map(Manifest.read(Location(out / "records")).rows, SPLITS)), rows)
+    shutil.rmtree(out)
+    return used
+
+
+def run_stock(data: Path, rows: int) -> dict[str, float]:
+    out = data.with_name("stock")
+    used = measured([sys.executable, "-m", "benchmarks.data_chain", "--stock", str(data), str(out)])
+    check_rows(
+        "the stock chain", sum(len(batch) for file in Location(out).files() for batch in read_batches(file)), rows
+    )
+    shutil.rmtree(out)
+    return used
+
+
+def vectors_parquet(folder: Path, rows: int) -> Path:
+    path, group = folder / f"vectors-{rows}.parquet", vectors_table(min(rows, ROW_GROUP))
+    with pq.ParquetWriter(path, group.schema, use_dictionary=False) as writer:
+        for start in range(0, rows, ROW_GROUP):
+            writer.write_table(group.slice(0, rows - start))
+    return path
+
+
+def report(benchmark: str, rows: int, **runs: dict[str, float]) -> None:
+    """Print two runs, and the second's use as a multiple of the first's."""
+    first, second = runs.values()
+    ratios: dict[str, Any] = {key: round(second[key] / first[key], 2) for key in first}
+    print(json.dumps({"benchmark": benchmark, "rows": rows, **runs, "ratio": ratios}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="rows of the flights table")
+    parser.add_argument("--vectors", type=int, default=50_000, help="rows of vectors")
+    parser.add_argument("--only", choices=["stock", "scaling"], help="run one of the two comparisons")
+    parser.add_argument("--stock", nargs=2, type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.stock:
+        stock_chain(*arguments.stock)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, rows = Path(scratch), arguments.rows
+        data = flights_csv(folder, rows)
+        ours = run_shapeline(data, rows)
+        if arguments.only != "scaling":
+            report("flights beside the stock chain", rows, shapeline=ours, stock=run_stock(data, rows))
+        if arguments.only != "stock":
+            tenfold = run_shapeline(flights_csv(folder, 10 * rows), 10 * rows)
+            report("flights, ten times the rows", rows, base=ours, tenfold=tenfold)
+            sizes = (arguments.vectors, 10 * arguments.vectors)
+            base, tenfold = (run_shapeline(vectors_parquet(folder, size), size) for size in sizes)
+            report("vectors, ten times the rows", arguments.vectors, base=base, tenfold=tenfold)
+
+
+if __name__ == "__main__":
+    main()
