@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from .frameworks import keras, tf
 from .heads import Head
-from .layers import ColumnEmbedding, Gate, MaskedPooling, Periodic, PiecewiseLinear
+from .layers import ColumnEmbedding, Dropout, Gate, MaskedPooling, Periodic, PiecewiseLinear
 from .network import Network
 from .preprocessing import Preprocessor
 from .tensors import Tokens
@@ -75,7 +75,7 @@ def _image_tower(design: Design, image: Any) -> Any:
         image = keras.layers.Conv2D(filters, 3, padding="same", kernel_initializer="he_uniform")(image)
         image = keras.layers.ReLU()(keras.layers.MaxPooling2D(padding="same")(image))
         block += 1
-    return keras.layers.Dropout(design.dropout)(keras.layers.Flatten()(image))
+    return Dropout(design.dropout)(keras.layers.Flatten()(image))
 
 
 def _sequence_tower(design: Design, steps: Any, present: Any, is_embedded: bool) -> Any:
@@ -111,7 +111,7 @@ def _tower(design: Design, encoder: Any, tensor: Any) -> Any:
         )
     if len(tensor.shape) == 3 and tensor.shape[1] >= 8 and design.sequences != "pooled":
         return _sequence_tower(design, tensor, keras.ops.ones_like(tensor[:, :, 0]), is_embedded=False)
-    return keras.layers.Dropout(design.dropout / 2)(keras.layers.Flatten()(tensor))
+    return Dropout(design.dropout / 2)(keras.layers.Flatten()(tensor))
 
 
 def build_design(design: Design, prepare: Preprocessor, head: Head, borrowed: Mapping[str, tuple[int, int]]) -> Network:
@@ -133,7 +133,7 @@ def build_design(design: Design, prepare: Preprocessor, head: Head, borrowed: Ma
     hidden = []
     for depth in range(1, design.depth + 1):
         hidden.append(keras.layers.Dense(design.width, activation=design.activation)(values))
-        values = keras.layers.Dropout(design.dropout)(hidden[-1]) if design.dropout else hidden[-1]
+        values = Dropout(design.dropout)(hidden[-1]) if design.dropout else hidden[-1]
         if depth < design.depth:
             values = joined([values, *(read(key) for key, (level, _) in borrowed.items() if level == depth)])
     prior = keras.initializers.Constant(head.prior_logits().tolist())

@@ -1,6 +1,7 @@
 """The layers of the built-in networks that Keras lacks."""
 
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -83,6 +84,32 @@ class Gate(Layer):
 
     def call(self, inputs: Any) -> Any:
         return inputs * (1 + 4 * self.scale)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+
+class Dropout(Layer):
+    """Dropout that draws each row's mask from a fixed stock, since fresh random bits cost more than a small matrix."""
+
+    _STOCK = 512
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self._rate = rate
+        self._seed = random.getrandbits(30)
+        self.seeds = keras.random.SeedGenerator(self._seed)
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        if not training or not self._rate:
+            return inputs
+        width = inputs.shape[-1]
+        kept = (
+            np.random.default_rng(self._seed).random((max(16, min(self._STOCK, (1 << 22) // width)), width), np.float32)
+            >= self._rate
+        )
+        rows = keras.random.randint(tf.shape(inputs)[:1], 0, len(kept), seed=self.seeds)
+        return inputs * tf.gather(tf.cast((kept / (1 - self._rate)).astype(np.float32), inputs.dtype), rows)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape

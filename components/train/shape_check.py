@@ -145,9 +145,7 @@ def _made_up(feature: Feature) -> Any:
     )
 
 
-def check_against_schema(
-    schema: Location, references: Sequence[str], options: TrainOptions
-) -> ShapeTrace:
+def check_against_schema(schema: Location, references: Sequence[str], options: TrainOptions) -> ShapeTrace:
     """Check users' models on made-up rows of the schema's shapes. What depends on real rows is checked later."""
     contract = Contract.read(schema)
     head = Head.unfitted(contract)

@@ -1,6 +1,6 @@
 """The compiled part of training: a block of steps in one call, on one device or several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,22 @@ import numpy as np
 from .frameworks import tf
 from .heads import Head
 from .network import Network
+from .one_core import on_one_core
 from .optimizer import AveragedAdamW
 from .rows import Batch, slices
 
 TARGET, WEIGHT = "target", "weight"
+_SCHEDULE = "schedule"
+
+
+def _on_all_threads(function: Callable[[dict[str, Any]], Any], specs: dict[str, Any]) -> Callable[[Batch], Any]:
+    traced = tf.function(lambda tensors: function(tensors), autograph=False).get_concrete_function(specs)
+    return lambda arguments: traced({key: tf.constant(arguments[key]) for key in specs})
 
 
 class Stepper:
-    def __init__(self, network: Network, head: Head, strategy: Any, scales_loss: bool = False) -> None:
+    def __init__(self, network: Network, head: Head, strategy: Any, scales_loss: bool, one_core: bool) -> None:
+        compile_ = on_one_core if one_core else _on_all_threads
         self.network, self.head, self._strategy = network, head, strategy
         with strategy.scope():
             self.optimizer = AveragedAdamW(network.model, strategy)
@@ -23,8 +31,8 @@ class Stepper:
         target = tf.TensorSpec([None], tf.int32) if head.task == "multiclass" else tf.TensorSpec([None, head.width])
         specs = network.specs | {TARGET: target, WEIGHT: tf.TensorSpec([None])}
         self.keys = list(specs)
-        self._block = tf.function(self._train_block, autograph=False).get_concrete_function(specs, tf.TensorSpec([6]))
-        self._logits = tf.function(lambda rows: network.logits(rows), autograph=False).get_concrete_function(network.specs)
+        self._block = compile_(self._train_block, specs | {_SCHEDULE: tf.TensorSpec([6])})
+        self._logits = compile_(network.logits, network.specs)
         self.swap_averages = tf.function(self.optimizer.swap_averages, autograph=False).get_concrete_function()
 
     def _gradients(self, block: Mapping[str, Any], start: Any, stop: Any, size: Any) -> tuple[Any, list[Any]]:
@@ -35,7 +43,7 @@ class Stepper:
             start, stop = start + rows * replica // replicas, start + rows * (replica + 1) // replicas
             # Batch normalisation gives NaN on an empty batch, so an idle replica repeats a row with no weight.
             is_busy, stop = tf.cast(stop > start, tf.float32), tf.maximum(stop, start + 1)
-        batch = {key: values[start:stop] for key, values in block.items()}
+        batch = {key: block[key][start:stop] for key in self.keys}
         weights = batch[WEIGHT] * is_busy if replicas > 1 else batch[WEIGHT]
         with tf.GradientTape() as tape:
             losses = self.head.row_losses(self.network.logits(batch, training=True), batch[TARGET])
@@ -69,8 +77,8 @@ class Stepper:
         scale.assign(scale * tf.where(finite, 1.0005, 0.5))
         return unscaled
 
-    def _train_block(self, block: Mapping[str, Any], numbers: Any) -> Any:
-        size, steps_before, first_rate, rate_change, shrink, pull = tf.unstack(numbers)
+    def _train_block(self, block: Mapping[str, Any]) -> Any:
+        size, steps_before, first_rate, rate_change, shrink, pull = tf.unstack(block[_SCHEDULE])
         rows, batch_size = tf.shape(block[WEIGHT])[0], tf.cast(size, tf.int32)
 
         def step(start: Any, done: Any, loss: Any) -> tuple[Any, Any, Any]:
@@ -91,10 +99,8 @@ class Stepper:
         """Take one step per learning rate, and return the sum of the rows' weighted losses."""
         change = (rates[-1] - rates[0]) / max(len(rates) - 1, 1)
         numbers = [batch_size, steps_before, rates[0], change, np.exp(-decay * rates.sum()), pull]
-        return float(self._block({key: tf.constant(block[key]) for key in self.keys}, tf.constant(numbers, tf.float32)))
+        return float(self._block(block | {_SCHEDULE: np.array(numbers, np.float32)}))
 
     def logits(self, rows: Batch, batch_size: int) -> np.ndarray:
         inputs = {key: rows[key] for key in self.network.specs}
-        return np.concatenate(
-            [self._logits(tf.nest.map_structure(tf.constant, part)) for part in slices(inputs, batch_size)]
-        )
+        return np.concatenate([self._logits(part) for part in slices(inputs, batch_size)])

@@ -1,5 +1,6 @@
 """Prepared data, a head and devices: all that training any number of networks has in common."""
 
+import math
 import tempfile
 import threading
 import time
@@ -33,6 +34,12 @@ from .user_model import build_user_model
 
 # Keras draws initial weights from global random state, so networks are built one at a time.
 _BUILDING = threading.RLock()
+_LIGHT_STEP = 2e8
+"""A step with fewer multiplications than this is faster on one core."""
+
+
+def _matrix_values(network: Network) -> int:
+    return sum(math.prod(weight.shape) for weight in network.model.trainable_weights if "kernel" in weight.name)
 
 
 class Workbench:
@@ -126,7 +133,9 @@ class Workbench:
             with _BUILDING:
                 with strategy.scope():
                     network = self.build(job, policy)
-                stepper = Stepper(network, self.head, strategy, scales_loss=policy == "mixed_float16")
+                is_light = self.scale.kind != "image" and _matrix_values(network) * job.recipe.batch_size < _LIGHT_STEP
+                one_core = is_light and not mirrored and self.report.devices == ["CPU:0"]
+                stepper = Stepper(network, self.head, strategy, policy == "mixed_float16", one_core)
             yield stepper
 
     def train(self, job: Job, store: MemberStore, watch: Watch, device: str | None = None) -> Member:
