@@ -140,7 +140,8 @@ def annotate(entry: Any, feature: Feature, *, keep_counts: bool) -> None:
     if not keep_counts:
         entry.ClearField("shape_type")
     if keep_counts or feature.is_ragged:
-        tags["shape"] = format_shape(feature.shape)
+        if not (entry.HasField("shape") and tuple(dim.size for dim in entry.shape.dim) == feature.shape):
+            tags["shape"] = format_shape(feature.shape)
     elif entry.presence.min_fraction < 1:
         # TFX refuses a fixed `shape` on a feature that may be missing.
         tags["shape"] = format_shape(feature.shape)

@@ -12,7 +12,7 @@ UNAVAILABLE = "TensorFlow Data Validation is not installed (it has no wheel for 
 LONG_VALUE = "__LARGE_BYTES__"
 """What the statistics hold in place of a string of over a kilobyte."""
 
-_TOP_VALUES = 20
+_TOP_VALUES = 100
 _RANKED_VALUES = 1000
 _QUANTILES = 40
 _HISTOGRAM_BUCKETS = 20

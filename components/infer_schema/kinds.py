@@ -5,7 +5,7 @@ A useful column that is dropped costs more than a useless one that is kept, so `
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from ..core import columns
 from ..core.contract import Feature, Kind
 from .sampling import sample_rows, sample_share
 
-Reading = Kind | Literal["id", "opaque"]
+Reading = Kind | Literal["id", "opaque", "constant", "blank"]
 """A kind, or the reason for `ignore`."""
 
 _ID_WORDS = {"id", "uuid", "guid", "rowid", "userid"}
@@ -31,6 +31,10 @@ def name_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
+def kind_of(reading: Reading) -> Kind:
+    return cast(Kind, reading) if reading in get_args(Kind) else "ignore"
+
+
 def infer_kinds(rows: pa.Table, features: Sequence[Feature]) -> list[Feature]:
     """Give the features of an in-memory feature table their kinds."""
     sample = sample_rows(rows, sample_share(rows.num_rows, rows.nbytes))
@@ -38,7 +42,7 @@ def infer_kinds(rows: pa.Table, features: Sequence[Feature]) -> list[Feature]:
     inferred = []
     for feature in features:
         reading = read_feature(feature, columns.whole(sample[feature.name]), rows.num_rows)
-        kind = "ignore" if reading in ("id", "opaque") or feature.name in constant else reading
+        kind = "ignore" if feature.name in constant else kind_of(reading)
         inferred.append(feature.model_copy(update={"kind": kind}))
     return inferred
 

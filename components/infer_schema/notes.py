@@ -15,6 +15,8 @@ class SchemaNotes(Stored):
     curated: bool
     """Whether the user gave the schema, so that its constraints bind."""
     warnings: list[str] = []
+    constant: list[str] = []
+    """The columns that are ignored because every train row has the same value, or none."""
 
 
 def quoted(value: object) -> str:

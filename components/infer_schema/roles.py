@@ -10,9 +10,9 @@ from ..core.contract import Contract, Feature, Kind, Task, class_name, format_sh
 from ..core.errors import DataError, SpecError, suggestion
 from ..core.storage import Location
 from ..core.table import TableIndex
-from .kinds import Reading, constant_columns, read_feature
+from .kinds import Reading, constant_columns, kind_of, read_feature
 from .leaks import find_leaks
-from .notes import listed
+from .notes import SchemaNotes, listed
 from .sampling import sample_train, scan_train
 from .settings import SchemaSettings
 from .task import Label, count_values, settle_task
@@ -27,7 +27,7 @@ _REASONS_TO_IGNORE = {
 
 def settle_contract(
     table: Location, index: TableIndex, settings: SchemaSettings, curated: Location | None
-) -> tuple[Contract, list[str]]:
+) -> tuple[Contract, SchemaNotes]:
     """Give the contract and the warnings. The spec overrides a curated schema, which overrides the inference."""
     features = {feature.name: feature for feature in index.features}
     _check_names(features, settings)
@@ -46,8 +46,8 @@ def settle_contract(
     sample = sample_train(table, index)
     open_features = [feature for feature in index.features if feature.name not in kinds]
     has_input = any(kinds[name] != "ignore" for name in kinds.keys() - {*settings.label, settings.weight})
-    inferred, warnings = _infer_inputs(table, index, sample, open_features, has_input)
-    kinds |= inferred
+    readings = _read_inputs(table, index, sample, open_features, has_input)
+    kinds |= {name: kind_of(reading) for name, reading in readings.items()}
     contract = Contract(
         features=tuple(feature.model_copy(update={"kind": kinds[feature.name]}) for feature in index.features),
         labels=settings.label,
@@ -55,12 +55,14 @@ def settle_contract(
         task=task,
         classes=classes,
     )
-    warnings += [
+    warnings = [
         f"{name!r} gives the label {label!r} away: it alone predicts nearly every row. It stays an input; "
         f"if it will not be known when you predict, set features.{name}.kind: ignore."
         for name, label in (find_leaks(sample, contract) if contract.labels else ())
     ]
-    return contract, warnings
+    warnings += _warn_of_ignored(readings)
+    constant = [name for name, reading in readings.items() if reading in ("constant", "blank")]
+    return contract, SchemaNotes(curated=curated is not None, warnings=warnings, constant=constant)
 
 
 def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> None:
@@ -129,22 +131,24 @@ def _settle_labels(
         schema = schema_file.read_schema(curated)
         for label in labels:
             entry = schema_file.entries(schema).get(label.feature.name)
-            allowed = set(schema_file.allowed_values(schema, entry)) if entry else set()
+            if entry is None or entry.distribution_constraints.min_domain_mass < 1:
+                continue
+            allowed = set(schema_file.allowed_values(schema, entry))
             # A value that the schema forbids is a bad row, not one more class.
             kept = Counter({value: rows for value, rows in label.counts.items() if class_name(value) in allowed})
-            if len(kept) > 1 and not entry.HasField("distribution_constraints"):  # type: ignore[union-attr]
+            if len(kept) > 1:
                 label.counts = kept
     return settle_task(labels, settings.task)
 
 
-def _infer_inputs(
+def _read_inputs(
     table: Location, index: TableIndex, sample: pa.Table, features: Sequence[Feature], has_input: bool
-) -> tuple[dict[str, Kind], list[str]]:
+) -> dict[str, Reading]:
     rows = sum(part.rows for part in index.parts_of("train"))
     constant = constant_columns([sample], [feature.name for feature in features]) if rows > 1 else set()
     if constant and sample.num_rows < rows:
         constant = constant_columns(scan_train(table, index, sorted(constant)), sorted(constant))
-    readings: dict[str, Reading | str] = {
+    readings: dict[str, Reading] = {
         feature.name: ("blank" if sample[feature.name].null_count else "constant")
         if feature.name in constant
         else read_feature(feature, columns.whole(sample[feature.name]), rows)
@@ -153,7 +157,10 @@ def _infer_inputs(
     if not has_input and all(reading in _REASONS_TO_IGNORE for reading in readings.values()):
         # What looks like an id is then all that a model has, as with a column of sequences or of hashes.
         readings |= {f.name: "text" if f.is_textual else "number" for f in features if readings[f.name] == "id"}
+    return readings
 
+
+def _warn_of_ignored(readings: Mapping[str, Reading]) -> list[str]:
     warnings = []
     for reading, reason in _REASONS_TO_IGNORE.items():
         if names := [name for name in readings if readings[name] == reading]:
@@ -162,5 +169,4 @@ def _infer_inputs(
                 f"Columns left out of the model because {reason}: {listed(names)}. "
                 f"They stay in the records; features.{key}.kind overrides this."
             )
-    kinds = {name: "ignore" if reading in _REASONS_TO_IGNORE else reading for name, reading in readings.items()}
-    return kinds, warnings  # type: ignore[return-value]
+    return warnings

@@ -48,18 +48,20 @@ def _all_values(feature: Feature, splits: Sequence[Any]) -> list[str]:
 
 
 def fits_type(entry: Any, feature: Feature) -> bool:
-    """Whether a column is of its entry's type. Whole numbers will do for FLOAT, and a blank column for anything."""
+    """Whether a column is of its entry's type. Whole numbers will do for FLOAT."""
     found = schema_file.type_of(feature)
     return entry.type in (found, schema_pb2.TYPE_UNKNOWN) or (entry.type, found) == (schema_pb2.FLOAT, schema_pb2.INT)
 
 
 def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettings) -> Any:
-    """Keep a curated schema's constraints, but for a type or shape that the spec overrides."""
+    """Keep a curated schema's constraints, but for a type, a shape or a column that the spec declares."""
     schema = schema_file.read_schema(curated)
     entries = schema_file.entries(schema)
     for feature in contract.features:
         entry = entries.get(feature.name)
         given = settings.features.get(feature.name, FeatureSettings())
+        if entry is None and feature.name in settings.features:
+            entry = schema.feature.add(name=feature.name, type=schema_file.type_of(feature))
         if entry is not None and (given.dtype or entry.type == schema_file.type_of(feature)):
             if entry.type != schema_file.type_of(feature):
                 entry.ClearField("domain_info")

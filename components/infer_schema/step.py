@@ -15,16 +15,15 @@ def infer_schema(
     from ..core import progress, schema_file
     from ..core.storage import Location
     from ..core.table import TableIndex
-    from .notes import SchemaNotes
     from .roles import settle_contract
     from .schema_proto import adopted_schema, inferred_schema
 
     index = TableIndex.read(table)
     curated = Location(curated_schema) if curated_schema else None
-    contract, warnings = settle_contract(table, index, settings, curated)
-    for warning in warnings:
+    contract, notes = settle_contract(table, index, settings, curated)
+    for warning in notes.warnings:
         progress.warn(warning)
     proto = adopted_schema(curated, contract, settings) if curated else inferred_schema(statistics, contract)
     schema_file.write_schema(proto, schema)
-    SchemaNotes(curated=curated is not None, warnings=warnings).write(schema)
+    notes.write(schema)
     contract.write(schema)

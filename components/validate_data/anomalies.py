@@ -7,9 +7,9 @@ from typing import Any, Literal
 from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2
 
 from ..compute_statistics.profile import Profile
-from ..compute_statistics.protos import by_name, ranked_values, read_statistics
+from ..compute_statistics.protos import by_name, common_stats, ranked_values, read_statistics
 from ..core import schema_file, tfdv
-from ..core.contract import Contract
+from ..core.contract import Contract, Feature
 from ..core.errors import SpecError
 from ..core.storage import Location
 from ..infer_schema.notes import listed
@@ -38,12 +38,11 @@ def check_splits(
     profile = Profile.read(statistics)
     contract = expectations.contract
     found = SplitFindings(tfdv_ran=profile.tfdv_ran and tfdv.is_available())
-    if expectations.curated:
-        found.anomalies += _check_columns(expectations, profile)
+    of_columns = list(_check_columns(expectations, profile)) if expectations.curated else []
     if not found.tfdv_ran:
         if baseline:
             raise SpecError(f"{statistics} holds no statistics to compare.", fix="run compute_statistics here too")
-        return found
+        return SplitFindings(tfdv_ran=False, anomalies=of_columns)
 
     splits = {split: read_statistics(statistics, split) for split in profile.splits}
     train = splits["train"]
@@ -55,23 +54,28 @@ def check_splits(
         found.anomalies += _against_train(contract, train, others)
         found.anomalies += _gone_blank(contract, profile)
 
-    # Where the user's schema sets a feature's own threshold, that one decides.
-    entries = expectations.binding_entries()
-    own_skew = {name for name, entry in entries.items() if entry.HasField("skew_comparator")}
-    own_drift = {name for name, entry in entries.items() if entry.HasField("drift_comparator")}
     for other in others:
-        features = [feature for feature in contract.features if feature.name not in own_skew]
-        shifts = measure_shifts(train, other, features, options.max_skew)
+        shifts = measure_shifts(train, other, _compared(expectations, "skew_comparator"), options.max_skew)
         found.skew += [shift for shift, _ in shifts]
         found.anomalies += (_skewed(*pair, options) for pair in shifts if pair[0].exceeded)
     if earlier:
-        features = [feature for feature in contract.features if feature.name not in own_drift]
-        shifts = measure_shifts(earlier, train, features, options.max_drift)
+        # A column that has stuck at one value is now ignored, and is the plainest drift of all.
+        stuck = [contract.feature(name) for name in expectations.notes.constant]
+        shifts = measure_shifts(earlier, train, _compared(expectations, "drift_comparator"), options.max_drift)
+        shifts += (
+            pair for pair in measure_shifts(earlier, train, stuck, options.max_drift) if pair[1].reference.max() < 1
+        )
         found.drift += [shift for shift, _ in shifts]
         found.anomalies += (_drifted(*pair) for pair in shifts if pair[0].exceeded)
-        found.anomalies += _changed_columns(contract, earlier, train)
-    found.anomalies = _merge_splits(found.anomalies)
+        found.anomalies += _changed_columns(expectations, earlier, train)
+    found.anomalies = of_columns + _merge_splits(found.anomalies)
     return found
+
+
+def _compared(expectations: Expectations, comparator: str) -> list[Feature]:
+    """Leave out times, which move on by their nature, and features for which the user's schema has a comparator."""
+    own = {name for name, entry in expectations.binding_entries().items() if entry.HasField(comparator)}
+    return [f for f in expectations.contract.features if f.kind not in ("ignore", "datetime") and f.name not in own]
 
 
 def _read_baseline(baseline: Location) -> Any:
@@ -92,13 +96,17 @@ def _check_columns(expectations: Expectations, profile: Profile) -> Iterator[Ano
 
     def error(name: str, problem: str, **words: str) -> Anomaly:
         summary = f"Feature {name!r} {problem}."
-        return Anomaly(feature=name, splits=list(profile.splits), severity="error", summary=summary, **words)
+        return Anomaly(feature=name, splits=[], severity="error", summary=summary, **words)
 
     for feature in expectations.contract.features:
         entry = entries.pop(feature.name, None)
         is_blank = profile.tfdv_ran and not any(split.features[feature.name].count for split in profile.splits.values())
         if entry is None:
-            yield error(feature.name, "is in the data but not in the schema", fix=f"add it to the schema, or {_WARN}")
+            yield error(
+                feature.name,
+                "is in the data but not in the schema",
+                fix=f"add it to the schema, set features.{feature.name}.kind: ignore, or {_WARN}",
+            )
         elif not (fits_type(entry, feature) or is_blank or schema_file.is_retired(schema, entry)):
             yield error(
                 feature.name,
@@ -178,26 +186,31 @@ def _against_train(contract: Contract, train: Any, others: list[Any]) -> Iterato
     """Warn of what TFDV finds in eval and test that train gave no reason to expect."""
     schema = tfdv.infer_schema(train)
     inputs = {feature.name: feature for feature in contract.inputs}
-    train_features = by_name(train)
+    before = by_name(train)
     for other in others:
-        other_features = by_name(other)
+        after = by_name(other)
         for name, reason in _reasons(tfdv.validate(other, schema)):
-            feature = inputs.get(name or "")
-            if feature is None:
-                continue
-            problem, found = "differs from the train split", reason.description[:_LONGEST_DESCRIPTION].strip()
-            kind = _Reason.Type.Name(reason.type)
-            if reason.type == _Reason.ENUM_TYPE_UNEXPECTED_STRING_VALUES:
-                known = ranked_values(train_features[feature.name])
-                new = [value for value in ranked_values(other_features[feature.name]) if value not in known]
-                problem, found = "has values that the train split lacks", listed(new)
-            elif reason.type == _Reason.FEATURE_TYPE_LOW_FRACTION_PRESENT:
-                problem = "has blanks, and the train split has none"
-            is_of_domain = kind.startswith(("ENUM", "INT_TYPE", "FLOAT_TYPE", "BOOL_TYPE"))
-            is_of_counts = kind.endswith("NUMBER_VALUES")
-            if not ((is_of_domain and feature.kind != "category") or (is_of_counts and not feature.is_ragged)):
-                summary = f"Feature {name!r} {problem}."
-                yield Anomaly(feature=name, splits=[other.name], severity="warning", summary=summary, found=found)
+            if name in inputs and (words := _surprise(inputs[name], reason, before[name], after[name])):
+                summary = f"Feature {name!r} {words[0]}."
+                yield Anomaly(feature=name, splits=[other.name], severity="warning", summary=summary, found=words[1])
+
+
+def _surprise(feature: Feature, reason: Any, train: Any, other: Any) -> tuple[str, str] | None:
+    """Put one of TFDV's reasons in words that need no schema, unless it says nothing about this kind of feature."""
+    code, common = _Reason.Type.Name(reason.type), common_stats(other)
+    if code.endswith("PRESENT"):
+        rows = common.num_missing + common.num_non_missing
+        blanks = "has blanks, and the train split has none", f"{common.num_missing:,} of {rows:,} rows"
+        return None if common_stats(train).num_missing else blanks
+    if code.endswith("NUMBER_VALUES"):
+        lengths = "has lengths that the train split lacks", f"{common.min_num_values:,} to {common.max_num_values:,}"
+        return lengths if feature.is_ragged else None
+    if feature.kind != "category":
+        return None
+    if code == "ENUM_TYPE_UNEXPECTED_STRING_VALUES":
+        known = ranked_values(train)
+        return "has values that the train split lacks", listed([v for v in ranked_values(other) if v not in known])
+    return "differs from the train split", reason.description[:_LONGEST_DESCRIPTION].strip()
 
 
 def _gone_blank(contract: Contract, profile: Profile) -> Iterator[Anomaly]:
@@ -246,17 +259,19 @@ def _drifted(shift: Shift, comparison: Comparison) -> Anomaly:
     return _shifted(shift, comparison, "has drifted from the baseline", "the baseline", "error", fix)
 
 
-def _changed_columns(contract: Contract, earlier: Any, train: Any) -> Iterator[Anomaly]:
+def _changed_columns(expectations: Expectations, earlier: Any, train: Any) -> Iterator[Anomaly]:
     before, after = by_name(earlier), by_name(train)
-    ignored = {feature.name for feature in contract.features if feature.kind == "ignore"}
+    ignored = {feature.name for feature in expectations.contract.features if feature.kind == "ignore"}
+    ignored -= set(expectations.notes.constant)
     for name in sorted((before.keys() | after.keys()) - ignored):
         severity: Literal["error", "warning"] = "error"
         if name not in before:
             severity, problem = "warning", "is not in the baseline, so its drift is unknown"
         elif name not in after:
             problem = "is in the baseline but not in the data"
-        elif not is_comparable(before[name], after[name]):
-            problem = "has changed between numbers and text since the baseline"
+        elif common_stats(before[name]).num_non_missing and not is_comparable(before[name], after[name]):
+            is_blank = not common_stats(after[name]).num_non_missing
+            problem = f"has {'gone blank' if is_blank else 'changed between numbers and text'} since the baseline"
         else:
             continue
         fix = f"if the change is meant, use a newer baseline, or {_WARN}"
@@ -270,14 +285,9 @@ def _merge_splits(anomalies: Iterable[Anomaly]) -> list[Anomaly]:
     groups: dict[str, list[Anomaly]] = {}
     for anomaly in anomalies:
         groups.setdefault(anomaly.summary, []).append(anomaly)
-    return [
-        group[0].model_copy(
-            update={
-                "splits": list(dict.fromkeys(split for anomaly in group for split in anomaly.splits)),
-                "found": "\n".join(
-                    f"in {a.splits[0]}, {a.found}" if a.found and len(a.splits) == 1 else a.found for a in group
-                ).strip(),
-            }
-        )
-        for group in groups.values()
-    ]
+    merged = []
+    for group in groups.values():
+        splits = dict.fromkeys(split for anomaly in group for split in anomaly.splits)
+        lines = dict.fromkeys(f"in {anomaly.splits[0]}, {anomaly.found}" for anomaly in group if anomaly.found)
+        merged.append(group[0].model_copy(update={"splits": list(splits), "found": "\n".join(lines)}))
+    return merged

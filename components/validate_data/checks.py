@@ -165,7 +165,8 @@ def _check_classes(column: Column, contract: Contract) -> Iterator[Breach]:
         f"one of {listed(contract.classes)}",
         "add train rows of that class; until then it is left out of the metrics"
         if is_list
-        else f"mend the row, add train rows of that class, or {ALLOW}",
+        else f"mend the row, add train rows of that class, or {ALLOW}"
+        + ("" if feature.is_textual else ";\nif the label is a quantity, set task: regression"),
         rejects=not is_list,
     )
 

@@ -36,12 +36,12 @@ class Expectations:
     contract: Contract
     curated: Any
     """The user's Schema, or None where the schema was inferred."""
-    warnings: list[str]
+    notes: SchemaNotes
 
     @classmethod
     def read(cls, schema: Location) -> Self:
         notes = SchemaNotes.read(schema)
-        return cls(Contract.read(schema), schema_file.read_schema(schema) if notes.curated else None, notes.warnings)
+        return cls(Contract.read(schema), schema_file.read_schema(schema) if notes.curated else None, notes)
 
     def binding_entries(self) -> dict[str, Any]:
         """Give the curated entries that are in use and that have a column of their type."""

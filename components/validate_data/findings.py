@@ -20,6 +20,7 @@ class Anomaly(BaseModel):
 
     feature: str | None
     splits: list[str]
+    """Where it was seen; none if it is of the data as a whole."""
     severity: Literal["error", "warning"]
     summary: str
     """A whole sentence that names the feature."""

@@ -47,7 +47,7 @@ def judge(
     if errors and options.on_anomaly == "fail":
         stops.append(_counted(errors, "anomaly", "anomalies"))
 
-    warnings = [*expectations.warnings, *([] if splits.tfdv_ran else [_NOT_CHECKED])]
+    warnings = [*expectations.notes.warnings, *([] if splits.tfdv_ran else [_NOT_CHECKED])]
     if stops:
         summary = f"The data was rejected: {'; '.join(stops)}."
     else:

@@ -50,8 +50,7 @@ def measure_shifts(
     comparisons = {
         feature.name: _compare(before[feature.name], after[feature.name])
         for feature in features
-        # Times move on by their nature.
-        if feature.kind not in ("ignore", "datetime") and is_comparable(before.get(feature.name), after[feature.name])
+        if is_comparable(before.get(feature.name), after[feature.name])
     }
     if not comparisons:
         return []
@@ -126,29 +125,42 @@ def _bin_values(sides: tuple[Any, ...]) -> tuple[list[str], list[np.ndarray]]:
 
 
 def _bin_numbers(sides: tuple[Any, ...]) -> tuple[list[str], list[np.ndarray]]:
-    quantiles = [buckets(side, statistics_pb2.Histogram.QUANTILES) for side in sides]
-    # Each side's steps: its quantiles, with the count of the values up to each.
-    steps = []
-    for side, side_buckets in zip(sides, quantiles, strict=True):
-        if not side_buckets:
-            steps.append((np.array([]), np.array([0.0])))
-            continue
-        ranks = np.cumsum([0, *(bucket.sample_count for bucket in side_buckets)])
-        total = common_stats(side).tot_num_values - side.num_stats.histograms[0].num_nan
-        points = _as_float32([side_buckets[0].low_value, *(bucket.high_value for bucket in side_buckets)])
-        steps.append((points, np.append(0, ranks + max(0, total - ranks[-1]))))
-
-    pooled = np.sort(np.concatenate([points for points, _ in steps]))
+    quantiles = [_quantiles(side) for side in sides]
+    pooled = np.sort(np.concatenate([points for points, _ in quantiles]))
     edges = np.unique(pooled[(np.arange(1, _NUMBER_BINS) * len(pooled)) // _NUMBER_BINS]) if len(pooled) else pooled
     # A value that fills the top tenth would otherwise share its bin with those just below it.
     if len(edges) and edges[-1] == pooled[-1] and (below := pooled[pooled < edges[-1]]).size:
         edges = np.union1d(edges, below[-1:])
-    counts = [np.diff([0, *ranks[np.searchsorted(points, edges, side="right")], ranks[-1]]) for points, ranks in steps]
+    counts = [_count_between(edges, points, ranks) for points, ranks in quantiles]
     bounds = [f"{edge:.6g}" for edge in edges]
     if not bounds:
         return ["numbers"], counts
     middles = (f"values from over {low} to {high}" for low, high in pairwise(bounds))
     return [f"values up to {bounds[0]}", *middles, f"values over {bounds[-1]}"], counts
+
+
+def _quantiles(feature: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Give a feature's quantiles, and for each the count of the values up to it."""
+    found = buckets(feature, statistics_pb2.Histogram.QUANTILES)
+    if not found:
+        return np.array([]), np.array([])
+    ranks = np.cumsum([0, *(bucket.sample_count for bucket in found)])
+    total = common_stats(feature).tot_num_values - feature.num_stats.histograms[0].num_nan
+    points = _as_float32([found[0].low_value, *(bucket.high_value for bucket in found)])
+    # The buckets may leave out the values that equal the minimum.
+    return points, ranks + max(0, total - ranks[-1])
+
+
+def _count_between(edges: np.ndarray, points: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    if not len(points):
+        return np.zeros(len(edges) + 1)
+    after = np.searchsorted(points, edges, side="right")
+    low, high = np.maximum(after - 1, 0), np.minimum(after, len(points) - 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        progress = np.nan_to_num((edges - points[low]) / (points[high] - points[low]), posinf=0, neginf=0)
+    # At most one quantile's worth lies between two of them. The rest of a step is a common value at its top.
+    between = np.minimum(ranks[high] - ranks[low], ranks[-1] / (len(points) - 1))
+    return np.diff([0, *np.where(after > 0, ranks[low] + progress * between, 0), ranks[-1]]).clip(0)
 
 
 def _as_float32(points: list[float]) -> np.ndarray:

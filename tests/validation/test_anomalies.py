@@ -103,3 +103,17 @@ def test_without_tfdv_rows_are_still_checked_and_the_gap_is_said(without_tfdv, n
 def test_without_tfdv_a_spec_that_asks_for_drift_is_refused(without_tfdv, new_job):
     with pytest.raises(SpecError, match=r"remove validation\.baseline"):
         new_job({"x": [1, 2]}).validate("runs/earlier")
+
+
+def test_a_column_that_has_stuck_at_one_value_is_drift(with_tfdv, new_job):
+    baseline = new_job({"sensor": [1, 2, 3, 4] * 50, "snapshot": [2023] * 200})
+    baseline.profile()
+    job = new_job({"sensor": [0] * 200, "snapshot": [2024] * 200})
+    assert [anomaly.feature for anomaly in job.validate(baseline.statistics.uri, on_anomaly="warn").anomalies] == [
+        "sensor"
+    ]
+
+
+def test_large_samples_of_one_distribution_barely_diverge(with_tfdv, new_job, rng):
+    found = new_job(draw(rng, 20_000), test=draw(rng, 20_000)).validate(max_skew=0.004)
+    assert found.verdict == "passed"

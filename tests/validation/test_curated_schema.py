@@ -190,3 +190,9 @@ def test_a_drift_comparator_in_the_schema_replaces_the_default(with_tfdv, new_jo
     job.infer(schema % 0.4)
     with pytest.raises(DataError, match="Linfty"):
         job.validate(baseline.statistics.uri)
+
+
+def test_a_new_column_passes_once_the_spec_names_it(new_job):
+    job = new_job({"x": [1, 2], "note": ["a", "b"]})
+    job.infer('feature { name: "x" type: INT }', features={"note": {"kind": "ignore"}})
+    assert job.validate().anomalies == []
