@@ -67,9 +67,9 @@ def confusion(matrix: Confusion) -> Markup:
     size = len(matrix.classes)
     cell = max(9.5, min(64.0, 230 / size + 16, 900 / size))
     font = min(11.0, cell - 1)
-    names = [figures.clipped(name, 18) for name in matrix.classes]
+    names = _shortened(matrix.classes, 10 if size <= 4 else 18)
     name_width = CHARACTER_WIDTH * font * max(map(len, names))
-    upright = name_width < cell
+    upright = name_width < cell + 5
     left, top = 28 + name_width, 26 + (font if upright else name_width * 0.95)
     side = size * cell
     marks = [
@@ -90,6 +90,12 @@ def confusion(matrix: Confusion) -> Markup:
     # Below about three quarters of its size the names cannot be read, so a narrow window scrolls instead.
     limits = f"max-width:{width:.0f}px;min-width:{width * 0.75:.0f}px"
     return picture("Confusion matrix", width, top + side + 2, marks, class_="matrix", style=limits)
+
+
+def _shortened(names: list[str], length: int) -> list[str]:
+    """Keep the names' beginnings if those tell them apart, and otherwise their ends too."""
+    beginnings = [name if len(name) <= length else name[: length - 1].rstrip() + "…" for name in names]
+    return beginnings if len(set(beginnings)) == len(names) else [figures.clipped(name, length) for name in names]
 
 
 def _confusion_row(matrix: Confusion, actual: int, left: float, y: float, cell: float) -> list[Markup]:

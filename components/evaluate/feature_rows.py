@@ -31,6 +31,8 @@ class FeatureRow:
     ends: tuple[str, str] = ("", "")
     values: dict[str, dict[str, float]] = field(default_factory=dict)
     """The commonest values' shares, by split."""
+    ceilings: dict[str, float] = field(default_factory=dict)
+    """By split: the most that a value can have if the statistics do not list it."""
 
 
 def feature_rows(run: RunOutputs) -> list[FeatureRow]:
@@ -66,12 +68,13 @@ def _describe(row: FeatureRow, profiles: Profiles) -> None:
     row.facts = _facts(row.feature, first)
     if first.top_values:
         # In a list a value can occur more than once a row.
-        row.values = _commonest(
-            {
-                split: {top.value: min(1.0, top.count / max(1, one.count)) for top in one.top_values}
-                for split, one in profiles.items()
-            }
-        )
+        shares = {
+            split: {top.value: min(1.0, top.count / max(1, one.count)) for top in one.top_values}
+            for split, one in profiles.items()
+        }
+        row.values = _commonest(shares)
+        cut_short = [split for split, one in profiles.items() if 0 < len(one.top_values) < (one.unique or 0)]
+        row.ceilings = {split: min(shares[split].values()) for split in cut_short}
     elif histograms := {split: one.histogram for split, one in profiles.items() if one.histogram}:
         _draw(row, histograms)
 

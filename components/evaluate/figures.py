@@ -23,7 +23,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def decimals(value: float | None, places: int = 4) -> str:
     """Round to a fixed place, so that a column of losses lines up."""
-    return _with_minus(f"{value:.{places}f}") if value is not None and abs(value) < 1000 else number(value)
+    return _with_minus(f"{value:z.{places}f}") if value is not None and abs(value) < 1000 else number(value)
 
 
 def short(value: float) -> str:
