@@ -22,6 +22,7 @@ from shapeline.components.core.manifest import Manifest
 from shapeline.components.core.quiet import import_quietly
 from shapeline.components.core.storage import Location
 from shapeline.components.ingest.tfrecord_file import read_batches
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 from .data_sets import flights_csv, vectors_table
 
@@ -36,7 +37,7 @@ def stock_chain(data: Path, out: Path) -> None:
     statistics = tfdv.generate_statistics_from_csv(str(data), pipeline_options=options)
     schema = tfdv.infer_schema(statistics)
     tfdv.validate_statistics(statistics, schema)
-    kinds = {feature.name: feature.type for feature in schema.feature}
+    kinds = {feature.name: schema_pb2.FeatureType.Name(feature.type) for feature in schema.feature}
     with data.open() as file:
         names = next(csv.reader(file))
 
@@ -45,9 +46,9 @@ def stock_chain(data: Path, out: Path) -> None:
         for name, cell in zip(names, next(csv.reader([line])), strict=True):
             if not cell:
                 continue
-            if kinds[name] == tfdv.FeatureType.INT:
+            if kinds[name] == "INT":
                 features[name] = tf.train.Feature(int64_list=tf.train.Int64List(value=[int(cell)]))
-            elif kinds[name] == tfdv.FeatureType.FLOAT:
+            elif kinds[name] == "FLOAT":
                 features[name] = tf.train.Feature(float_list=tf.train.FloatList(value=[float(cell)]))
             else:
                 features[name] = tf.train.Feature(bytes_list=tf.train.BytesList(value=[cell.encode()]))

@@ -24,7 +24,8 @@ class ForeignDecoder:
     def decode(self, examples: Examples) -> Batch:
         records = examples.batch
         rows = records.first_record + np.arange(len(records))
-        columns, wrapped, bad_rows = {}, set(), []
+        columns, wrapped = {}, set()
+        bad_rows: list[BadRow] = []
         taken = set(examples.keys())
         keys = [(key, key, False) for key in examples.keys(sequential=False)]
         keys += [(_list_name(key, taken), key, True) for key in examples.keys(sequential=True)]

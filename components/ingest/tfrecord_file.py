@@ -145,7 +145,8 @@ class _Splitter:
         data = bytes(self._held)
         crc32c, unpack = google_crc32c.value, _HEADER.unpack_from
         sound_headers: set[tuple[int, int]] = set()
-        bounds, crcs = [0], []
+        bounds = [0]
+        crcs: list[int] = []
         position, problem, self._needed = 0, None, _HEADER.size
         while position + _HEADER.size <= len(data):
             header = unpack(data, position)
