@@ -45,6 +45,8 @@ class CsvReader(Reader):
         lengths = [len(cells) for _, cells in sample[above:]]
         self.width = max(len(self.header.names), max(set(lengths), key=lengths.count, default=0))
         """The cells in a usual row: more than there are names if lines end in separators."""
+        if self.width > len(self.header.names) and any(grid.used_width(c) < len(c) for _, c in sample[above:]):
+            self.notes.append("the separators at the ends of lines were skipped.")
         # Each column of a block has a fixed cost, which a wide file must spread over more rows.
         self.block_bytes = min(BATCH_BYTES, BLOCK_BYTES * max(1, self.width // 50))
 
@@ -75,6 +77,8 @@ class CsvReader(Reader):
         for stretch, rows in blocks(self.text, span or self.body, self.delimiter, self.block_bytes):
             data = as_utf8(rows.data)
             batch = self._parse(rows if data is rows.data else find_rows(data, self.delimiter), stretch.line)
+            if rows.ends_file:
+                grid.drop_total(batch, self.unit)
             if data is not rows.data:
                 batch.notes.append(WINDOWS_NOTE)
             yield batch
@@ -162,7 +166,7 @@ def _table_score(sample: grid.Sample) -> float | None:
     width = grid.used_width(rows[0])
     even = np.mean([grid.used_width(cells) <= width <= len(cells) or len(cells) == len(rows[0]) for cells in rows])
     numeric = np.mean([grid.is_number(cell) for cells in rows[-5:] for cell in cells[:50]])
-    return float(even + numeric / 2 - titles / 10)
+    return float(even + numeric / 2 - titles / 10 - grid.is_data(rows[0]) / 2)
 
 
 def _open_quote(line: int, text: str, values: dict[str, str]) -> BadRow:

@@ -40,7 +40,7 @@ def open_source(source: str, options: DataOptions) -> tuple[list[Reader], list[s
         if any(_TABLE.fullmatch(file.name) for file in kept) and not is_glob:
             kept = [file for file in kept if not file.name.lower().endswith((".json", ".txt"))]
         kept = [file for file in kept if file.size()] or kept
-        readers = [open_file(file, options) for file in kept]
+        readers = [open_file(file, options, root) for file in kept]
     passed = sorted(file.relative_to(root) for file in set(files) - set(kept))
     more = f" and {len(passed) - 5:,} more" if len(passed) > 5 else ""
     note = f"{shown_name(root)}: skipped {', '.join(passed[:5])}{more}, as empty or not data of the same kind."
@@ -52,7 +52,7 @@ def shown_name(file: Location) -> str:
     return file.uri.removeprefix(os.getcwd() + os.sep)
 
 
-def open_file(file: Location, options: DataOptions) -> Reader:
+def open_file(file: Location, options: DataOptions, root: Location | None = None) -> Reader:
     with reporting_damage(file, "a file"), file.open_read() as stream:
         magic = stream.read(8)
     if not magic:
@@ -60,7 +60,7 @@ def open_file(file: Location, options: DataOptions) -> Reader:
     if magic.startswith(b"PAR1") and b"\x15" in magic:
         from .parquet_reader import ParquetReader
 
-        return ParquetReader(file, options)
+        return ParquetReader(file, options, root or file.parent)
     inside = _zip_names(file) if magic.startswith(b"PK\x03\x04") else []
     if magic.startswith(b"\x93NUMPY") or (inside and all(name.endswith(".npy") for name in inside)):
         from .numpy_reader import NumpyReader

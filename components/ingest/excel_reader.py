@@ -44,6 +44,8 @@ class ExcelReader(Reader):
             batch = grid.grid_batch(header, arrays, np.array(list(fitting), np.int64))
             batch.bad_rows = [grid.bad_length(header, n, row, ",") for n, row in block if n not in fitting]
             batch.notes = notes
+            if block[-1][0] > sheet.end[0]:
+                grid.drop_total(batch, self.unit)
             yield batch
 
     def _check_size(self, file: IO[bytes]) -> None:

@@ -17,6 +17,7 @@ from .settings import DataOptions
 
 SAMPLE_ROWS = 100
 _NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 _BLANKS = "\ufeff\u200b\x1a\0 \t\r\n\xa0"
 
 Sample = Sequence[tuple[int, list[str]]]
@@ -101,8 +102,6 @@ def read_header(sample: Sample, options: DataOptions, where: str, unit: str) -> 
         notes.append(f"the header is {unit} {line:,}; what is above it was skipped ({title!r}).")
     elif index:
         notes.append(f"the header is {unit} {line:,}; the blank {unit}s above it were skipped.")
-    if len(cells) > width and unit == "line":
-        notes.append("the separators at the ends of lines were skipped.")
     return Header(check_names(names, where), frozenset(names) - frozenset(given), index + 1, notes)
 
 
@@ -152,6 +151,19 @@ def grid_batch(header: Header, cells: Sequence[pa.Array], rows: np.ndarray) -> B
     }
     counts = {what: len(found) for what, found in skipped.items() if len(found)}
     return Batch(columns, rows, written=frozenset(columns), skipped=counts)
+
+
+def drop_total(batch: Batch, unit: str) -> None:
+    """Take the row of sums, if there is one, off the last batch of a file."""
+    if len(batch.rows) < 3:
+        return
+    filled = [(column, cell) for column in batch.columns.values() if (cell := column[-1].as_py().strip())]
+    (column, title), *sums = filled
+    if not sums or not _TOTAL.fullmatch(title) or any(re.search(r"[^\W\d]", cell) for _, cell in sums):
+        return
+    if np.count_nonzero(column.indices.to_numpy() == column.indices[-1].as_py()) == 1:
+        batch.notes = [*batch.notes, f"skipped {unit} {batch.rows[-1]:,}, which is headed {title!r}."]
+        batch.columns, batch.rows = {name: cells[:-1] for name, cells in batch.columns.items()}, batch.rows[:-1]
 
 
 def _rows_equal_to(expected: Sequence[str], cells: Sequence[pa.Array]) -> np.ndarray:

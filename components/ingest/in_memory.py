@@ -10,29 +10,37 @@ import pyarrow as pa
 from ..core import progress
 from ..core.contract import Feature
 from ..core.errors import DataError, SpecError
+from ..core.faults import Fault
+from ..core.settings import FeatureSettings
 from .arrays import ARROW_REFUSALS, add_arrow, add_numpy, add_values, columns_of
 from .conversion import convert, group_faults
-from .formats import Batch
+from .formats import BATCH_ROWS, Batch
 from .grid import check_names
 from .inference import default_kind
 from .plan import Plan, SurveyedFile, fixed_plan, infer_plan, match_names
 from .reading import DEFAULTS, raise_doubts, raise_faults, require_features, with_missing
-from .tally import survey_batch
+from .settings import DataOptions
+from .tally import Survey, add_all, survey_batch
 
 _WHERE = "the data"
+_BATCH_BYTES = 256 << 20
+_EXACT = DataOptions(missing=())
 
 
 def to_table(data: Any) -> tuple[pa.Table, list[Feature]]:
     """Give every row with the type that it came in. A DataFrame's index is ignored."""
-    batch = _batch(_columns(data))
-    file = SurveyedFile(_WHERE, survey_batch(batch, None, _WHERE))
-    plan = infer_plan([file], DEFAULTS)
+    batches = _batches(_columns(data))
+    files = [_surveyed(batches, _EXACT)]
+    plan = infer_plan(files, _EXACT)
+    table, faults = _table(batches, plan, _EXACT)
+    mixed = {name for batch in batches for name in batch.written}
+    if unfit := mixed & {fault.column for fault in faults}:
+        plan = infer_plan(files, _EXACT, dict.fromkeys(unfit, FeatureSettings(dtype="string", shape=())))
+        table, faults = _table(batches, plan, _EXACT)
+    raise_faults(faults, files[0].survey.rows)
     for feature in plan.features:
-        if feature.name in batch.written and feature.is_textual:
-            progress.warn(f"Column {feature.name!r} holds objects of mixed types, so it is stored as text.")
-        elif feature.name in batch.written:
-            progress.warn(f"Column {feature.name!r} holds objects of no one type; they were read as {feature.dtype}.")
-    table = _table(batch, plan)
+        if feature.name in mixed:
+            progress.warn(f"Column {feature.name!r} holds objects of no one type; it is stored as {feature.dtype}.")
     return table, with_missing(plan.features, {name for name in table.column_names if table[name].null_count})
 
 
@@ -41,18 +49,25 @@ def to_table_as(data: Any, features: Sequence[Feature]) -> pa.Table:
     columns = _columns(data)
     names = [feature.name for feature in features]
     needed = {*match_names(names, columns).values(), *(name.partition(".")[0] for name in names)}
-    batch = _batch({name: c if name in needed else pa.nulls(_length(name, c)) for name, c in columns.items()})
-    file = SurveyedFile(_WHERE, survey_batch(batch, None, _WHERE), decimal=".")
+    batches = _batches({name: c if name in needed else pa.nulls(_length(name, c)) for name, c in columns.items()})
+    file = _surveyed(batches, DEFAULTS)
     plan = fixed_plan([file], DEFAULTS, features)
     require_features(file, plan.rules[0], may_omit=False)
-    return _table(batch, plan)
-
-
-def _table(batch: Batch, plan: Plan) -> pa.Table:
     raise_doubts(plan)
-    converted = convert(batch, plan.rules[0], None, check_lengths=True)
-    raise_faults(list(group_faults(converted.bad_rows, _WHERE, "row")), len(batch.rows))
-    return converted.table
+    table, faults = _table(batches, plan, DEFAULTS)
+    raise_faults(faults, file.survey.rows)
+    return table
+
+
+def _surveyed(batches: Sequence[Batch], options: DataOptions) -> SurveyedFile:
+    survey = add_all(Survey(), (survey_batch(batch, options.missing, _WHERE) for batch in batches))
+    return SurveyedFile(_WHERE, survey, decimal=".")
+
+
+def _table(batches: Sequence[Batch], plan: Plan, options: DataOptions) -> tuple[pa.Table, list[Fault]]:
+    parts = [convert(batch, plan.rules[0], options.missing, check_lengths=True) for batch in batches]
+    faults = group_faults((bad for part in parts for bad in part.bad_rows), _WHERE, "row")
+    return pa.concat_tables(part.table for part in parts), list(faults)
 
 
 def _is_pandas(value: Any, kind: str) -> bool:
@@ -82,7 +97,11 @@ def _columns(data: Any) -> dict[str, Any]:
 
 
 def _length(name: str, column: Any) -> int:
-    if isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__") or getattr(column, "shape", 1) == ():
+    if (
+        isinstance(column, str | bytes | Mapping)
+        or not hasattr(column, "__getitem__")
+        or getattr(column, "shape", 1) == ()
+    ):
         raise DataError(
             f"Column {name!r} is a single {type(column).__name__}.",
             expected="an array or a list, with a value for each row",
@@ -91,7 +110,8 @@ def _length(name: str, column: Any) -> int:
     return len(column)
 
 
-def _batch(columns: Mapping[str, Any]) -> Batch:
+def _batches(columns: Mapping[str, Any]) -> list[Batch]:
+    """Cut the data into batches, since one Arrow array holds no more than 2 GiB of text or 2^31 values."""
     lengths = {_length(name, column): name for name, column in columns.items()}
     if len(lengths) > 1:
         raise DataError(
@@ -101,8 +121,15 @@ def _batch(columns: Mapping[str, Any]) -> Batch:
         )
     if not any(lengths):
         raise DataError("The data has no rows.", fix="give at least one column and one row")
-    batch = Batch({}, np.arange(1, max(lengths) + 1))
-    for name, column in columns.items():
+    rows, size = max(lengths), sum(getattr(column, "nbytes", 0) for column in columns.values())
+    step = max(1, min(BATCH_ROWS, _BATCH_BYTES * rows // max(size, 1)))
+    return [_batch(columns, start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def _batch(columns: Mapping[str, Any], start: int, end: int) -> Batch:
+    batch = Batch({}, np.arange(start + 1, end + 1))
+    for name, whole in columns.items():
+        column = getattr(whole, "iloc", whole)[start:end]
         if isinstance(column, pa.Array | pa.ChunkedArray):
             add_arrow(batch, name, column)
         elif _is_pandas(column, "Series"):

@@ -79,7 +79,8 @@ def _value_type(
         return _number_dtype(numbers, numeric), "number"
     total = count_values(values)
     if not total or (list(stored) == ["string"] and not values.untyped):
-        are_dates = total > 0 and values.iso_dates == stored["string"] and not are_classes
+        readable = dates + values.string_gaps if values.strings_are_untyped else values.iso_dates
+        are_dates = total > 0 and readable == stored["string"] and not are_classes and declared.kind is None
         return "string", "datetime" if are_dates else "category"
 
     def nearly_all(count: int) -> bool:

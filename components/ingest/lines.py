@@ -36,6 +36,7 @@ class Rows:
     """Where quoted cells open and close, in turn."""
     is_standard: bool
     """Whether every quote follows RFC 4180, so that any parser finds the same cells."""
+    ends_file: bool = False
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -131,6 +132,7 @@ def blocks(text: Text, stretch: Stretch, delimiter: str | None, size: int) -> It
             wanted = min(wanted * 2, limits.MAX_CELL_BYTES + 1)
             continue
         taken = len(rows.data)
+        rows.ends_file = is_last and (end is None or end == text.file.size())
         yield Stretch(start, line, start + taken), rows
         data, start, line, wanted = data[taken:], start + taken, line + int(rows.lines[-1]), size
 

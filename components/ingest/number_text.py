@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .cells import DIGIT, EXPONENT, LETTER, OTHER, POINT, Cells
 
@@ -19,7 +20,7 @@ _UNIT = "[$€£¥₹₩₽%]"
 _SPACE = "[ \xa0\u202f]?"
 _DRESSED = (
     rf"(\(?)([-+−]?)({_UNIT}?){_SPACE}([-−]?)([0-9.,](?:[0-9.,'’ \xa0\u202f]*[0-9.,])?)([eE][-+]?[0-9]{{1,3}})?"
-    rf"{_SPACE}({_UNIT}?)(\)?)"
+    rf"{_SPACE}({_UNIT}?)([-)]?)"
 ).replace(r"\xa0\u202f", "\xa0\u202f")
 _DIGITS = {
     mark: re.compile(
@@ -81,7 +82,7 @@ def _plain_numbers(cells: Cells, among: np.ndarray) -> np.ndarray:
             values[among] = (cells.text if among.all() else cells.text.filter(pa.array(among))).cast("f8").to_numpy()
     except pa.ArrowInvalid:
         plain = cells.matching(_PLAIN, among)
-        values[plain] = cells.text.take(plain).cast("f8").to_numpy()
+        values[plain] = pc.ascii_ltrim(cells.text.take(plain), "+").cast("f8").to_numpy()
     # A code such as 12e4567 is not an overflowing number.
     values[np.isinf(values)] = np.nan
     return values
@@ -92,7 +93,9 @@ def _read_dressed(text: str, index: int, readings: NumberReadings) -> None:
     if (match := re.fullmatch(_DRESSED, text)) is None:
         return
     opening, sign, prefix, inner_sign, digits, exponent, suffix, closing = match.groups("")
-    if bool(opening) != bool(closing) or (prefix and suffix) or bool(opening) + bool(sign) + bool(inner_sign) > 1:
+    if closing == "-" and not sign:
+        sign, closing = closing, ""
+    if opening + closing not in ("", "()") or (prefix and suffix) or bool(opening) + bool(sign) + bool(inner_sign) > 1:
         return
     for mark, numbers in readings.by_mark.items():
         if (parts := _DIGITS[mark].fullmatch(digits)) is None or not (parts[1] or parts[3]):

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pyarrow_hotfix  # noqa: F401  (keeps pyarrow below 14.0.1 from unpickling what a file holds)
 
@@ -18,6 +20,7 @@ from .settings import DataOptions
 from .streams import reporting_damage
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
@@ -27,8 +30,11 @@ class RowGroups(NamedTuple):
 
 
 class ParquetReader(Reader):
-    def __init__(self, file: Location, options: DataOptions) -> None:
+    def __init__(self, file: Location, options: DataOptions, root: Location) -> None:
         super().__init__(file, options)
+        folders = (unquote(name).partition("=") for name in file.parent.relative_to(root).split("/"))
+        self.partition = {key: value.replace(_HIVE_NULL, "") for key, equals, value in folders if key and equals}
+        """The columns that Spark, Hive and pandas leave out of a file and write as folders named `key=value`."""
         with self._open() as parquet:
             names = check_names(parquet.schema_arrow.names, file)
             groups = [parquet.metadata.row_group(index) for index in range(parquet.num_row_groups)]
@@ -64,7 +70,11 @@ class ParquetReader(Reader):
                 for part in parquet.iter_batches(batch_rows, row_groups=list(groups), use_threads=False):
                     columns = zip(part.schema.names, part.columns, strict=True)
                     kept = [(name, column) for name, column in columns if not _PANDAS_INDEX.fullmatch(name)]
-                    yield nan_as_missing(arrow_batch(kept, np.arange(row, row + part.num_rows)))
+                    batch = nan_as_missing(arrow_batch(kept, np.arange(row, row + part.num_rows)))
+                    for key, value in self.partition.items():
+                        if key not in batch.columns:
+                            batch.columns[key], batch.written = pa.repeat(value, part.num_rows), batch.written | {key}
+                    yield batch
                     row += part.num_rows
 
 

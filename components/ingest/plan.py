@@ -197,6 +197,13 @@ class _Planner:
         total = count_values(values)
         if is_words and declared == _OPEN and values.untyped and is_few(total - numbers.cells, total):
             remarks += [f"{{}} stays text: {reason}." for reason in [text_reason(values, numbers)] if reason]
+        elif is_words and declared == _OPEN and total:
+            if numbers.cells == total and not values.zero_led:
+                remarks.append("The numbers in {} are stored as text, and stay so unless declared with kind: number.")
+            if is_few(total - values.measures, total) and values.measures:
+                remarks.append(
+                    "The numbers in {} are followed by a word, so they stay text; remove it if it is a unit."
+                )
         if not feature.is_textual:
             remarks += _number_remarks(feature, habits, asked=self.options.decimal is not None)
         if feature.kind == "datetime" and values.two_way_date and not self.options.date_order:

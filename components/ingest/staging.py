@@ -15,7 +15,9 @@ _Details = TypeAdapter(tuple[list[str], frozenset[str], frozenset[str], list[Bad
 
 
 def stage(batch: Batch, file: Location) -> None:
-    details = _Details.dump_json((list(batch.columns), frozenset(batch.written), frozenset(batch.wrapped), batch.bad_rows))
+    details = _Details.dump_json(
+        (list(batch.columns), frozenset(batch.written), frozenset(batch.wrapped), batch.bad_rows)
+    )
     columns = [pa.array(batch.rows, pa.int64()), *batch.columns.values()]
     content = pa.record_batch(columns, list(map(str, range(len(columns)))), metadata={"details": details})
     # Numbers and images gain little, and take long.

@@ -20,6 +20,7 @@ from .nesting import Nested, is_list, list_lengths
 from .number_text import EXACT_IN_FLOAT64, MARKS, Numbers, fit_float32, read_numbers
 
 T = TypeVar("T")
+_MEASURE = r"\d[\d.,]* [\pL°/]{1,8}|\d+[.,]\d+[\pL°/]{1,8}"
 
 
 @dataclass
@@ -57,6 +58,10 @@ class ValueTally:
     number_markers: dict[str, int] = field(default_factory=dict)
     string_gaps: int = 0
     """The stored strings that would be gaps in a column of numbers."""
+    strings_are_untyped: bool = False
+    """Whether the strings are of a format that has no other way to write a date."""
+    measures: int = 0
+    """The cells that are a number and a word, such as `36.9 mm`."""
     padded: bool = False
 
 
@@ -206,6 +211,7 @@ def _tally_values(values: pa.Array, is_written: bool, untyped: bool, markers: tu
         if not is_written:
             tally.stored, tally.string_gaps, tally.untyped = {dtype: count}, count - tally.untyped, 0
             tally.padded, tally.markers, tally.number_markers = False, {}, {}
+            tally.strings_are_untyped = untyped
         return tally
     if untyped and dtype == "bool":
         return ValueTally(untyped=count, booleans=count)
@@ -263,6 +269,8 @@ def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
             is_boolean = among & cells.is_in(("true", "false"), any_case=True)
             tally.booleans = cells.count(is_boolean)
             tally.boolean_spellings = dict.fromkeys(cells.strings(np.flatnonzero(is_boolean)), True)
+            starts_with_digit = (cells.byte_at(0) >= ord("0")) & (cells.byte_at(0) <= ord("9"))
+            tally.measures = int(cells.counts[cells.matching(_MEASURE, among & starts_with_digit)].sum())
         dates = read_dates(cells, among)
         tally.dates = {order: cells.count(dates.is_date(order)) for order in ORDERS}
         tally.iso_dates = cells.count(dates.is_iso)

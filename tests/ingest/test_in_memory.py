@@ -1,0 +1,86 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as np_st
+from shapeline.components.core.contract import Feature
+from shapeline.components.core.errors import DataError, SpecError
+from shapeline.components.core.table import arrow_type
+from shapeline.components.ingest import in_memory
+from shapeline.components.ingest.in_memory import to_table, to_table_as
+
+
+@pytest.mark.parametrize("mixed", [[1, "a", 2.5, None], [*range(39), "a"]])
+def test_a_concatenated_frame_keeps_every_row_and_names_its_mixed_column(mixed, capsys):
+    frame = pd.DataFrame(np.ones((len(mixed), 149))).assign(odd=pd.Series(mixed, dtype=object))
+    table, features = to_table(pd.concat([frame, frame]))
+    assert (table.num_rows, len(features)) == (2 * len(mixed), 150)
+    assert table["odd"].to_pylist() == [None if value is None else str(value) for value in mixed] * 2
+    assert "'odd'" in capsys.readouterr().err
+
+
+def test_the_types_of_pandas_are_kept():
+    frame = pd.DataFrame({
+        "n": pd.array([1, None], "Int16"),
+        "c": pd.Categorical(["a", None]),
+        "h": np.array([0.5, np.nan], np.float16),
+        "t": pd.to_datetime(["2021-03-04 01:00+01:00", None]),
+        "s": ["NA", np.nan],
+        "v": [np.zeros((2, 3, 1), np.float32), np.ones((4, 3, 1), np.float32)],
+    })  # fmt: skip
+    table, features = to_table(frame)
+    assert [(feature.dtype[:10], feature.shape) for feature in features] == [
+        ("int16", ()), ("string", ()), ("float16", ()), ("datetime64", ()), ("string", ()), ("float32", (None, 3, 1)),
+    ]  # fmt: skip
+    first, second = table.to_pylist()
+    assert first == {"n": 1, "c": "a", "h": 0.5, "t": datetime.datetime(2021, 3, 4), "s": "NA", "v": [[[0]] * 3] * 2}
+    assert second == dict.fromkeys("nchts") | {"v": [[[1]] * 3] * 4}
+
+
+_DTYPES = np_st.boolean_dtypes() | np_st.integer_dtypes() | np_st.unsigned_integer_dtypes() | np_st.floating_dtypes()
+
+
+@settings(max_examples=100)
+@given(np_st.arrays(_DTYPES, np_st.array_shapes(max_dims=4, min_side=0, max_side=3).filter(lambda shape: shape[0])))
+def test_any_array_is_kept_exactly(array):
+    table, (feature,) = to_table({"x": array})
+    assert (feature.dtype, feature.shape) == (array.dtype.name, array.shape[1:])
+    assert table["x"].type == arrow_type(feature)
+    np.testing.assert_equal(table["x"].to_pylist(), array.tolist())
+
+
+@settings(max_examples=100)
+@given(st.lists(st.none() | st.lists(st.lists(st.text(max_size=3), max_size=2), max_size=2), min_size=2, max_size=6))
+def test_any_ragged_arrow_column_is_kept_exactly_in_batches(values):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(in_memory, "BATCH_ROWS", 2)
+        table, _ = to_table(pa.table({"x": pa.array(values, pa.large_list(pa.list_(pa.string())))}).slice(1))
+    assert table["x"].to_pylist() == values[1:]
+
+
+def test_data_is_fitted_to_given_features():
+    features = [Feature(name="n", dtype="uint8"), Feature(name="m", dtype="float32", shape=(2, 2))]
+    data = {"m": np.arange(8).reshape(2, 4), "N": pd.Series([3.0, np.nan]), "other": np.array([1j, 2j])}
+    assert to_table_as(data, features).to_pydict() == {"n": [3, None], "m": [[[0, 1], [2, 3]], [[4, 5], [6, 7]]]}
+    with pytest.raises(DataError, match=r"(?s)uint8.*256 at the data, row 2"):
+        to_table_as(data | {"N": [1, 256]}, features)
+
+
+@pytest.mark.parametrize(
+    ("data", "error", "cause"),
+    [
+        ({"a": [1, 2], "b": [1]}, DataError, "2 in 'a', 1 in 'b'"),
+        ({"a": 5}, DataError, "single int"),
+        ({"a": []}, DataError, "no rows"),
+        ({"a": np.array([1j])}, DataError, "complex128"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), DataError, "2 columns named 'a'"),
+        (np.zeros(3), SpecError, "dict of arrays"),
+    ],
+)
+def test_what_is_no_table_is_refused(data, error, cause):
+    with pytest.raises(error, match=cause):
+        to_table(data)
