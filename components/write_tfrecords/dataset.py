@@ -108,7 +108,8 @@ def _foreign_batches(source: str, split: str, size: int) -> tuple[Manifest, int,
     description = describe(source)
     if description.faults:
         raise DataError("\n\n".join(fault.describe(description.rows) for fault in description.faults))
-    features = tuple(description.features)
+    if not (features := tuple(description.features)):
+        raise DataError(f"The records of {source} have no features.", fix="check the program that wrote them")
     manifest = Manifest(contract=Contract(features=features), encodings=plan_encodings(features))
 
     def batches() -> Iterator[Any]:

@@ -187,3 +187,8 @@ def test_raw_bytes_that_happen_to_be_text_are_read_as_declared(foreign, example,
     path = foreign([example(raw=[b"ABCD"]), example(raw=[b"1234"])])
     table = ingested(path, raw=FeatureSettings(dtype="uint8", shape=(2, 2)))
     assert table["raw"].to_pylist() == [[[65, 66], [67, 68]], [[49, 50], [51, 52]]]
+
+
+def test_records_with_no_features_are_refused(foreign, example):
+    with pytest.raises(DataError, match=r"no (features|columns)"):
+        load_dataset(foreign([example()] * 3))
