@@ -156,7 +156,7 @@ def _count_between(edges: np.ndarray, points: np.ndarray, ranks: np.ndarray) -> 
         return np.zeros(len(edges) + 1)
     after = np.searchsorted(points, edges, side="right")
     low, high = np.maximum(after - 1, 0), np.minimum(after, len(points) - 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         progress = np.nan_to_num((edges - points[low]) / (points[high] - points[low]), posinf=0, neginf=0)
     # At most one quantile's worth lies between two of them. The rest of a step is a common value at its top.
     between = np.minimum(ranks[high] - ranks[low], ranks[-1] / (len(points) - 1))

@@ -38,7 +38,7 @@ def test_the_raw_penguins_pass_and_then_pass_their_own_schema(read):
     assert job.validate().summary.startswith("All 344 rows passed")
 
     again, same = read(penguins, curated=job.schema_text(), label=["Species"])
-    assert same == contract and again.validate().verdict == "passed"
+    assert same == contract and again.validate().anomalies == []
 
 
 def test_a_bad_number_an_infinity_and_a_missing_label_are_reported_together(read, tmp_path):
@@ -60,7 +60,7 @@ def test_an_edited_shape_reshapes_the_data(read, tmp_path, rng):
     edited = job.schema_text().replace("size: 64", "size: 8 } dim { size: 8").replace("kind=number", "kind=image")
     job, contract = read(tmp_path / "data.npz", curated=edited)
     assert (contract.features[0].shape, contract.features[0].kind) == ((8, 8), "image")
-    assert job.validate().verdict == "passed"
+    assert job.validate().summary.startswith("All 30 rows passed")
 
 
 @st.composite
