@@ -25,14 +25,18 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def _source_digest(name: str, source: str) -> str:
+def source_files(name: str, source: str) -> list[Location]:
+    """List the files that the steps read of one of the pipeline's parameters."""
     try:
         if name in _PART_OF_A_RUN and (part := Location(source) / _PART_OF_A_RUN[name]).is_folder():
-            files = part.files()
-        else:
-            files = resolve(source)
+            return part.files()
+        return resolve(source)
     except SpecError as error:
         raise SpecError(f"{'.'.join(SOURCE_KEYS[name])}: {error}") from error
+
+
+def _source_digest(name: str, source: str) -> str:
+    files = source_files(name, source)
     shared = len(os.path.commonpath([file.parent.uri for file in files]))
     # A suffix decides how a file is read, and a subfolder's name can be its images' class.
     return digest(
@@ -65,11 +69,16 @@ class Fingerprints:
     """The content of a spec's data and of its user's code. Making one refuses a file that is not there."""
 
     def __init__(self, spec: Spec) -> None:
-        self._code = {reference: code_digest(reference) for reference in spec.user_code()}
+        self._references = spec.user_code()
+        self._code_digests()
         self._sources = {name: _source_digest(name, source) for name, source in spec.sources().items() if source}
+
+    def _code_digests(self) -> dict[str, str]:
+        # Hashed anew for each task, because people edit their models while an earlier step is still running.
+        return {reference: code_digest(reference) for reference in self._references}
 
     def of_parameters(self, step: Step, parameters: dict[str, str]) -> str:
         # Written out in full, so that spelling out a default changes nothing.
         settings = step.settings_type.model_validate(json.loads(parameters["settings"])).model_dump(mode="json")
         sources = [(name, self._sources.get(name)) for name in sorted(parameters) if name != "settings"]
-        return digest(with_text_replaced(settings, self._code), sources)
+        return digest(with_text_replaced(settings, self._code_digests()), sources)

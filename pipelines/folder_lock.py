@@ -49,8 +49,8 @@ def _leased(lock: Location, folder: Location) -> Iterator[None]:
         lock.write_text(json.dumps({"holder": holder, "until": time.time() + _LEASE_SECONDS}))
 
     def refuse_if_taken() -> None:
-        lease = json.loads(lock.read_bytes()) if lock.is_file() else {"holder": holder}
-        if lease["holder"] != holder and (left := lease["until"] - time.time()) > 0:
+        lease = json.loads(lock.read_bytes()) if lock.is_file() else None
+        if lease and lease["holder"] != holder and (left := lease["until"] - time.time()) > 0:
             raise _busy(folder, f"{lease['holder']}; if it was killed, its lease lapses in {left:.0f} s")
 
     def keep_renewing() -> None:

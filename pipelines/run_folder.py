@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ..components.core.errors import ShapelineError, SpecError
 from ..components.core.storage import Location
 from ..components.core.stored import Stored
 from .folder_lock import locked
+from .places import lies_within, shown
 from .run_record import RunRecord
 from .step_cache import StepCache
 
@@ -30,6 +31,7 @@ RESULTS = {
 FAILED = "failed"
 PREVIOUS = "previous"
 
+_ONLY_ON_SUCCESS = ("model", "records")
 _PRIVATE = ".shapeline"
 _SCHEMA = "schema.pbtxt"
 _LINK_FROM_BYTES = 1 << 20
@@ -95,8 +97,10 @@ def _holds_a_run(folder: Location, status: str | None = None) -> bool:
 
 
 class RunFolder:
-    def __init__(self, root: Location) -> None:
+    def __init__(self, root: Location, sources: Iterable[str] = ()) -> None:
+        """`sources` are the spec's own files. A schema or a baseline among the results is not cleared away."""
         self.root = root
+        self._sources = [Location(source) for source in sources if source]
         self._private = root / _PRIVATE
         self.steps = StepCache(self._private / "steps")
         self.workspaces = StepCache(self._private / "workspaces")
@@ -152,38 +156,32 @@ class RunFolder:
     def publish(self, artifacts: Mapping[str, Location], entries: list[str], record: RunRecord) -> None:
         """Replace the results at the top with those of a run that succeeded."""
         results = _results_in(artifacts)
-        own_schema = record.spec["schema"] == (self.root / _SCHEMA).uri
-        staged = self._stage({name: at for name, at in results.items() if not (own_schema and name == _SCHEMA)})
+        staged = self._stage(results)
         with _uninterrupted():
-            if not own_schema:
-                self._rescue_edited_schema()
             if "model" not in results and (self.root / "model").exists():
                 self._set_aside_results()
-            self._swap_in(staged, self.root, keep=_SCHEMA if own_schema else "")
-            schema_digest = results[_SCHEMA].sha256() if _SCHEMA in results else ""
-            Published(entries=entries, schema_digest=schema_digest).write(self._private)
+            self._swap_in(staged, self.root, entries)
             self.finish(record)
 
     def finish(self, record: RunRecord) -> None:
         record.write(self.root)
         for name in (FAILED, PREVIOUS) if (self.root / "model").exists() else (FAILED,):
-            if _holds_a_run(self.root / name):
+            if _holds_a_run(self.root / name) and not self._is_source(self.root / name):
                 (self.root / name).remove()
 
     def publish_failure(self, artifacts: Mapping[str, Location], record: RunRecord) -> Location:
         """Show why a run failed, without its model, and return where: beside an earlier run's results, if any."""
-        results = {name: at for name, at in _results_in(artifacts).items() if name not in ("model", "records")}
-        has_results = self.published.entries or _holds_a_run(self.root, "succeeded")
-        target = self.root / FAILED if has_results else self.root
-        own_schema = record.spec["schema"] == (target / _SCHEMA).uri
-        staged = self._stage({name: at for name, at in results.items() if not (own_schema and name == _SCHEMA)})
+        results = {name: at for name, at in _results_in(artifacts).items() if name not in _ONLY_ON_SUCCESS}
+        has_results = any((self.root / name).exists() for name in _ONLY_ON_SUCCESS)
+        target = self.root / FAILED if has_results or _holds_a_run(self.root, "succeeded") else self.root
+        staged = self._stage(results)
         with _uninterrupted():
-            if not has_results and not own_schema:
-                self._rescue_edited_schema()
-                Published(schema_digest=results[_SCHEMA].sha256() if _SCHEMA in results else "").write(self._private)
-            self._swap_in(staged, target, keep=_SCHEMA if own_schema else "")
+            self._swap_in(staged, target, [])
             record.write(target)
         return target
+
+    def _is_source(self, location: Location) -> bool:
+        return any(lies_within(source, location) for source in self._sources)
 
     def _stage(self, results: Mapping[str, Location]) -> Mapping[str, Location]:
         """Copy results beside their places, so that a full disk stops the run before anything is replaced."""
@@ -193,23 +191,29 @@ class RunFolder:
             _duplicate(source, self.scratch / "new" / name)
         return {name: self.scratch / "new" / name for name in results}
 
-    def _swap_in(self, staged: Mapping[str, Location], target: Location, keep: str) -> None:
+    def _swap_in(self, staged: Mapping[str, Location], target: Location, entries: list[str]) -> None:
+        schema_digest = staged[_SCHEMA].sha256() if _SCHEMA in staged else ""
+        schema_is_curated = self._is_source(target / _SCHEMA)
+        if target == self.root and not schema_is_curated:
+            self._rescue_edited_schema(unedited=(schema_digest, self.published.schema_digest))
         # A folder without run.json does not look complete, should this process be killed among the moves.
         (target / RunRecord.file_name).remove()
-        for name in RESULTS.keys() - {keep}:
+        for name in RESULTS.keys() - ({_SCHEMA} if schema_is_curated else set()):
             if target.is_remote:
                 (target / name).remove()
             elif os.path.lexists((target / name).uri):
                 _move(target / name, self.scratch / "old" / name)
             if name in staged:
                 (_duplicate if target.is_remote else _move)(staged[name], target / name)
+        if target == self.root:
+            Published(entries=entries, schema_digest=schema_digest).write(self._private)
 
-    def _rescue_edited_schema(self) -> None:
+    def _rescue_edited_schema(self, unedited: Collection[str]) -> None:
         schema = self.root / _SCHEMA
-        if schema.is_file() and (found := schema.sha256()) != self.published.schema_digest:
+        if schema.is_file() and (found := schema.sha256()) not in unedited:
             rescued = self.root / f"schema.edited-{found[:6]}.pbtxt"
             schema.copy_to(rescued)
-            progress.warn(f"{_SCHEMA} was edited, and is kept as {rescued}. To use it, name it under `schema`.")
+            progress.warn(f"{_SCHEMA} was edited, and is kept as {shown(rescued)}. To use it, name it under `schema`.")
 
     def _set_aside_results(self) -> None:
         """Keep a model that a shorter run has made out of date, with all that belongs to it."""
@@ -218,7 +222,7 @@ class RunFolder:
             (previous / name).remove()
             if (self.root / name).exists():
                 (_duplicate if name == _SCHEMA else _move)(self.root / name, previous / name)
-        progress.say(f"The earlier model was made from other data or settings. It is now in {previous}.")
+        progress.say(f"The earlier model was made from other data or settings. It is now in {shown(previous)}.")
 
 
 def _results_in(artifacts: Mapping[str, Location]) -> dict[str, Location]:

@@ -127,7 +127,7 @@ def _override_node(text: str, accepted: Accepted) -> yaml.Node:
     if text[:1] not in ("[", "{", '"', "'"):
         return yaml.ScalarNode("", text)
     try:
-        return yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, yaml.SafeLoader) or yaml.ScalarNode("", "")
     except yaml.YAMLError as error:
         if "string" in accepted.types:
             return yaml.ScalarNode("", text)

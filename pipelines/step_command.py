@@ -12,6 +12,7 @@ from ..components.core.kfp_executor import ExecutorInput, without_non_finite
 from ..components.core.settings import Settings
 from ..components.core.steps import Step
 from ..components.core.storage import Location
+from .places import lies_within
 from .spec_checks import validated
 
 
@@ -67,9 +68,9 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
     outputs = [(port, output) for port, output in everything if port.role is Role.OUTPUT]
     for port, output in outputs:
         for other_port, other in everything:
-            if other_port != port and f"{other}/".startswith(f"{output.uri.rstrip('/')}/"):
+            if other_port != port and lies_within(other, output):
                 raise SpecError(f"{port.flag} would overwrite {other_port.flag}.", fix="give it a path of its own")
-        if not overwrite and any(file.size() for file in output.files()):
+        if not overwrite and (output.size() if output.is_file() else output.files()):
             raise SpecError(
                 f"{port.flag} names {output}, which is not empty.", fix="choose another, or add --overwrite"
             )

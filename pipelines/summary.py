@@ -1,22 +1,14 @@
 """What a finished run tells its user: the result, where things are, and what to do next."""
 
-import os
 import shlex
 
 from ..components.core.manifest import Manifest
 from ..components.core.storage import Location
 from ..components.evaluate.results import Metrics, metric_names
 from ..components.train.card import ModelCard
+from .places import shown
 from .run_record import RunRecord
 from .watcher import duration
-
-
-def shown(location: Location) -> str:
-    """Write a location as its user would type it from here."""
-    if location.is_remote:
-        return location.uri
-    relative = os.path.relpath(location.uri)
-    return location.uri if relative.startswith("..") else relative
 
 
 def _score(name: str, value: float | None) -> str:

@@ -34,7 +34,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], wra
         table.add_column(Text(name), justify="right" if is_numeric else "left", no_wrap=is_numeric, overflow="fold")
     for row in rows:
         cells = [Text(printable(cell), no_wrap=not wrap, overflow=None if wrap else "ellipsis") for cell in row]
-        table.add_row(*cells, style="green" if "won" in row else None)
+        table.add_row(*cells, style="green" if row[-1].startswith("won") else None)
     return _indented(Group(Text(printable(title), style="bold"), table))
 
 

@@ -74,10 +74,14 @@ class Watcher(Listener):
         self._last_line = time.monotonic()
         self.say(self.heading(task))
 
-    def ended(self, step: StepRecord) -> None:
+    def settle(self) -> None:
+        """Print what was still changing, now that its step has ended."""
         last_table, self.live_table, self.pace = self.live_table, None, None
         if last_table:
             self.show_table(*last_table)
+
+    def ended(self, step: StepRecord) -> None:
+        self.settle()
         self.show_ending(step)
 
     def show_ending(self, step: StepRecord) -> None:
