@@ -166,7 +166,9 @@ def _table_score(sample: grid.Sample) -> float | None:
     width = grid.used_width(rows[0])
     even = np.mean([grid.used_width(cells) <= width <= len(cells) or len(cells) == len(rows[0]) for cells in rows])
     numeric = np.mean([grid.is_number(cell) for cells in rows[-5:] for cell in cells[:50]])
-    return float(even + numeric / 2 - titles / 10 - grid.is_data(rows[0]) / 2)
+    # A wrong delimiter leaves the header whole, so that it passes for a title and the first row for the header.
+    is_headless = titles > 0 and any(map(grid.is_number, rows[0]))
+    return float(even + numeric / 2 - titles / 10 - is_headless / 2)
 
 
 def _open_quote(line: int, text: str, values: dict[str, str]) -> BadRow:

@@ -37,8 +37,8 @@ def infer_feature(
         sides = (next(iter(sizes)) if len(sizes) == 1 else None for sizes in (height, width))
         # The decoder can add channels to the images that have fewer.
         depth = 4 if 2 in channels and len(channels) > 1 else max(channels)
-        dtype, shape = max(images.leaves.stored, key=len), declared.shape or (*sides, depth)
-        return Feature(name=name, dtype=dtype, shape=shape, kind=declared.kind or "image", encoded_image=True)
+        dtype, pixels = max(images.leaves.stored, key=len), declared.shape or (*sides, depth)
+        return Feature(name=name, dtype=dtype, shape=pixels, kind=declared.kind or "image", encoded_image=True)
     lists = main_lists(tally, declared)
     dtype, kind = _value_type(lists.leaves if lists else tally.single, numbers, dates, declared, are_classes)
     if declared.dtype not in (None, dtype):

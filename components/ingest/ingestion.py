@@ -84,20 +84,19 @@ def write_table(
         declared[name] = declared.get(name, feature).model_copy(update=feature.model_dump(exclude_none=True))
     for name, feature in declared.items():
         limits.check_shape(name, feature.shape or (), SpecError)
-    readers, splits, notes = [], [], []
-    for split, source in sources.items():
-        if source or split == "train":
-            opened, passed_over = open_source(source, settings)
-            readers, splits, notes = [*readers, *opened], [*splits, *[split] * len(opened)], [*notes, *passed_over]
+    opened = {split: open_source(source, settings) for split, source in sources.items() if source or split == "train"}
+    readers = [reader for own, _ in opened.values() for reader in own]
+    splits = [split for split, (own, _) in opened.items() for _ in own]
+    notes = [note for _, passed_over in opened.values() for note in passed_over]
     (table / TableIndex.file_name).remove()
     try:
         files, batches = _parse(table, readers, settings)
-        for split in set(splits):
+        for split in opened:
             require_rows(sources[split], [file for file, at in zip(files, splits, strict=True) if at == split])
         plan = _plan(files, settings, declared)
         places = [SourceFile(name=file.name, unit=reader.unit) for file, reader in zip(files, readers, strict=True)]
         pieces = [_Piece(name, file, places[file], splits[file], plan.rules[file]) for file, name in batches]
-        written, split_notes = _write_splits(table, pieces, plan, settings, set(splits))
+        written, split_notes = _write_splits(table, pieces, plan, settings, set(opened))
     finally:
         (table / _STAGING).remove()
     index = _index(pieces, written, plan, places, [*notes, *file_notes(files), *plan.notes, *split_notes])
@@ -165,7 +164,8 @@ def _write_splits(
         check_time_feature(features[options.time])
         moments = [_moments(table, piece, options.time, settings.missing) for piece in train]
         splitter = replace(splitter, time=options.time, cutoffs=time_cutoffs(moments, splitter.eval, splitter.test))
-    written, notes = write(pieces), []
+    written = write(pieces)
+    notes: list[str] = []
     if splitter.time is not None or not (splitter.eval or splitter.test):
         return written, notes
     if splitter.repeats_too_much(Spread.total(piece.spread for piece in written)):

@@ -87,9 +87,12 @@ def test_clutter_is_skipped_and_said(text, said, save, read):
         (",a\n0,x\n1,y\n", {"column_1": [0, 1], "a": ["x", "y"]}),
         ("t,u\na;b,c|d\ne;f,g|h\n", {"t": ["a;b", "e;f"], "u": ["c|d", "g|h"]}),
         ("2019,2020\n5,3\n", {"2019": [5], "2020": [3]}),
-        ("Culmen Length (mm),a/b,年齢,class\n1,2,3,x\n", {"Culmen Length (mm)": [1], "a/b": [2], "年齢": [3], "class": ["x"]}),
+        (
+            "Culmen Length (mm),a/b,年齢,class\n1,2,3,x\n",
+            {"Culmen Length (mm)": [1], "a/b": [2], "年齢": [3], "class": ["x"]},
+        ),
     ],
-)  # fmt: skip
+)
 def test_cells_are_found(text, values, save, read):
     assert read(save(text)).values == values
 
@@ -162,7 +165,11 @@ def rows_of(path, block_bytes):
 
 
 @settings(max_examples=50)
-@given(st.lists(st.text('a,"\n\r é', max_size=8), min_size=1, max_size=12), st.sampled_from(["\n", "\r\n"]), st.integers(1, 40))  # fmt: skip
+@given(
+    st.lists(st.text('a,"\n\r é', max_size=8), min_size=1, max_size=12),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(1, 40),
+)
 def test_what_pythons_csv_writes_is_read_back_wherever_the_file_is_cut(tmp_path_factory, cells, line_end, block_bytes):
     rows = [(cell, f"r{number}") for number, cell in enumerate(cells)]
     csv.writer(text := io.StringIO(newline=""), lineterminator=line_end, quoting=csv.QUOTE_ALL).writerows(

@@ -35,8 +35,8 @@ def test_parquet_keeps_its_types(tmp_path, read):
     pq.write_table(pa.table(columns), tmp_path / "no-extension")
     result = read(tmp_path / "no-extension")
     assert result.values == {
-        "small": [1, None], "wide": [0.5, None], "word": [" NA", ""], "vector": [[1, 2], [3, 4]], "when": [moment, None],
-        "money": [1.25, None], "place.x": [1, None], "place.tags.t": [["a"], None],
+        "small": [1, None], "wide": [0.5, None], "word": [" NA", ""], "vector": [[1, 2], [3, 4]],
+        "when": [moment, None], "money": [1.25, None], "place.x": [1, None], "place.tags.t": [["a"], None],
         "pairs.key": [["k"], []], "pairs.value": [[1], []],
     }  # fmt: skip
     assert [result.types[name] for name in ("small", "wide", "vector", "when")] == [
@@ -79,7 +79,13 @@ def test_json_in_its_usual_layouts(text, chunk_bytes, save, read, monkeypatch):
 def test_json_values_keep_their_meaning(save, read):
     text = '{"o": {"p": 1}, "s": "12", "f": NaN, "d": "25/12/2021", "n": 1e2}\n\n{"f": 0.5, "s": "3", "n": "7"}\n'
     result = read(save(text, "data.jsonl"))
-    assert result.values == {"o.p": [1, None], "s": ["12", "3"], "f": [None, 0.5], "d": ["2021-12-25", None], "n": [100, 7]}  # fmt: skip
+    assert result.values == {
+        "o.p": [1, None],
+        "s": ["12", "3"],
+        "f": [None, 0.5],
+        "d": ["2021-12-25", None],
+        "n": [100, 7],
+    }
     assert "'s' are stored as text" in result.notes
     assert read(save('{"id": 123456789012345678901}\n', "data.jsonl")).values == {"id": ["123456789012345678901"]}
 

@@ -116,7 +116,12 @@ def test_declared_types_and_shapes_are_applied(save, run):
     path = save('p,zip,code,s\n"[1,2,3,4]",10001,007,1 2\n"[1,2,3]",501,8,3 4\n"[1,2,3,300]",1,9,5 6\n')
     features = {"p": {"shape": [2, 2, 1], "dtype": "uint8"}, "zip": {"dtype": "string"}, "code": {"kind": "number"}}
     result = run(path, features=features | {"s": {"shape": [2], "dtype": "int8"}})
-    assert [result.column(name) for name in ("p", "zip", "code", "s")] == [[[[[1], [2]], [[3], [4]]]], ["10001"], [7], [[1, 2]]]  # fmt: skip
+    assert [result.column(name) for name in ("p", "zip", "code", "s")] == [
+        [[[[1], [2]], [[3], [4]]]],
+        ["10001"],
+        [7],
+        [[1, 2]],
+    ]
     assert [fault.examples[0].found for fault in result.index.faults] == ["3 values", "300"]
     with pytest.raises(SpecError, match="did you mean 'zip'"):
         run(path, features={"zipp": {"kind": "ignore"}})

@@ -51,9 +51,12 @@ def test_a_column_gets_the_type_that_loses_nothing(cells, dtype, values, save, r
         (["03/04/2021", "25/12/2021"], ["2021-04-03", "2021-12-25"]),
         (["03/04/2021", "12/25/21 1:05 PM"], ["2021-03-04", "2021-12-25T13:05:00"]),
         (["3.4.2021", "2021/04/03"], ["2021-04-03", "2021-04-03"]),
-        (["March 4th, 2021", "04-Mar-21", "Thu, 4 Mar 2021 12:30 am UTC"], ["2021-03-04"] * 2 + ["2021-03-04T00:30:00Z"]),
+        (
+            ["March 4th, 2021", "04-Mar-21", "Thu, 4 Mar 2021 12:30 am UTC"],
+            ["2021-03-04"] * 2 + ["2021-03-04T00:30:00Z"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_dates_become_iso_8601(cells, dates, save, read):
     result = read(save(column(*cells)))
     assert (result.kinds["x"], result.values["x"]) == ("datetime", dates)
@@ -78,8 +81,13 @@ def test_one_mistyped_comma_does_not_turn_decimals_into_thousands(save):
 
 @pytest.mark.parametrize(
     ("usual", "odd", "problem"),
-    [("7", "12a", "whole number"), ("0.5", "1..5", "a number"), ("2021-02-03", "2021-02-30", "date"), ("true", "x", "true")],
-)  # fmt: skip
+    [
+        ("7", "12a", "whole number"),
+        ("0.5", "1..5", "a number"),
+        ("2021-02-03", "2021-02-30", "date"),
+        ("true", "x", "true"),
+    ],
+)
 def test_one_odd_cell_is_a_bad_row_and_not_a_text_column(usual, odd, problem, save):
     found = describe(save(column(*[usual] * 600, odd, *[usual] * 400)))
     (fault,) = found.faults
