@@ -17,7 +17,8 @@ def number(value: float | None, digits: int = 4) -> str:
     if value is None or math.isnan(value):
         return UNDEFINED
     if 10 ** (digits - 1) <= abs(value) < 1e13:
-        return _with_minus(f"{value:,.0f}")
+        # Four digits go without a comma, since they may be a year.
+        return _with_minus(f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.0f}")
     return _with_minus(f"{value + 0.0:.{digits}g}")
 
 

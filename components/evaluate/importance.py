@@ -11,8 +11,8 @@ from .results import Importance
 from .scoring import Scored, loss
 
 MAX_PREDICTED_ROWS = 60_000
-MAX_PREDICTED_VALUES = 40_000_000
-VALUES_PER_CALL = 4_000_000
+MAX_PREDICTED_VALUES = 30_000_000
+VALUES_PER_CALL = 8_000_000
 ROWS_RANGE = (16, 2_000)
 REPEATS_RANGE = (2, 5)
 GROUPS = 48
@@ -50,8 +50,9 @@ class _Shuffler:
 
 def _values_per_row(table: pa.Table, inputs: Sequence[Feature]) -> int:
     # The shape tells what an encoded image unpacks to; the bytes tell the length of text and of ragged values.
+    # A column costs the model something however narrow it is.
     return sum(
-        max(math.prod(size or 1 for size in feature.shape), table[feature.name].nbytes // (16 * len(table)))
+        max(2, math.prod(size or 1 for size in feature.shape), table[feature.name].nbytes // (16 * len(table)))
         for feature in inputs
     )
 
