@@ -67,6 +67,18 @@ def describe_failure(error: BaseException, reference: str) -> str:
     return f"{type(error).__name__}{place}: {str(error).strip()}"
 
 
+def _import_afresh(files: list[Location], root: Location, folder: Path) -> None:
+    """Let the files be imported from the folder, as they are now and not as an earlier run in this process saw them."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    paths = {str(folder / file.relative_to(root)) for file in files}
+    for name in {
+        file.relative_to(root).removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in files
+    }:
+        if getattr(sys.modules.get(name), "__file__", None) in paths:
+            del sys.modules[name]
+
+
 def load_function(reference: str) -> Callable[..., Any]:
     """Run the referenced file, which may import the modules beside it, and return the function."""
     main, *others = code_files(reference)
@@ -78,8 +90,8 @@ def load_function(reference: str) -> Callable[..., Any]:
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
             for file in (main, *others):
                 file.copy_to(Location(folder / file.relative_to(main.parent)))
-        if others and str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        if others:
+            _import_afresh(others, main.parent, folder)
         module = types.ModuleType(module_name)
         module.__file__ = str(folder / main.name)
         sys.modules[module_name] = module

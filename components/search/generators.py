@@ -13,7 +13,7 @@ from .candidates import Candidate, MemberState, SearchState
 from .selection import Contender, Option
 from .spaces import adapted, name_of, space_for
 
-_REFERENCE_NETWORK = Design(width=128, activation="relu", gated=False, one_hot=True, weight_decay=0.0)
+_REFERENCE_NETWORK = Design(width=128, classic=True, weight_decay=0.0)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,12 @@ def _slope_of_weights(kind: str, slope: np.ndarray, logits: np.ndarray) -> np.nd
 
 
 def solve(
-    member_logits: Sequence[np.ndarray], loss: Loss, penalties: Sequence[float], kind: MixtureKind, with_bias: bool
+    member_logits: Sequence[np.ndarray],
+    loss: Loss,
+    penalties: Sequence[float],
+    kind: MixtureKind,
+    with_bias: bool,
+    signed: bool = True,
 ) -> Mixture:
     """Minimise the objective. `penalties` holds lambda * complexity + beta for each member."""
     logits = np.array(member_logits, np.float64)
@@ -80,7 +85,9 @@ def solve(
 
     point = np.concatenate([start.ravel(), np.zeros(start.size + width)])
     if kind != "mean" or with_bias:
-        bounds = [(value, value) if kind == "mean" else (0, None) for value in point[: 2 * start.size]]
+        bounds: list[tuple[float | None, float | None]]
+        bounds = [(value, value) if kind == "mean" else (0, None) for value in start.ravel()]
+        bounds += [(0, None if kind == "matrix" or (signed and kind != "mean") else 0)] * start.size
         bounds += [(None, None) if with_bias else (0, 0)] * width
         options = {"maxiter": 200, "ftol": 1e-11, "gtol": 1e-7}
         point = minimize(objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x

@@ -48,9 +48,7 @@ class Architecture(Stored):
         folders = [location.parent] if location.name == cls.file_name else [location, location / "model"]
         if folder := next(filter(cls.is_in, folders), None):
             return cls.read(folder)
-        raise SpecError(
-            f"There is no {cls.file_name} to replay in {source}.", fix="give the folder of a finished run"
-        )
+        raise SpecError(f"There is no {cls.file_name} to replay in {source}.", fix="give the folder of a finished run")
 
     @property
     def iterations(self) -> int:

@@ -78,7 +78,14 @@ class Judge:
     def form(self, strategy: str, contenders: Sequence[Contender]) -> Option:
         options = self._options
         penalties = [options.lambda_ * each.complexity + options.beta for each in contenders]
-        mixture = solve([each.logits for each in contenders], self.loss, penalties, options.mixture, options.bias)
+        mixture = solve(
+            [each.logits for each in contenders],
+            self.loss,
+            penalties,
+            options.mixture,
+            options.bias,
+            options.negative_weights,
+        )
         return Option(strategy, tuple(contenders), mixture, self._score(mixture))
 
     def options(self, previous: Option, newcomers: Sequence[Contender]) -> list[Option]:

@@ -33,6 +33,8 @@ class SearchOptions(FitOptions):
     """What picks the best ensemble: AdaNet's `objective`, the `loss` without the penalty, or a metric."""
     mixture: MixtureKind = "scalar"
     """Each member's weight: a `scalar`, a `vector` with one value per logit, a `matrix`, or the plain `mean`."""
+    negative_weights: bool = False
+    """Let scalar and vector weights fall below 0, as the paper does. On few held-out rows that overfits."""
     bias: bool = False
     """Learn a bias beside the mixture weights."""
     lambda_: NonNegativeFloat = Field(0.001, alias="lambda")

@@ -25,11 +25,12 @@ def space_for(scale: Scale) -> list[Design]:
         changes = [{"numbers": "piecewise", "resolution": 8}, {"depth": 0, "learning_rate": 0.02}]
         changes += [{"numbers": "periodic", "resolution": 0.5}]
     else:
+        steadier = {"dropout": 0.1, "learning_rate": 0.01}
         changes = [
-            {"numbers": "periodic", "resolution": 2, "levels": False},
-            {"numbers": "plain", "resolution": 0, "levels": False, "width": 256, "depth": 3},
-            {"numbers": "periodic", "resolution": 10, "levels": False},
-            {"resolution": 8},
+            steadier | {"numbers": "piecewise", "resolution": 32, "levels": True, "learning_rate": 3e-3},
+            steadier | {"numbers": "periodic", "resolution": 8, "weight_decay": 0.3},
+            steadier | {"numbers": "plain", "resolution": 0, "width": 256, "depth": 3},
+            steadier | {"numbers": "piecewise", "resolution": 48},
         ]
     if "numbers" in scale.forms and scale.kind != "table":
         changes[0] |= {"numbers": "piecewise", "resolution": 16}

@@ -66,7 +66,9 @@ def show(leaderboard: Leaderboard) -> None:
 
     outcome = leaderboard.rounds[-1]
     members = sum(weight > 0 for weight in outcome.weights.values())
-    progress.say(f"Iteration {outcome.iteration}: {members} member{'s' * (members != 1)}, held-out loss {outcome.loss:.4f}")
+    progress.say(
+        f"Iteration {outcome.iteration}: {members} member{'s' * (members != 1)}, held-out loss {outcome.loss:.4f}"
+    )
     progress.table(
         "Leaderboard",
         ["candidate", "loss", "penalty", "weight", "epochs", "time", "verdict"],

@@ -1,5 +1,6 @@
 """Preprocessing of a table's columns: numbers, dates and categories, each kind packed into a few matrices."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from ..core.contract import Feature
 from .dates import DATE_PARTS, date_parts
 from .frameworks import tf
+from .raw import raw_dtype
 from .vocabulary import Vocabularies, frequent, keys_of
 
 Tensors = Mapping[str, Any]
@@ -42,6 +44,10 @@ def _knots(values: np.ndarray) -> np.ndarray:
     return knots[np.linspace(0, len(knots) - 1, min(len(knots), _KNOTS)).round().astype(int)]
 
 
+def _stacking_key(feature: Feature) -> tuple[bool, str]:
+    return feature.kind != "datetime" and not feature.shape, raw_dtype(feature)
+
+
 class Numbers:
     """Numbers, short vectors and the parts of dates, in four forms for a network to choose from.
 
@@ -52,8 +58,7 @@ class Numbers:
     def __init__(self, features: Sequence[Feature], sample: Sequence[Tensors]) -> None:
         self.features = features
         widths = [
-            len(DATE_PARTS) if each.kind == "datetime" else math.prod(map(int, filter(None, each.shape)))
-            for each in features
+            len(DATE_PARTS) if each.kind == "datetime" else math.prod(filter(None, each.shape)) for each in features
         ]
         ends = np.cumsum(widths)
         self.spans = {
@@ -73,14 +78,20 @@ class Numbers:
         self.levels = Vocabularies([levels[index] for index in self._levelled])
 
     def _matrix(self, raw: Tensors) -> Any:
+        # A run of plain columns is stacked in one operation, which keeps the graph of a wide table small.
         blocks = []
-        for feature in self.features:
-            span, values = self.spans[feature.name], raw[feature.name]
-            if feature.kind == "datetime":
-                blocks.append(date_parts(feature, tf.reshape(values, [-1])))
+        for (is_plain, _), run in itertools.groupby(self.features, _stacking_key):
+            if is_plain:
+                blocks.append(tf.stack([raw[feature.name] for feature in run], axis=1))
             else:
-                blocks.append(tf.reshape(tf.cast(values, tf.float64), [-1, span.stop - span.start]))
-        return tf.concat(blocks, axis=1)
+                blocks += [self._block(feature, raw[feature.name]) for feature in run]
+        return tf.concat([tf.cast(block, tf.float64) for block in blocks], axis=1)
+
+    def _block(self, feature: Feature, values: Any) -> Any:
+        span = self.spans[feature.name]
+        if feature.kind == "datetime":
+            return date_parts(feature, tf.reshape(values, [-1]))
+        return tf.reshape(values, [-1, span.stop - span.start])
 
     def _ranks(self, values: Any) -> Any:
         knots = tf.constant(self._knots)

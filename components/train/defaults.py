@@ -46,14 +46,14 @@ class Scale:
 def first_design(scale: Scale) -> Design:
     width = 64 if scale.is_small and scale.outputs < 32 else 256 if scale.outputs >= 16 else 128
     if scale.kind == "image":
-        return Design(width=128, depth=1, dropout=0.3, activation="relu", learning_rate=2e-3, weight_decay=0.05)
+        return Design(width=128, depth=1, dropout=0.3, learning_rate=2e-3, weight_decay=0.05)
     if scale.kind == "tokens":
         return Design(sequences="pooled", width=width, depth=1, dropout=0.2)
     if scale.kind in ("vector", "sequence"):
         return Design(width=width, depth=1 if scale.kind == "sequence" else 2, dropout=0.2, learning_rate=2e-3)
     if scale.is_small:
-        return Design(width=width, dropout=0.1)
-    return Design(numbers="piecewise", resolution=32, levels=True, width=width, dropout=0.1)
+        return Design(width=width, dropout=0.1, learning_rate=5e-3, weight_decay=0.1)
+    return Design(numbers="periodic", resolution=3, width=width, dropout=0.05, learning_rate=0.02, weight_decay=0.1)
 
 
 def recipe_for(scale: Scale, options: FitOptions, design: Design | None, order_seed: int, iteration: int) -> Recipe:

@@ -33,9 +33,8 @@ class Design(BaseModel):
     width: int = 128
     depth: int = 2
     dropout: float = 0.0
-    activation: Literal["silu", "relu"] = "silu"
-    gated: bool = True
-    one_hot: bool = False
+    classic: bool = False
+    """A plain stack of dense layers on one-hot categories, as in the AdaNet paper, that later ones may build on."""
     learning_rate: float = 3e-3
     weight_decay: float = 0.02
     duration: float = 1.0
@@ -58,7 +57,7 @@ def _columns(design: Design, prepare: Preprocessor, read: Any) -> list[Any]:
             parts.append(ColumnEmbedding(numbers.levels.sizes, min(4, allowance), 0.01)(read("levels")))
     if categories := prepare.categories:
         sizes = categories.vocabularies.sizes
-        if design.one_hot and sum(sizes) <= _MOST_ENCODED_VALUES:
+        if design.classic and sum(sizes) <= _MOST_ENCODED_VALUES:
             ids = read("categories")
             parts += [keras.ops.one_hot(ids[:, index], size) for index, size in enumerate(sizes)]
         else:
@@ -88,7 +87,7 @@ def _sequence_tower(design: Design, steps: Any, present: Any, is_embedded: bool)
         for dilation in (1,) if is_embedded else (1, 2):
             steps = keras.layers.Conv1D(units, 1 + 2 * dilation, padding="same", activation="relu")(steps)
     elif not is_embedded:
-        steps = keras.layers.Dense(units, activation="silu")(steps)
+        steps = keras.layers.Dense(units, activation="relu")(steps)
     return MaskedPooling()(steps, present)
 
 
@@ -127,12 +126,12 @@ def build_design(design: Design, prepare: Preprocessor, head: Head, borrowed: Ma
         return keras.layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
 
     parts = _columns(design, prepare, read)
-    if parts and design.gated:
+    if parts and not design.classic:
         parts = [Gate()(joined(parts))]
     values = joined(parts + [_tower(design, encoder, read(key)) for key, encoder in prepare.encoders.items()])
     hidden = []
     for depth in range(1, design.depth + 1):
-        hidden.append(keras.layers.Dense(design.width, activation=design.activation)(values))
+        hidden.append(keras.layers.Dense(design.width, activation="relu")(values))
         values = Dropout(design.dropout)(hidden[-1]) if design.dropout else hidden[-1]
         if depth < design.depth:
             values = joined([values, *(read(key) for key, (level, _) in borrowed.items() if level == depth)])
@@ -141,5 +140,5 @@ def build_design(design: Design, prepare: Preprocessor, head: Head, borrowed: Ma
     return Network(
         keras.Model(inputs, logits),
         {key: specs[key] for key in inputs},
-        hidden=keras.Model(inputs, hidden) if hidden and design.one_hot else None,
+        hidden=keras.Model(inputs, hidden) if hidden and design.classic else None,
     )

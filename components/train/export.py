@@ -1,5 +1,6 @@
 """The SavedModel: preprocessing, members, mixture and head in one graph that needs TensorFlow alone."""
 
+import keyword
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,15 +23,18 @@ from .workbench import Workbench
 def serving_keys(features: Sequence[Feature]) -> dict[str, str]:
     """Name each feature's input: as the feature, with `_` for whatever TensorFlow does not allow in a name."""
     allowed = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
-    keys = {feature.name: feature.name for feature in features if allowed.fullmatch(feature.name)}
-    taken = set(keys)
-    for index, feature in enumerate(features):
-        if feature.name not in keys:
-            key = re.sub(r"[^A-Za-z0-9]+", "_", feature.name).strip("_") or f"feature_{index}"
-            while key in taken:
-                key += f"_{index}"
-            keys[feature.name] = key
-            taken.add(key)
+    keys, taken = {}, {"self", *keyword.kwlist}
+    # Names that need no change go first, so that no changed name takes theirs.
+    for index, feature in sorted(enumerate(features), key=lambda pair: not allowed.fullmatch(pair[1].name)):
+        key = (
+            feature.name if allowed.fullmatch(feature.name) else re.sub(r"[^A-Za-z0-9]+", "_", feature.name).strip("_")
+        )
+        key = key or f"feature_{index}"
+        # TensorFlow makes a Python parameter of each key, in lower case and with `_` for punctuation.
+        while (parameter := re.sub(r"\W", "_", key.lower())) in taken:
+            key += "_"
+        keys[feature.name] = key
+        taken.add(parameter)
     return keys
 
 

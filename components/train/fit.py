@@ -12,7 +12,7 @@ from ..core import progress
 from ..core.errors import ModelError
 from .card import History
 from .frameworks import tf
-from .gpu_diagnosis import is_launch_failure
+from .gpu_diagnosis import cause_of, is_launch_failure
 from .rows import Batch, Rows, size_of
 from .stepper import TARGET, WEIGHT, Stepper
 
@@ -157,8 +157,7 @@ class _Run:
 
 def explain_op_error(error: Exception) -> ModelError:
     """Put TensorFlow's failure in plain words."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.strip().startswith("[[")]
-    cause = next((line for line in reversed(lines) if is_launch_failure(line)), lines[-1] if lines else "")[:400]
+    cause = cause_of(error)
     if is_launch_failure(cause):
         return ModelError(
             "The GPU could not start cuBLAS or cuDNN. Nearly always its memory is full; the model is not at fault.",

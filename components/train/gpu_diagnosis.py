@@ -4,6 +4,7 @@ import ctypes
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -86,6 +87,13 @@ def parse_memory_table(table: str, visible_devices: str | None) -> list[int]:
 
 def is_launch_failure(message: str) -> bool:
     return any(sign in message.lower() for sign in _LAUNCH_FAILURES)
+
+
+def cause_of(error: Exception) -> str:
+    """Pick, from the stack and the node names of a TensorFlow error, the line that says what went wrong."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip() and "[[" not in line[:4]]
+    cause = next((line for line in reversed(lines) if is_launch_failure(line)), lines[-1] if lines else "")
+    return re.sub(r"^\{\{function_node .*?\}\} ", "", cause)[:400]
 
 
 def diagnose() -> list[tuple[str, str]]:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ..core.contract import Feature, Shape
 from ..core.errors import DataError
 from .frameworks import tf
+from .gpu_diagnosis import cause_of
 
 LONGEST_SEQUENCE = 1024
 _EXACT_IN_FLOAT32 = {"bool", "int8", "int16", "uint8", "uint16", "float16", "float32"}
@@ -56,6 +57,8 @@ def from_parsed(feature: Feature, parsed: Any) -> Any:
     """Make the raw form of what ExampleParser gave."""
     dtype = tf.as_dtype(raw_dtype(feature))
     values = parsed.values if dtype == tf.string else tf.cast(parsed.values, dtype)
+    if not feature.shape and (feature.is_textual or feature.dtype.startswith("float")):
+        return values  # The parser has filled these in the same way, and a wide table has thousands of them.
     fill = tf.constant(_fill(feature), dtype)
     if isinstance(values, tf.RaggedTensor):
         bounds = values.bounding_shape(out_type=tf.int64)
@@ -96,5 +99,6 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
 
 
 def undecodable(error: Exception) -> DataError:
-    cause = [line.strip() for line in str(error).splitlines() if line.strip() and not line.strip().startswith("[[")]
-    return DataError("An image could not be decoded.", found=cause[-1], fix="use whole PNG, JPEG, GIF or BMP files")
+    return DataError(
+        "An image could not be decoded.", found=cause_of(error), fix="use whole PNG, JPEG, GIF or BMP files"
+    )

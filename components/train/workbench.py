@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -126,9 +126,10 @@ class Workbench:
         """Build and compile a network on one device or, with none named, mirrored on all."""
         policy = devices.precision_policy(self.report)
         mirrored = device is None and len(self.report.devices) > 1
-        strategy: Any = (
-            tf.distribute.MirroredStrategy(self.report.devices) if mirrored else tf.distribute.get_strategy()
-        )
+        strategy = tf.distribute.get_strategy()
+        if mirrored:
+            # The default, collective operations, aborts when a process makes a second strategy.
+            strategy = tf.distribute.MirroredStrategy(self.report.devices, tf.distribute.ReductionToOneDevice())
         with tf.device(None if mirrored else device or self.report.devices[0]):
             with _BUILDING:
                 with strategy.scope():

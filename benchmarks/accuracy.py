@@ -1,0 +1,74 @@
+"""The smallest spec beside LightGBM, on the test split: `python -m benchmarks.accuracy [FOLDER or SET]...`.
+
+The score is log loss, or RMSE for a regression. LightGBM has its defaults but for a learning rate of 0.05, takes text
+as categories, and stops early on a fifth of the train file.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss
+
+from .measuring import run_spec
+from .tables import PACKAGED, Problem, problem, read_csv
+
+
+def lightgbm_score(data: Problem, seed: int) -> float:
+    train, test = read_csv(data.train), read_csv(data.test)
+    for name in train:
+        if not pd.api.types.is_numeric_dtype(train[name]):
+            known = pd.CategoricalDtype(sorted(train[name].dropna().unique()))
+            train[name], test[name] = train[name].astype(known), test[name].astype(known)
+    order = np.random.RandomState(seed).permutation(len(train))
+    watched, fitted = train.iloc[order[: len(train) // 5]].copy(), train.iloc[order[len(train) // 5 :]].copy()
+    labels = [part.pop(data.label) for part in (fitted, watched, test)]
+    estimator = lightgbm.LGBMRegressor if data.task == "regression" else lightgbm.LGBMClassifier
+    model = estimator(n_estimators=5000, learning_rate=0.05, random_state=seed, n_jobs=1, verbose=-1)
+    model.fit(
+        fitted, labels[0], eval_set=[(watched, labels[1])], callbacks=[lightgbm.early_stopping(100, verbose=False)]
+    )
+    if data.task == "regression":
+        return float(np.sqrt(np.mean((model.predict(test) - labels[2]) ** 2)))
+    return log_loss(labels[2], model.predict_proba(test), labels=model.classes_)
+
+
+def shapeline_scores(data: Problem, seed: int, scratch: Path) -> dict[str, float]:
+    out = scratch / f"{data.name}-{seed}"
+    used = run_spec(data.spec(seed=seed), out)
+    metrics = json.loads((out / "metrics.json").read_text())
+    if metrics["task"] != data.task:
+        raise SystemExit(f"{data.name} was taken for a {metrics['task']} task.")
+    name = "rmse" if data.task == "regression" else "log_loss"
+    return {
+        "shapeline": metrics["test"][name],
+        "best_member": min(scores[name] for scores in metrics["members"].values()),
+        "plain_mean": metrics["mean_of_members"][name],
+        "members": len(metrics["members"]),
+        **used,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="*", default=list(PACKAGED))
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.data:
+        with tempfile.TemporaryDirectory() as scratch:
+            data, runs = problem(name, Path(scratch)), []
+            for seed in range(arguments.seeds):
+                runs.append(shapeline_scores(data, seed, Path(scratch)) | {"lightgbm": lightgbm_score(data, seed)})
+                print(json.dumps({"data": data.name, "seed": seed, **runs[-1]}), flush=True)
+        means = pd.DataFrame(runs).mean().to_dict()
+        print(
+            json.dumps({"data": data.name, "mean": means, "ratio": means["shapeline"] / means["lightgbm"]}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()

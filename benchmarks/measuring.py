@@ -1,0 +1,33 @@
+"""Running a command, or a spec, in a new process and measuring it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def measured(command: list[str]) -> dict[str, float]:
+    """Run a command, and give what it and its children used."""
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{' '.join(command)} failed:\n{log.read()[-3000:]}")
+    return {
+        "seconds": round(seconds, 2),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
+        "peak_megabytes": round(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)),
+    }
+
+
+def run_spec(spec: str, out: Path, *options: str) -> dict[str, float]:
+    """Run `shapeline run` on a spec's text, which is kept beside the run folder."""
+    file = out.with_suffix(".yaml")
+    file.write_text(spec)
+    return measured([str(Path(sys.executable).with_name("shapeline")), "run", str(file), "--out", str(out), *options])

@@ -1,0 +1,78 @@
+import json
+import math
+
+import pytest
+from shapeline.components import DataError, ModelError, SpecError
+from shapeline.components.core.beam import map_pieces
+from shapeline.components.core.contract import Contract, class_name
+from shapeline.components.core.faults import Fault, Place, Sighting, merge_faults
+from shapeline.components.core.settings import BeamSettings
+from shapeline.components.core.storage import Location
+from shapeline.components.core.user_code import code_digest, load_function, split_reference
+
+
+def test_a_failed_write_leaves_the_earlier_file_and_folder_whole(tmp_path):
+    file = Location(tmp_path / "folder" / "file")
+    file.write_text("earlier")
+    with pytest.raises(OSError, match="full"), file.open_write() as stream:
+        stream.write(b"half")
+        raise OSError("full")
+    with pytest.raises(OSError, match="full"), file.parent.local_output() as folder:
+        (folder / "file").write_text("half")
+        raise OSError("full")
+    assert (Location(tmp_path).files(), file.read_text()) == ([file], "earlier")
+
+
+def test_an_unknown_scheme_is_refused():
+    with pytest.raises(SpecError, match="local path"):
+        Location("ftp://127.0.0.1/data.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "error", "message"),
+    [(json.dumps({"format_version": 2}), SpecError, "newer Shapeline"), ('{"format_ver', DataError, "damaged")],
+)
+def test_a_stored_file_that_cannot_be_read_says_why(tmp_path, content, error, message):
+    (tmp_path / Contract.file_name).write_text(content)
+    with pytest.raises(error, match=message):
+        Contract.read(Location(tmp_path))
+
+
+def test_a_class_has_one_name_however_it_was_stored():
+    assert {class_name(value) for value in (1, 1.0, "1", b"1")} == {"1"}
+
+
+def test_faults_add_up_across_parts():
+    def fault(row):
+        seen = [Sighting(place=Place(file="a.csv", row=row), found="'12a'")]
+        return Fault(column="n", problem="is no number", expected="a number", fix="mend it", rows=1, examples=seen)
+
+    [merged] = merge_faults(map(fault, range(1000, 1007)))
+    assert "Feature 'n' is no number in 7 of 2,145 rows." in merged.describe(2145)
+    assert "a.csv, line 1,004\n            and 2 more" in merged.describe(2145)
+
+
+def test_beam_returns_results_in_order_and_a_workers_message_as_it_was(tmp_path):
+    scratch = Location(tmp_path)
+    assert map_pieces("roots", math.sqrt, [9, 1, 4], float, scratch, BeamSettings()) == [3, 1, 2]
+    with pytest.raises(SpecError, match=r"^Cannot open ftp://"):
+        map_pieces("opening", Location, ["ftp://127.0.0.1"], str, scratch, BeamSettings())
+    assert scratch.files() == []
+
+
+def test_user_code_is_known_by_its_content_and_its_neighbours(tmp_path):
+    (tmp_path / "main.py").write_text("from sizes_beside import WIDTH\ndef build(): return WIDTH")
+    reference, digests = f"{tmp_path}/main.py:build", set()
+    for width in (8, 16):
+        (tmp_path / "sizes_beside.py").write_text(f"WIDTH = {width}")
+        digests.add(code_digest(reference))
+        assert load_function(reference)() == width
+    assert len(digests) == 2
+
+
+def test_faulty_user_code_is_named_with_its_line(tmp_path):
+    (tmp_path / "main.py").write_text("\n1 / 0")
+    with pytest.raises(ModelError, match=r"ZeroDivisionError at main\.py, line 2"):
+        load_function(f"{tmp_path}/main.py:build")
+    with pytest.raises(ValueError, match=r"file\.py:function"):
+        split_reference("main.build")

@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from pydantic import ValidationError
+from shapeline.components import SpecError, load_model
+from shapeline.components.train.devices import configure, plan_gpus
+from shapeline.components.train.frameworks import tf
+from shapeline.components.train.gpu_diagnosis import Machine, parse_memory_table, why_no_gpu
+from shapeline.components.train.settings import GpuSettings, TrainOptions
+
+HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "indices", "limits", "is_short"),
+    [
+        ({}, [0, 1], [None, None], False),
+        ({"count": 0}, [], [], False),
+        ({"count": 1, "memory": "4GiB"}, [0], [4096], False),
+        ({"devices": [1], "memory": 0.25}, [1], [4000], False),
+        ({"count": 3}, [0, 1], [None, None], True),
+    ],
+)
+def test_the_plan_for_two_gpus(settings, indices, limits, is_short):
+    plan = plan_gpus(GpuSettings(**settings), found=2, totals=[8000, 16000])
+    assert (plan.indices, plan.limits, bool(plan.shortfall)) == (indices, limits, is_short)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"memory": 4}, {"memory": "lots"}, {"count": 1, "devices": [0, 1]}, {"count": 0, "required": True}]
+)
+def test_contradictory_gpu_settings_are_refused(settings):
+    with pytest.raises(ValidationError):
+        GpuSettings(**settings)
+
+
+def test_durations_are_read_with_their_units():
+    assert [TrainOptions(time_limit=text).time_limit for text in ("90s", "2m", "1h30m", 5)] == [90, 120, 5400, 5]
+
+
+def test_memory_totals_follow_cuda_visible_devices():
+    assert parse_memory_table("0, GPU-aa, 8000\n1, GPU-bb, 16000\n", "GPU-b,0") == [16000, 8000]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"system": "Darwin"}, "Darwin"),
+        ({"visible_devices": "-1"}, "CUDA_VISIBLE_DEVICES"),
+        ({"has_card": False, "has_driver": False}, "no NVIDIA card"),
+        ({"has_driver": False}, "driver"),
+        ({"is_cuda_build": False}, "without CUDA"),
+        ({"has_cuda_libraries": False}, "gpu extra"),
+    ],
+)
+def test_the_first_missing_link_is_named(change, reason):
+    assert reason in why_no_gpu(replace(Machine("Linux", True, True, None, True, True), **change))
+
+
+@pytest.mark.skipif(HAS_GPU, reason="this machine has a GPU")
+def test_a_gpu_that_is_missing_is_an_error_only_if_required():
+    assert configure(GpuSettings(count=1)).devices == ["CPU:0"]
+    with pytest.raises(SpecError, match="sees none"):
+        configure(GpuSettings(required=True))
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("mixed_precision", [False, True])
+def test_training_on_the_gpu(rings, trained, mixed_precision):
+    records, held_out = rings
+    model = load_model(trained(records, epochs=30, gpu={"required": True, "mixed_precision": mixed_precision}))
+    assert model.card.devices.devices[0] == "GPU:0"
+    assert tf.config.experimental.get_memory_growth(tf.config.list_physical_devices("GPU")[0])
+    assert (model.outputs(held_out).argmax(axis=1) == held_out["y"].to_numpy()).mean() > 0.85
+
+
+TWO_DEVICES = """
+import json, sys
+from shapeline.components.train.frameworks import tf
+[cpu] = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from shapeline.components.core.storage import Location
+from shapeline.components.search.placement import train_jobs
+from shapeline.components.train import devices
+from shapeline.components.train.designs import Design
+from shapeline.components.train.fit import Recipe, Watch
+from shapeline.components.train.members import Job, MemberStore
+from shapeline.components.train.settings import GpuSettings, TrainOptions
+from shapeline.components.train.user_model import user_model_at
+from shapeline.components.train.workbench import Workbench
+
+store = MemberStore(Location(sys.argv[2]))
+with Workbench.open(Location(sys.argv[1]), TrainOptions(), GpuSettings(count=0)) as bench:
+    placed, build = [], bench.build
+    def recording(job, policy="float32"):
+        network = build(job, policy)
+        variable = network.model.weights[0].value
+        placed.append([each.device[-5:] for each in getattr(variable, "values", [variable])])
+        return network
+    bench.build = recording
+    def job(source=Design(width=16), name="net"):
+        # 800 rows leave a last batch of one row, so one replica is idle.
+        return Job(name, source, Recipe(epochs=6, batch_size=47, learning_rate=0.02, patience=9), 0, name)
+    def curve(*arguments, device=None):
+        outcome = bench.train(job(*arguments), store, Watch(), device).outcome
+        assert not outcome.failure, outcome.failure
+        return outcome.history.eval_loss
+    result = {"mirrored": curve(), "single": curve(device="CPU:0")}
+    train_jobs(bench, [job(name="a"), job(name="b")], store, float("inf"), "")
+    result["placed"] = list(placed)
+    result["normalised"] = curve(user_model_at(sys.argv[3]))
+    for policy in ("mixed_float16", "mixed_bfloat16"):
+        devices.precision_policy = lambda report: policy
+        result[policy] = curve(Design(width=16, dropout=0.05, numbers="piecewise", resolution=4))
+print(json.dumps(result))
+"""
+
+
+def test_two_logical_devices_mirror_one_model_and_share_out_candidates(rings, tmp_path, user_code):
+    normalised = user_code("""
+    from keras.layers import BatchNormalization, Dense, Dropout
+    def build(inputs, outputs):
+        return keras.Sequential([Dense(16, "relu"), BatchNormalization(momentum=0.8), Dropout(0.1), Dense(outputs)])
+    """)
+    command = [sys.executable, "-c", TWO_DEVICES, str(rings[0]), tmp_path / "store", normalised]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
+    result = json.loads(finished.stdout)
+    assert result["placed"][:2] == [["CPU:0", "CPU:1"], ["CPU:0"]]
+    assert sorted(result["placed"][2:]) == [["CPU:0"], ["CPU:1"]]
+    assert result["mirrored"] == pytest.approx(result["single"], rel=1e-3)
+    for name in ("mirrored", "normalised", "mixed_float16", "mixed_bfloat16"):
+        assert result[name][-1] < 0.7, name
