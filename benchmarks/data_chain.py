@@ -7,12 +7,9 @@ file, its schema and its anomalies, then one tf.train.Example per row through be
 import argparse
 import csv
 import json
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +22,7 @@ from shapeline.components.ingest.tfrecord_file import read_batches
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from .data_sets import flights_csv, vectors_table
+from .measuring import measured, run_spec
 
 ROW_GROUP = 5_000
 
@@ -59,34 +57,14 @@ def stock_chain(data: Path, out: Path) -> None:
         _ = lines | beam.Map(example) | beam.io.WriteToTFRecord(str(out / "records"))
 
 
-def measured(command: list[str]) -> dict[str, float]:
-    """Run a command, and give what it and its children used."""
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            log.seek(0)
-            raise SystemExit(f"{' '.join(command)} failed:\n{log.read()[-3000:]}")
-    return {
-        "seconds": round(seconds, 2),
-        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
-        "peak_megabytes": round(usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)),
-    }
-
-
 def check_rows(contender: str, written: int, rows: int) -> None:
     if written != rows:
         raise SystemExit(f"{contender} wrote {written:,} records for {rows:,} rows.")
 
 
 def run_shapeline(data: Path, rows: int) -> dict[str, float]:
-    spec, out = data.with_name("spec.yaml"), data.with_name("run")
-    spec.write_text(json.dumps({"name": "benchmark", "data": {"train": data.name}}))
-    shapeline = str(Path(sys.executable).with_name("shapeline"))
-    used = measured([shapeline, "run", str(spec), "--out", str(out), "--until", "write_tfrecords"])
+    out = data.with_name("run")
+    used = run_spec(json.dumps({"name": "benchmark", "data": {"train": data.name}}), out, "--until", "write_tfrecords")
     check_rows("shapeline", sum(map(Manifest.read(Location(out / "records")).rows, SPLITS)), rows)
     shutil.rmtree(out)
     return used
