@@ -1,6 +1,9 @@
 """The `shapeline` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import io
 import json
+import re
+import sys
 from typing import Annotated
 
 import typer
@@ -77,7 +80,6 @@ def run(
 
     with ending_plainly(verbose, when_stopped="Finished steps are kept: run the same command to resume."):
         from ..components.core.storage import Location
-        from .run_folder import RunFolder
         from .runs import Run
         from .spec_file import load_spec
         from .summary import closing_summary
@@ -85,9 +87,9 @@ def run(
         from .watcher import printable
 
         loaded = load_spec(spec, overrides or [])
-        folder = Location(out or f"runs/{loaded.slug}")
+        folder = Location(out or "runs/" + ("-".join(re.findall(r"\w+", loaded.name)) or loaded.slug))
         with watching() as watcher:
-            record = Run(loaded, RunFolder(folder), until, runner, watcher).complete()
+            record = Run(loaded, folder, until, runner, watcher).complete()
             watcher.say("")
         print(printable(closing_summary(record, folder)))
 
@@ -143,6 +145,44 @@ def compile_spec(
         write_pipeline(load_spec(spec, overrides or []), out)
 
 
+@app.command()
+def submit(
+    spec: SpecPath,
+    host: Annotated[str, typer.Option(metavar="URL", help="The address of Kubeflow Pipelines.")],
+    namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Yours, on a multi-user Kubeflow.")] = None,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="By default the spec's name.")] = None,
+    token: Annotated[
+        str,
+        typer.Option(
+            metavar="TEXT",
+            envvar="SHAPELINE_TOKEN",
+            show_envvar=False,
+            help="A bearer token. SHAPELINE_TOKEN gives it without showing it in the list of processes.",
+        ),
+    ] = "",
+    wait: Annotated[bool, typer.Option("--wait", help="Show each step's state, and fail if the run does.")] = False,
+    upload: Annotated[bool, typer.Option("--upload", help="Store a pipeline version in place of a run.")] = False,
+    schedule: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Make a recurring run: an interval such as 6h, or a cron line.")
+    ] = None,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Start a run on Kubeflow, uploading local data and code first."""
+    from .exits import ending_plainly
+
+    with ending_plainly(verbose, when_stopped="A run that has started goes on: end it in Kubeflow's UI."):
+        from ..components.core import progress
+        from .spec_file import load_spec
+        from .submit import Request, submit
+        from .submit_client import Cluster
+        from .watcher import Watcher
+
+        loaded, cluster = load_spec(spec, overrides or []), Cluster(host, namespace, token.strip())
+        with progress.listening(Watcher()):
+            submit(loaded, cluster, Request(experiment, wait, upload, schedule), lambda page: print(page, flush=True))
+
+
 @app.command(context_settings={"allow_extra_args": True, "allow_interspersed_args": False})
 def step(
     context: typer.Context,
@@ -157,9 +197,15 @@ def step(
     from .exits import ending_plainly
 
     with ending_plainly(verbose=not {"--verbose", "-v"}.isdisjoint(context.args)):
+        from ..components.core.progress import listening
         from .step_command import run_step
+        from .watcher import Watcher
 
-        print(json.dumps(run_step(name.replace("-", "_"), context.args)))
+        watcher = Watcher()
+        with listening(watcher):
+            outputs = run_step(name.replace("-", "_"), context.args)
+        watcher.settle()
+        print(json.dumps(outputs))
 
 
 @app.command()
@@ -174,4 +220,6 @@ def doctor(verbose: Verbose = False) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="shapeline")

@@ -7,7 +7,8 @@ from typing import Any
 from ..components.core import progress
 from ..components.core.errors import SpecError
 from ..components.core.storage import Location
-from .spec import SOURCE_KEYS, Spec
+from .spec import Spec
+from .staging import only_on_this_machine
 
 _IR_HEADING = b"# PIPELINE DEFINITION"
 
@@ -29,10 +30,8 @@ def write_pipeline(spec: Spec, out: str) -> None:
         raise SpecError(f"{out} is there already, and is not a compiled pipeline.", fix="give --out another file")
     file.write_text(ir_text(build_pipeline(spec)))
     progress.say(f"Wrote {out}." + ("" if spec.label else " The spec has no label, so it ends at write_tfrecords."))
-    local = [".".join(SOURCE_KEYS[name]) for name, path in spec.sources().items() if path and "://" not in path]
-    local += [Location(reference).name for reference in spec.user_code() if "://" not in reference]
-    if local:
+    if local := only_on_this_machine(spec):
         progress.warn(
-            f"A cluster cannot read this machine's files ({', '.join(local)}). Mount them at the same paths, give"
+            f"A cluster cannot read this machine's files ({', '.join(local)}). Use kubeflow.volumes, give"
             " s3:// or gs:// URIs, or let `shapeline submit` upload them."
         )

@@ -4,19 +4,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..components.catalog import FOLDER_OF, load_step
+from ..components.core.kfp_executor import ExecutorInput
 from ..components.core.steps import Step
+
+_EXECUTOR_INPUT_PLACEHOLDER = "{{$}}"
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     step: Step
+    image: str
+    has_gpu: bool
     command: list[str]
     """The container's command and arguments, with KFP's placeholders still in them."""
     parameters: dict[str, str]
     inputs: dict[str, tuple[str, str]]
     """For each input artifact: the task that makes it, and the name of that task's output."""
     after: frozenset[str]
+
+    def command_for(self, executor: ExecutorInput) -> list[str]:
+        return [executor.to_json() if word == _EXECUTOR_INPUT_PLACEHOLDER else word for word in self.command]
 
 
 def _parameter_value(binding: dict[str, Any], pipeline_parameters: dict[str, Any]) -> str:
@@ -36,6 +44,8 @@ def _read_task(name: str, ir: dict[str, Any]) -> Task:
     return Task(
         name=name.replace("-", "_"),
         step=load_step(command[command.index("step") + 1]),
+        image=container["image"],
+        has_gpu="accelerator" in container.get("resources", {}),
         command=command,
         parameters={key: _parameter_value(each, pipeline_parameters) for key, each in bindings["parameters"].items()},
         inputs={key: (at["producerTask"].replace("-", "_"), at["outputArtifactKey"]) for key, at in producers.items()},

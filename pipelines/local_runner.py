@@ -19,12 +19,10 @@ from .watcher import Watcher
 Execute = Callable[[Task, ExecutorInput], None]
 """Runs one task. It leaves the outputs at their URIs and writes the executor's output file, or it raises."""
 
-_EXECUTOR_INPUT_PLACEHOLDER = "{{$}}"
-
 
 def execute_in_process(task: Task, executor: ExecutorInput) -> None:
     """Call the entry point that the task's container would call, with the same arguments."""
-    command = [executor.to_json() if word == _EXECUTOR_INPUT_PLACEHOLDER else word for word in task.command]
+    command = task.command_for(executor)
     name, *arguments = command[command.index("step") + 1 :]
     run_step(name, arguments)
 

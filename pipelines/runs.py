@@ -13,17 +13,17 @@ from ..components.core import progress
 from ..components.core.errors import ShapelineError, SpecError, suggestion
 from ..components.core.kfp_executor import ExecutorInput
 from ..components.core.storage import Location
-from ..components.ingest.sources import root_of
+from ..components.ingest.sources import resolve, root_of
 from ..components.train.card import ModelCard
 from ..components.validate_data.step import require_tfdv
 from .compiled_graph import Task, tasks_in_order
 from .fingerprints import Fingerprints
 from .local_runner import Execute, Walk, execute_in_process
+from .places import lies_within, shown
 from .run_folder import RunFolder
 from .run_record import RunRecord, installed_versions
 from .spec import Spec
 from .spec_file import load_spec
-from .summary import shown
 from .watcher import Watcher
 
 RUNNERS = ("local", "docker")
@@ -39,16 +39,25 @@ def run(
     Unchanged steps are reused. `until` names the last step to run. A fault raises a ShapelineError.
     """
     loaded = spec if isinstance(spec, Spec) else load_spec(spec)
-    return Run(loaded, RunFolder(Location(out)), until, runner, Watcher()).complete()
+    return Run(loaded, Location(out), until, runner, Watcher()).complete()
+
+
+def _would_read(source: str, out: Location) -> bool:
+    """Say whether a folder or glob of data takes in the files of a run's folder."""
+    root = root_of(source)
+    if not lies_within(out, root):
+        return False
+    return root == Location(source) or (out.exists() and any(lies_within(file, out) for file in resolve(source)))
 
 
 class Run:
-    def __init__(self, spec: Spec, folder: RunFolder, until: str | None, runner: str, watcher: Watcher) -> None:
+    def __init__(self, spec: Spec, out: Location, until: str | None, runner: str, watcher: Watcher) -> None:
         if until is not None and until.replace("-", "_") not in MAIN_STEPS:
             raise SpecError(f"There is no step {until!r} to run until.", fix=suggestion(until, MAIN_STEPS))
         if runner not in RUNNERS:
             raise SpecError(f"There is no runner {runner!r}.", fix=suggestion(runner, RUNNERS))
-        self._spec, self._folder, self._runner, self._watcher = spec, folder, runner, watcher
+        self._spec, self._runner, self._watcher = spec, runner, watcher
+        self._folder = RunFolder(out, spec.sources().values())
         self._until = until and until.replace("-", "_")
         self._steps = MAIN_STEPS[: MAIN_STEPS.index(self._until or MAIN_STEPS[-1]) + 1]
         self._started = datetime.datetime.now(datetime.UTC)
@@ -81,9 +90,9 @@ class Run:
             )
         self._folder.refuse_unless_ours()
         for source in filter(None, (spec.data.train, spec.data.eval, spec.data.test)):
-            if root_of(source) == Location(source) and f"{out}/".startswith(f"{Location(source)}/"):
+            if _would_read(source, out):
                 raise SpecError(
-                    f"The run's folder {out} lies inside the data folder {source}.",
+                    f"The run's folder {out} lies inside the data, {source}.",
                     fix="choose an --out outside it, or the next run would read this one's results as data",
                 )
         if self._runner == "local":
@@ -102,7 +111,7 @@ class Run:
         if self._runner == "docker":
             from .docker_runner import executor
 
-            with executor(self._spec, self._folder) as docker:
+            with executor(self._spec, self._folder, trains="train" in self._steps) as docker:
                 yield docker
             return
         # All steps share this process, and a data step's first TensorFlow op would start the GPUs unconfigured.

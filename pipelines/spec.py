@@ -15,6 +15,7 @@ from ..components.search.settings import SearchOptions
 from ..components.train.settings import GpuSettings, TrainOptions
 from ..components.validate_data.settings import ValidationOptions
 from ..components.write_tfrecords.settings import RecordOptions
+from .kubeflow_settings import KubeflowOptions
 
 SOURCE_KEYS = {
     "train_data": ("data", "train"),
@@ -94,7 +95,7 @@ class Spec(Settings):
     """How the TFRecords are stored."""
     train: TrainOptions = TrainOptions()
     """How the first model is trained."""
-    search: SearchSection = SearchSection()
+    search: SearchSection = SearchSection.model_validate({})
     """How AdaNet grows the ensemble."""
     evaluate: EvaluationOptions = EvaluationOptions()
     """How the model is judged on the test split."""
@@ -102,6 +103,8 @@ class Spec(Settings):
     """The GPUs that `train` and `search` use."""
     beam: BeamSettings = BeamSettings()
     """Where the data steps run."""
+    kubeflow: KubeflowOptions = KubeflowOptions()
+    """The steps' pods on a cluster. `--runner docker` reads the images alone, and the local runner nothing."""
     seed: int = 0
     """Seeds training and the search. On the CPU, one seed gives one result."""
 
@@ -115,7 +118,7 @@ class Spec(Settings):
 
     @property
     def slug(self) -> str:
-        """The name in a form that suits both Kubernetes and a folder."""
+        """The name in a form that Kubernetes allows."""
         return "-".join(re.findall(r"[a-z0-9]+", self.name.lower()))[:63].strip("-") or "shapeline"
 
     def as_written(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import functools
 import json
 import uuid
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -21,12 +22,47 @@ def new_pipeline(settings: BeamSettings) -> Any:
     beam = import_quietly("apache_beam")
     options = beam.options.pipeline_options.PipelineOptions(list(settings.options))
     runner = options.view_as(beam.options.pipeline_options.StandardOptions).runner
+    if runner == "DaskRunner":
+        return beam.Pipeline(runner=_dask_runner(), options=type(options)(_with_dask_defaults(settings.options)))
     if runner in (None, "DirectRunner"):
         # DirectRunner would first try to download a Prism binary.
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
         return beam.Pipeline(runner=FnApiRunner(), options=options)
     return beam.Pipeline(options=options)
+
+
+def _dask_runner() -> Any:
+    if not find_spec("distributed"):
+        raise errors.SpecError("Beam's DaskRunner needs Dask.", fix="pip install dask distributed")
+    return import_quietly("apache_beam.runners.dask.dask_runner").DaskRunner()
+
+
+def _with_dask_defaults(options: Sequence[str]) -> list[str]:
+    # Beam would hand the first 128 pieces, often all the data, to one worker.
+    is_said = any(option.startswith(("--dask_npartitions", "--dask_partition_size")) for option in options)
+    return [*options] if is_said else [*options, "--dask_partition_size=1"]
+
+
+def _run(settings: BeamSettings, activity: str, items: list[Any], do_item: Callable[[Any], None]) -> None:
+    beam = import_quietly("apache_beam")
+    pipeline = None
+    try:
+        with new_pipeline(settings) as pipeline:
+            _ = pipeline | "Pieces" >> beam.Create(items) | activity >> beam.Map(do_item)
+    except (Exception, SystemExit) as error:
+        if not settings.options or isinstance(error, errors.ShapelineError):
+            raise
+        raise errors.SpecError(
+            f"The Beam runner failed while {activity}.",
+            found=f"{type(error).__name__}: {str(error).strip()[-600:]}",
+            fix="check beam.options, and that the workers have this Shapeline and reach its files;\n"
+            "--verbose shows the runner's logs",
+        ) from error
+    finally:
+        # DaskRunner leaves its connection open, and its workers too if it started them.
+        if client := getattr(getattr(pipeline, "result", None), "client", None):
+            client.close()
 
 
 def _do_piece(
@@ -57,12 +93,10 @@ def map_pieces(
     """
     if not pieces:
         return []
-    beam = import_quietly("apache_beam")
     results = scratch / f".beam-{uuid.uuid4().hex[:8]}"
     do_piece = functools.partial(_do_piece, work, result_type, results, activity, len(pieces))
     try:
-        with new_pipeline(settings) as pipeline:
-            _ = pipeline | "Pieces" >> beam.Create(list(enumerate(pieces))) | activity >> beam.Map(do_piece)
+        _run(settings, activity, list(enumerate(pieces)), do_piece)
         outcomes = {int(file.name.removesuffix(".json")): file for file in results.files() if file.name[0] != "."}
         if len(outcomes) != len(pieces):
             raise errors.SpecError(

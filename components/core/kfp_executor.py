@@ -86,7 +86,10 @@ class ExecutorInput:
             given = self.inputs if port.role is Role.INPUT else self.outputs
             names = [name for name in given if re.fullmatch(rf"{port.name}(_\d+)?", name)]
             in_order = sorted(names, key=lambda name: (len(name), name))
-            found[port.name] = [_reachable(each["uri"], settings) for name in in_order for each in given[name]]
+            uris = [each["uri"] for name in in_order for each in given[name]]
+            # A launcher reads the answer from this disk. Our own runners have none to move artifacts for them.
+            has_launcher = not Location(self.output_file).is_remote
+            found[port.name] = [_reachable(uri, settings) for uri in uris] if has_launcher else uris
         return found
 
     def answer(self, outputs: Mapping[str, Artifact]) -> None:

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Builds targets of the Dockerfile with Docker or podman. Usage: build.sh cpu|gpu|test ...
+set -eu
+cd "$(dirname "$0")/.."
+. docker/engine.sh
+
+certificates=${SSL_CERT_FILE:-}
+for target in "$@"; do
+    "$ENGINE" build --file docker/Dockerfile --target "$target" --tag "$(image_of "$target")" --network host \
+        ${BASE_IMAGE:+--build-arg "BASE_IMAGE=$BASE_IMAGE"} \
+        ${certificates:+--secret "id=certificates,src=$certificates"} .
+    echo "Built $(image_of "$target")." >&2
+done
