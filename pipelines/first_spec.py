@@ -110,6 +110,12 @@ def _path_from(folder: Location, data: str) -> str:
     return os.path.relpath(source.uri, folder.uri)
 
 
+def _name_for(data: str) -> str:
+    """Name a pipeline after its data, passing over names such as train.csv that every data set has."""
+    names = (part.partition(".")[0] for part in reversed(root_of(data).uri.split("/")))
+    return next((name for name in names if name.lower() not in ("", "train", "training", "data")), "shapeline")
+
+
 def write_first_spec(data: str, labels: Sequence[str], out: str | None, options: DataOptions) -> None:
     """Write the spec to `out`, or else to stdout."""
     if out and Location(out).exists():
@@ -121,7 +127,7 @@ def write_first_spec(data: str, labels: Sequence[str], out: str | None, options:
     reading = options.model_dump(mode="json", exclude_unset=True)
     inputs = [feature for feature in _with_kinds(data, description, options) if feature.name not in labels]
     text = _TEMPLATE.format(
-        name=_yaml_text(root_of(data).name.partition(".")[0] or "shapeline"),
+        name=_yaml_text(_name_for(data)),
         train=_yaml_text(_path_from(Location(out).parent if out else Location("."), data)),
         reading="".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in reading.items()),
         label=label if labels else "# label: COLUMN                # without it, run with --until write_tfrecords",

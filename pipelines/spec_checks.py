@@ -1,6 +1,7 @@
 """Validation of settings, with pydantic's complaints reworded for someone who is looking at their own file."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -102,7 +103,7 @@ def _key_of(error: Any, values: Any) -> Key:
 
 
 def _wanted(error: Any) -> str:
-    return _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Input should be ")
+    return _PLAIN_WORDS.get(error["type"]) or re.sub(r"^\w+ should (be|have) ", "", error["msg"])
 
 
 def _describe(root: Accepted, key: Key, errors: list[Any], where: str) -> str:
@@ -115,9 +116,11 @@ def _describe(root: Accepted, key: Key, errors: list[Any], where: str) -> str:
     advice = [error["msg"].removeprefix("Value error, ") for error in errors if error["type"] == "value_error"]
     found = json.dumps(errors[0]["input"], ensure_ascii=False, default=str)
     found = found if len(found) <= 120 else f"{found[:120]}..."
-    if advice:
-        return explain(subject, found=found if key else "", fix="\n".join(advice))
-    return explain(subject, expected=", or ".join(dict.fromkeys(map(_wanted, errors))), found=found)
+    if not advice:
+        return explain(subject, expected=", or ".join(dict.fromkeys(map(_wanted, errors))), found=found)
+    choices = ", or ".join(_wanted(error) for error in errors if error["type"] == "literal_error")
+    fix = ("choose one of those, or " if choices else "") + "\n".join(advice)
+    return explain(subject, expected=choices, found=found if key else "", fix=fix)
 
 
 def validated(model: type[ModelT], values: Any, place_of: Callable[[Key], str]) -> ModelT:

@@ -4,16 +4,19 @@ set -eu
 cd "$(dirname "$0")/.."
 
 # Prints "full" for a Python that every dependency has a wheel for, "partial" where only TFDV has none, else nothing.
+# TFDV needs pyfarmhash, which is compiled against Python's headers.
 fitness() {
     "$1" -c '
-import ensurepip, platform, sys, venv
+import ensurepip, os, platform, sys, sysconfig, venv
 version, machine = sys.version_info[:2], (sys.platform, platform.machine())
 if (3, 11) <= version <= (3, 13) and platform.python_implementation() == "CPython":
     if machine == ("linux", "x86_64"):
         glibc = tuple(map(int, platform.libc_ver()[1].split(".")[:2]))
-        print("full" if version == (3, 11) or glibc >= (2, 39) else "partial")
-    elif machine in (("darwin", "arm64"), ("linux", "aarch64")):
-        print("full" if machine[0] == "darwin" and version > (3, 11) else "partial")
+        has_tfdv = version == (3, 11) or glibc >= (2, 39)
+    else:
+        has_tfdv = {("darwin", "arm64"): version > (3, 11), ("linux", "aarch64"): False}[machine]
+    if not has_tfdv or os.path.exists(sysconfig.get_path("include") + "/Python.h"):
+        print("full" if has_tfdv else "partial")
 ' 2>/dev/null || true
 }
 
@@ -37,7 +40,7 @@ if [ -z "$(fitness .venv/bin/python)" ]; then
     if [ -z "$python" ]; then
         cat >&2 <<'MESSAGE'
 No usable Python was found.
-  expected  Python 3.11, 3.12 or 3.13 with its venv module, on Linux with glibc (x86-64 or Arm) or on Apple silicon
+  expected  Python 3.11, 3.12 or 3.13 with its venv module and headers, on Linux (x86-64 or Arm) or Apple silicon
   fix       Debian, Ubuntu: sudo apt install python3 python3-venv python3-dev
             macOS:          brew install python@3.13
             anywhere:       uv python install 3.11

@@ -58,7 +58,7 @@ def test_init_writes_a_spec_that_runs_as_it_is_despite_a_bad_row(shapeline, proj
     ended = shapeline("init", "train.csv", "--label", "species", "--out", "specs/first.yaml")
     assert (ended.status, "4o.1" in ended.stderr) == (0, True)
     assert shapeline("run", "specs/first.yaml", "--until", "write_tfrecords").status == 0
-    assert len(read_csv("runs/train/rejected.csv")) == 2
+    assert len(read_csv("runs/project/rejected.csv")) == 2
 
 
 def test_every_comment_of_init_is_a_valid_setting(shapeline, tmp_path):

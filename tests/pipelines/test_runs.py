@@ -140,7 +140,6 @@ def test_a_model_that_misses_a_threshold_is_not_published(shapeline, finished):
     for result in finished.out.iterdir():
         if result.name != ".shapeline":
             Location(result).remove()
-    (finished.out / ".shapeline/published.json").unlink()
     ended = shapeline("run", finished.spec, "--out", finished.out, "--set", "evaluate.thresholds={log_loss: 1e-12}")
     assert ended.status == 2
     assert (finished.out / "metrics.json").exists()
@@ -169,6 +168,19 @@ def test_an_edited_schema_is_never_lost(finished):
 
     rerun(finished)
     assert [file.read_text() for file in finished.out.glob("schema.edited-*.pbtxt")] == [edited]
+
+
+def test_the_schema_of_a_failed_run_is_kept_while_the_spec_names_it(shapeline, finished):
+    finished.append_row(BAD_ROW)
+    assert shapeline("run", finished.spec, "--out", finished.out).status == 3
+    rerun(finished, "schema=out/failed/schema.pbtxt", until="ingest")
+    assert (finished.out / "failed/schema.pbtxt").exists()
+
+
+def test_a_glob_never_reads_the_runs_own_files_as_data(finished):
+    (finished.out / "rejected.csv").write_text("species\nAdelie\n")
+    with pytest.raises(SpecError, match="inside the data"):
+        rerun(finished, "data.train=**/*.csv")
 
 
 @pytest.mark.skipif(not tfdv.is_available(), reason=tfdv.UNAVAILABLE)
@@ -211,7 +223,7 @@ def test_a_folder_that_is_not_ours_is_left_alone(project, name):
         ("--set data.test=tset.csv", ["data.test", "did you mean 'test.csv'?"]),
         ("--set train.model=absent.py:build", ["absent.py", "not there"]),
         ("--set label=null", ["no label", "--until write_tfrecords"]),
-        ("--set data.train=.", ["inside the data folder"]),
+        ("--set data.train=.", ["inside the data"]),
         ("--until write_records", ["did you mean 'write_tfrecords'?"]),
         ("--runner dokcer", ["did you mean 'docker'?"]),
     ],

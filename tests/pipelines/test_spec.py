@@ -103,6 +103,7 @@ def test_empty_sections_anchors_and_a_byte_order_mark_are_read(load):
         (SMALLEST + "train: {epochs: true}", ["'train.epochs'", "a whole number", "true"]),
         (SMALLEST + "train: {epochs: 0}\ntask: binery", ["greater than 0", "'binary'", "binery"]),
         (SMALLEST + "train: {model: models.py}", ["'train.model'", "file.py:function"]),
+        (SMALLEST + "search: {generator: adaptiv}", ["'adaptive'", "file.py:function"]),
         (SMALLEST + "search: fast", ["'search'", "keys and values"]),
         (SMALLEST + "label: y\nweight: y", ["both the label and the weight"]),
         (SMALLEST + "label: [y, y]", ["once"]),
