@@ -80,9 +80,8 @@ def _save(bench: Workbench, ensemble: Ensemble, keys: Mapping[str, str], folder:
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
     module.serve = _traced(serve, {feature.name: raw_spec(feature, keys[feature.name]) for feature in features})
     parse = raw_parser(bench.manifest)
-    by_key = {keys[feature.name]: raw_spec(feature, keys[feature.name]) for feature in features}
     signatures = {
-        "serving_default": _traced(lambda raw: module.serve({name: raw[key] for name, key in keys.items()}), by_key),
+        "serving_default": module.serve,
         "serve_examples": _traced(
             lambda examples: module.serve(parse(examples)[0]), tf.TensorSpec([None], tf.string, "examples")
         ),

@@ -50,7 +50,8 @@ class TrainedModel:
 
     def _raw_batches(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
         inputs = self.card.contract.inputs
-        size = max(32, min(8192, rows_within(inputs, _BATCH_BYTES)))
+        # A call costs Python time for each input, which the rows of a wide table must outweigh.
+        size = min(8192, max(32, 4 * len(inputs), rows_within(inputs, _BATCH_BYTES)))
         for start in range(0, len(rows), size):
             part = rows.slice(start, size)
             yield {each.name: tf.constant(from_arrow(each, part[each.name]), raw_dtype(each)) for each in inputs}

@@ -45,7 +45,7 @@ def rows_within(features: tuple[Feature, ...] | list[Feature], budget_bytes: int
 
 
 def _fill(feature: Feature) -> Any:
-    return {"string": "", "uint8": 0}.get(raw_dtype(feature), np.nan)
+    return {"string": b"", "uint8": 0}.get(raw_dtype(feature), np.nan)
 
 
 def _longest(feature: Feature) -> int:
@@ -57,8 +57,10 @@ def from_parsed(feature: Feature, parsed: Any) -> Any:
     """Make the raw form of what ExampleParser gave."""
     dtype = tf.as_dtype(raw_dtype(feature))
     values = parsed.values if dtype == tf.string else tf.cast(parsed.values, dtype)
-    if not feature.shape and (feature.is_textual or feature.dtype.startswith("float")):
-        return values  # The parser has filled these in the same way, and a wide table has thousands of them.
+    if not feature.shape:
+        # A wide table has thousands of these, so they get few operations. The parser has filled floats and strings.
+        is_filled = feature.is_textual or feature.dtype.startswith("float")
+        return values if is_filled else tf.where(parsed.missing, tf.constant(np.nan, dtype), values)
     fill = tf.constant(_fill(feature), dtype)
     if isinstance(values, tf.RaggedTensor):
         bounds = values.bounding_shape(out_type=tf.int64)

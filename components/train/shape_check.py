@@ -63,8 +63,9 @@ def _rehearse(network: Network, source: UserModel, head: Head, prepared: Mapping
             batch = {
                 key: tf.constant(np.resize(prepared[key], (size, *prepared[key].shape[1:]))) for key in network.specs
             }
-            logits, gradients = training(batch)
-            if {tuple(logits.shape), tuple(serving(batch).shape)} != {(size, head.width)}:
+            # The graph optimiser can remove a faulty reshape that the export keeps, so one run is eager.
+            (logits, gradients), eager = training(batch), network.logits(batch)
+            if {tuple(logits.shape), tuple(eager.shape)} != {(size, head.width)}:
                 raise ValueError(f"{size} rows gave logits of shape {list(logits.shape)}")
     except ModelError:
         raise

@@ -106,6 +106,7 @@ def _feeder(
 ) -> Feeder:
     """Find what feeds one of the model's inputs, or add to the problems why nothing can."""
     keys = {name for name, ours in symbolic.items() if ours is tensor} or {tensor.name} & set(inputs)
+    feed: Feeder
     if keys:
         [name] = keys
         subject, given, feed, remedy = f"Feature {name!r}", inputs[name], inputs[name], f"inputs[{name!r}]"

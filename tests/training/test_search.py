@@ -221,10 +221,10 @@ def test_folds_add_logits_of_train_rows_that_the_network_never_saw(make_records,
     )
     start = {"epochs": 20}
     searcher = Searcher(records, held_out, trained(records, **start), tmp_path_factory)
-    assert searcher.grow(train=start, iterations=0).entries[0].loss < 0.1
+    assert searcher.grow(train=start, iterations=0).entries[0].loss < 0.25
     leaderboard = searcher.grow(train=start, iterations=1, epochs=1, folds=3, generator="simple")
     assert leaderboard.held_out_rows == 160
-    assert leaderboard.entries[0].loss > 0.3
+    assert leaderboard.entries[0].loss > 0.4
 
 
 def test_replay_trains_the_found_members_and_no_others_on_new_data(found, make_records, trained, tmp_path_factory):

@@ -109,7 +109,7 @@ def test_a_layer_with_no_shape_function_is_probed_trained_and_exported(make_reco
         ("keras.layers.Dense(outputs, activation='sigmoid')(inputs['embedding'])", "ends in a sigmoid"),
         ("inputs['embedding'][:, :outputs]", "no gradient"),
         (
-            "keras.Sequential([keras.layers.Dense(93), keras.layers.Lambda(lambda x: tf.reshape(x, [256, 93]), (93,))])",
+            "keras.Sequential([keras.layers.Dense(93), keras.layers.Lambda(lambda x: tf.reshape(x, [8, 93]), (93,))])",
             "fails when it runs",
         ),
     ],
