@@ -138,10 +138,13 @@ def bad_length(header: Header, line: int, cells: list[str], delimiter: str) -> B
 
 def grid_batch(header: Header, cells: Sequence[pa.Array], rows: np.ndarray) -> Batch:
     """Make a batch of text cells, without the rows that are empty or repeat the header."""
-    skipped = {"empty row": _rows_equal_to([""] * len(cells), cells)}
-    if len(cells) > 1:
-        skipped["repeated header"] = _rows_equal_to(["" if n in header.unnamed else n for n in header.names], cells)
-    if len(dropped := np.concatenate(list(skipped.values()))):
+    patterns = {
+        "empty row": [""] * len(cells),
+        "repeated header": [n * (n not in header.unnamed) for n in header.names],
+    }
+    # In a lone column, `""` is how a missing value is written, and the column's name may well be a value.
+    skipped = {what: _rows_equal_to(pattern, cells) for what, pattern in patterns.items() if len(cells) > 1}
+    if skipped and len(dropped := np.concatenate(list(skipped.values()))):
         kept = np.setdiff1d(np.arange(len(rows)), dropped)
         cells, rows = [column.take(kept) for column in cells], rows[kept]
     columns = {
@@ -158,8 +161,10 @@ def drop_total(batch: Batch, unit: str) -> None:
     if len(batch.rows) < 3:
         return
     filled = [(column, cell) for column in batch.columns.values() if (cell := column[-1].as_py().strip())]
+    if len(filled) < 2:
+        return
     (column, title), *sums = filled
-    if not sums or not _TOTAL.fullmatch(title) or any(re.search(r"[^\W\d]", cell) for _, cell in sums):
+    if not _TOTAL.fullmatch(title) or any(re.search(r"[^\W\d]", cell) for _, cell in sums):
         return
     if np.count_nonzero(column.indices.to_numpy() == column.indices[-1].as_py()) == 1:
         batch.notes = [*batch.notes, f"skipped {unit} {batch.rows[-1]:,}, which is headed {title!r}."]

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..core import progress
 from ..core.contract import Feature
 from ..core.errors import DataError, suggestion
 from ..core.faults import Fault, merge_faults
@@ -49,7 +50,7 @@ def describe(source: str, options: DataOptions = DEFAULTS) -> Description:
 
 def read_as(source: str, features: Sequence[Feature], options: DataOptions = DEFAULTS) -> Iterator[pa.Table]:
     """Give every row of a source, in order, as tables of exactly these features; a DataError if any does not fit."""
-    readers, _ = open_source(source, options)
+    readers, notes = open_source(source, options)
     names = [feature.name for feature in features]
     files = [surveyed(reader, (survey for _, survey in surveyed_batches(reader, None, names))) for reader in readers]
     require_rows(source, files)
@@ -57,6 +58,8 @@ def read_as(source: str, features: Sequence[Feature], options: DataOptions = DEF
     for reader, file, rules in zip(readers, files, plan.rules, strict=True):
         require_features(file, rules, reader.may_omit_columns)
     raise_doubts(plan)
+    for note in [*notes, *file_notes(files)]:
+        progress.say(note)
     faults: list[Fault] = []
     for table, found in _converted(readers, plan):
         faults = merge_faults([*faults, *found])

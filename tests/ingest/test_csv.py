@@ -83,6 +83,7 @@ def test_clutter_is_skipped_and_said(text, said, save, read):
         ('t,y\n5" nail,1\n"a\n""b""",2\n', {"t": ['5" nail', 'a\n"b"'], "y": [1, 2]}),
         ('t,y\n"say \\"a, b\\" now",1\n', {"t": ['say "a, b" now'], "y": [1]}),
         ('t\ty\n"Hi" she said\t1\n"x\t2\n', {"t": ['"Hi" she said', '"x'], "y": [1, 2]}),
+        ('n\n1\n""\n\n2\n', {"n": [1, None, 2]}),
         ("n\n1,5\n2,5\n", {"n": [1.5, 2.5]}),
         (",a\n0,x\n1,y\n", {"column_1": [0, 1], "a": ["x", "y"]}),
         ("t,u\na;b,c|d\ne;f,g|h\n", {"t": ["a;b", "e;f"], "u": ["c|d", "g|h"]}),
@@ -152,6 +153,11 @@ def test_rows_to_predict_may_have_extra_and_reordered_columns_and_blanks(save):
         list(read_as(save("n,zip\n1,a\nten,b\n"), features))
     with pytest.raises(DataError, match="did you mean 'zipp'"):
         list(read_as(save("n,zipp\n1,a\n"), features))
+
+
+def test_rows_to_predict_are_not_skipped_in_silence(save, capsys):
+    list(read_as(save("a,b\n1,2\n,\n3,4\n"), [Feature(name="a", dtype="int64")]))
+    assert "skipped 1 empty row" in capsys.readouterr().err
 
 
 def rows_of(path, block_bytes):
