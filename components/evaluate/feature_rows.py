@@ -147,6 +147,6 @@ def _overlaid(shares: Mapping[str, np.ndarray]) -> Markup:
     marks = []
     for split, heights in shares.items():
         sides = np.linspace(0, WIDTH, len(heights) + 1).repeat(2)
-        tops = HEIGHT - 1 - (HEIGHT - 2) * np.pad(heights.repeat(2), 1) / tallest
-        marks.append(tag("path", d=path(zip(sides, tops, strict=True)), class_=split))
+        tops = HEIGHT - 1 - (HEIGHT - 2) * np.concatenate([[0], heights.repeat(2), [0]]) / tallest
+        marks.append(tag("path", d=path(zip(sides.tolist(), tops.tolist(), strict=True)), class_=split))
     return picture("Distribution by split", WIDTH, HEIGHT, marks, class_="spark", preserveAspectRatio="none")

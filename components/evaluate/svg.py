@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from . import figures
 
@@ -13,15 +13,15 @@ Point = tuple[float, float]
 
 def tag(name: str, *children: str, **attributes: str | float) -> Markup:
     """Make an element. `class_` and `text_anchor` stand for `class` and `text-anchor`."""
-    written = Markup().join(
-        Markup(' {}="{}"').format(
-            key.rstrip("_").replace("_", "-"), f"{round(value, 2):g}" if isinstance(value, float) else value
-        )
-        for key, value in attributes.items()
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"' for key, value in attributes.items()
     )
-    if not children:
-        return Markup("<{}{}/>").format(name, written)
-    return Markup("<{0}{1}>{2}</{0}>").format(name, written, Markup().join(children))
+    content = "".join(map(escape, children))
+    return Markup(f"<{name}{written}>{content}</{name}>" if children else f"<{name}{written}/>")
+
+
+def _attribute(value: str | float) -> str:
+    return escape(value) if isinstance(value, str) else f"{round(value, 2):g}"
 
 
 def picture(description: str, width: float, height: float, marks: Iterable[str], **attributes: str | float) -> Markup:
