@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -190,7 +191,9 @@ def build_user_model(source: UserModel, prepare: Preprocessor, head: Head, settl
     inputs, notes, problems = user_inputs(prepare), list[str](), list[str]()
     symbolic = _symbolic_inputs(inputs)
     try:
-        with probing_unknown_shapes(notes):
+        with probing_unknown_shapes(notes), warnings.catch_warnings():
+            # Keras warns where a feature's name had to change to be an input's; inputs are matched by identity here.
+            warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
             model = _as_model(source.build(dict(symbolic), head.width), symbolic, inputs)
     except ModelError:
         raise
@@ -208,11 +211,12 @@ def build_user_model(source: UserModel, prepare: Preprocessor, head: Head, settl
     to_logits = _to_logits(_final_activation(model), head, notes, problems)
     if problems:
         raise ModelError("\n".join([f"{title_of(source)} does not fit the data.", *problems]))
+    on_our_inputs = {id(tensor) for tensor in model.inputs} <= {id(tensor) for tensor in symbolic.values()}
     return Network(
         model,
         {each.key: prepare.specs[each.key] for each in inputs.values()},
         lambda prepared: keras.tree.map_structure(lambda tensor: feeders[id(tensor)](prepared), model.input),
         to_logits,
         notes=notes,
-        is_runnable=settled or all(any(tensor is ours for ours in symbolic.values()) for tensor in model.inputs),
+        is_runnable=settled or on_our_inputs or not any(each.fitted_axes for each in inputs.values()),
     )
