@@ -6,7 +6,11 @@ cd "$(dirname "$0")/.."
 
 certificates=${SSL_CERT_FILE:-}
 for target in "$@"; do
-    "$ENGINE" build --file docker/Dockerfile --target "$target" --tag "$(image_of "$target")" --network host \
+    if [ "$target" = gpu ] && [ "$(uname -m)" != x86_64 ]; then
+        echo "Skipped the GPU image: TensorFlow has CUDA support on x86-64 alone." >&2
+        continue
+    fi
+    "$SHAPELINE_ENGINE" build --file docker/Dockerfile --target "$target" --tag "$(image_of "$target")" --network host \
         ${BASE_IMAGE:+--build-arg "BASE_IMAGE=$BASE_IMAGE"} \
         ${certificates:+--secret "id=certificates,src=$certificates"} .
     echo "Built $(image_of "$target")." >&2

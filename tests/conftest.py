@@ -1,7 +1,9 @@
 import os
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
+from shapeline.pipelines.cli import app
 
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
 
@@ -14,3 +16,24 @@ def pytest_collection_modifyitems(items):
     # One worker takes a whole folder, so that the run that its tests share is made once.
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
+@dataclass
+class Ended:
+    status: int
+    stdout: str
+    stderr: str
+
+
+@pytest.fixture
+def shapeline(capsys, monkeypatch):
+    """Call the command line in this process, which has already paid for TensorFlow's import."""
+    monkeypatch.setenv("SHAPELINE_VERBOSE", "")
+
+    def call(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            app([str(each) for each in arguments], prog_name="shapeline")
+        return Ended(ending.value.code, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,137 @@
+"""Containers of the CPU image. `make test-images` builds it, and names it in SHAPELINE_TEST_IMAGE."""
+
+import json
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+import pytest
+from kfp import local
+from shapeline.pipelines import load_spec, run
+from shapeline.pipelines.docker_engine import engine, find_image
+from shapeline.pipelines.docker_runner import started_with
+
+IMAGE = os.environ.get("SHAPELINE_TEST_IMAGE")
+EXAMPLE = Path(__file__).parents[2] / "pipelines" / "examples" / "own_pipeline"
+
+needs_image = pytest.mark.skipif(not IMAGE, reason="`make test-images` runs the tests that start containers")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """The runner mounts cloud credentials from the home folder, and a test must not use anyone's."""
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+
+
+@pytest.fixture
+def in_docker(shapeline, spec_file):
+    def in_docker(*flags, out=spec_file.parent / "out"):
+        return shapeline("run", spec_file, "--out", out, "--runner=docker", f"--set=kubeflow.image={IMAGE}", *flags)
+
+    return in_docker
+
+
+def container(*arguments, user="1000"):
+    command = [os.environ["SHAPELINE_ENGINE"], "run", "--rm", "--network=none", f"--user={user}", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_without_an_engine_the_message_says_what_to_do(shapeline, spec_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHAPELINE_ENGINE", "docker")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
+    ended = shapeline("run", spec_file, "--out", tmp_path / "out", "--runner=docker")
+    assert ended.status == 2 and "No container engine answers" in ended.stderr
+
+
+@needs_image
+def test_a_parallel_search_in_containers_agrees_with_the_local_runner(in_docker, spec_file, ensemble_of):
+    folder, short = spec_file.parent, ["--set=search.iterations=1"]
+    ended = in_docker(*short, "--set=search.parallel=2")
+    assert ended.status == 0, ended.stderr
+    assert '"uri"' not in ended.stderr and ended.stderr.count("Leaderboard") <= 4
+    # The host may have the other stack, so the local runner is run in the image too.
+    flags = ("run", "spec.yaml", "--out=single", *short)
+    single = container(f"--volume={folder}:/work", IMAGE, *flags, user=writing_user())
+    assert single.returncode == 0, single.stderr
+
+    assert ensemble_of(folder / "out") == [pytest.approx(each) for each in ensemble_of(folder / "single")]
+    ours, theirs = (json.loads((folder / out / "metrics.json").read_text())["test"] for out in ("out", "single"))
+    assert ours == pytest.approx(theirs)
+    assert {path.stat().st_uid for path in (folder / "out").rglob("*")} == {os.getuid()}
+    assert in_docker(*short, "--set=search.parallel=2").stderr.count("unchanged, reused") == 11
+    # Rounding differs between stacks, so the host's own run is near and not equal.
+    run(load_spec(spec_file, ["search.iterations=1"]), folder / "host")
+    on_host = json.loads((folder / "host" / "metrics.json").read_text())["test"]
+    assert ours["log_loss"] == pytest.approx(on_host["log_loss"], abs=0.05)
+
+
+def writing_user():
+    with engine() as client:
+        is_rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
+    return "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}"
+
+
+@needs_image
+def test_a_container_that_exits_3_fails_the_run_with_its_message(in_docker, spec_file, local_run):
+    has_tfdv = os.uname().machine == "x86_64"
+    earlier = [f"--set=schema={local_run}/schema.pbtxt", *[f"--set=validation.baseline={local_run}"] * has_tfdv]
+    ended = in_docker("--set=validation.max_bad_rows=0", *earlier)
+    assert ended.status == 3 and "validate_data: failed" in ended.stderr
+    assert "penguins.csv, line 5" in ended.stderr.partition("error: ")[2]
+    assert (spec_file.parent / "out" / "rejected.csv").is_file()
+    with engine() as client:
+        assert not [each for each in client.containers.list(all=True) if str(spec_file.parent) in str(each.attrs)]
+
+
+@needs_image
+def test_containers_read_and_write_object_storage(in_docker, spec_file, bucket):
+    data = bucket.put("penguins.csv", (spec_file.parent / "penguins.csv").read_bytes())
+    ended = in_docker(f"--set=data.train={data}", "--until=ingest", out=f"{bucket.uri}/out")
+    assert ended.status == 0, ended.stderr
+    [index] = [name for name in bucket.names() if name.endswith("table.json")]
+    assert sum(json.loads(bucket.get(index))["rows_read"].values()) == 344
+
+
+@needs_image
+def test_a_required_gpu_that_is_absent_stops_the_run_before_any_step(in_docker):
+    ended = in_docker("--set=gpu.required=true", f"--set=kubeflow.gpu.image={IMAGE}")
+    assert ended.status == 2 and "GPU" in ended.stderr and "ingest" not in ended.stderr
+
+
+@needs_image
+def test_any_uid_can_write_where_kubeflows_launcher_keeps_artifacts(spec_file):
+    spec_file.parent.chmod(0o755)
+    task = {
+        "inputs": {"parameterValues": {"train_data": "/data/penguins.csv"}},
+        "outputs": {
+            "artifacts": {"table": {"artifacts": [{"uri": "minio://bucket/run/table"}]}},
+            "outputFile": "/tmp/kfp_outputs/output_metadata.json",
+        },
+    }
+    script = """mkdir /gcs/bucket /s3/bucket && shapeline step ingest --executor-input "$0" >&2 &&
+        ls /minio/bucket/run/table/table.json && ! command -v gcc"""
+    ended = container(f"--volume={spec_file.parent}:/data:ro", IMAGE, "sh", "-c", script, json.dumps(task), user=12345)
+    assert (ended.returncode, ended.stdout) == (0, "/minio/bucket/run/table/table.json\n"), ended.stderr
+
+
+@needs_image
+def test_a_step_runs_with_no_kfp(spec_file):
+    script = EXAMPLE / "without_kfp.sh"
+    if writing_user() == "0:0" and os.getuid():
+        pytest.skip("the example's --user is for an engine that runs as root")
+    ended = subprocess.run(["sh", script, IMAGE, "penguins.csv"], cwd=spec_file.parent, capture_output=True, check=True)
+    assert json.loads(ended.stdout)["table"]["uri"] == "/work/table"
+    assert sum(json.loads((spec_file.parent / "table" / "table.json").read_text())["rows_read"].values()) == 344
+
+
+@needs_image
+@pytest.mark.parametrize("way", ["imported_ingest", "loaded_ingest"])
+def test_a_component_runs_in_someone_elses_pipeline(spec_file, way, monkeypatch):
+    example = runpy.run_path(str(EXAMPLE / "pipeline.py"))
+    monkeypatch.setattr(local.config.LocalExecutionConfig, "instance", None)
+    local.init(local.DockerRunner(), pipeline_root=str(spec_file.parent))
+    options = {"network_mode": "none", "user": writing_user()}
+    with engine() as client, started_with(client, options):
+        pipeline = example["own_pipeline"](example[way](), find_image(client, IMAGE).tags[0])
+        assert pipeline(data=str(spec_file.parent / "penguins.csv")).output == 344

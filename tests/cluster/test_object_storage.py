@@ -1,0 +1,57 @@
+"""Data, the run's folder and models on s3://, against a real SeaweedFS."""
+
+import csv
+import json
+
+import pytest
+from shapeline.components import SpecError, load_dataset
+from shapeline.components.core.storage import Location
+from shapeline.components.ingest.sources import resolve
+from shapeline.pipelines import load_spec, run
+from shapeline.pipelines.run_folder import RunFolder
+
+
+def test_a_parallel_search_on_s3_picks_the_single_tasks_ensemble(shapeline, bucket, spec_file, local_run, ensemble_of):
+    data = bucket.put("data/penguins.csv", (spec_file.parent / "penguins.csv").read_bytes())
+    spec, out = load_spec(spec_file, [f"data.train={bucket.uri}/data/*.csv", "search.parallel=2"]), f"{bucket.uri}/out"
+
+    names = [step.name for step in run(spec, out).steps]
+
+    assert len([name for name in names if "candidate" in name]) == 6
+    assert ensemble_of(Location(out)) == ensemble_of(local_run) and len(ensemble_of(local_run)[-1]) > 1
+    metrics = json.loads(bucket.get("out/metrics.json"))["test"]
+    assert metrics == json.loads((local_run / "metrics.json").read_text())["test"]
+    assert {"out/report.html", "out/run.json", "out/model/saved_model/saved_model.pb"} <= set(bucket.names())
+    assert {step.status for step in run(spec, out).steps} == {"reused"}
+
+    assert len(list(load_dataset(f"{out}/records"))) == len(load_dataset(local_run / "records"))
+    assert shapeline("predict", out, data, "--out", f"{bucket.uri}/predictions.csv").status == 0
+    predictions = list(csv.DictReader(bucket.get("predictions.csv").decode().splitlines()))
+    assert len(predictions) == 344 and {row["prediction"] for row in predictions} <= {"female", "male"}
+
+
+def test_new_data_at_the_same_uri_is_read(bucket, spec_file):
+    rows = (spec_file.parent / "penguins.csv").read_bytes()
+    spec = load_spec(spec_file, [f"data.train={bucket.put('t.csv', rows)}"])
+    run(spec, spec_file.parent / "out", until="ingest")
+    bucket.put("t.csv", rows.replace(b"3750", b"3751"))
+    assert run(spec, spec_file.parent / "out", until="ingest").steps[0].status == "ran"
+
+
+def test_globs_and_folders_do_not_take_in_neighbours_with_the_same_prefix(bucket):
+    for name in ("data/a b+é.csv", "data/deep/c.csv", "data/_SUCCESS", "data-old/d.csv"):
+        bucket.put(name, b"x\n1\n")
+    assert [file.name for file in resolve(f"{bucket.uri}/data")] == ["a b+é.csv", "c.csv"]
+    assert [file.read_text() for file in resolve(f"{bucket.uri}/data/*.csv")] == ["x\n1\n"]
+    (Location(bucket.uri) / "data").remove()
+    assert bucket.names() == ["data-old/d.csv"]
+
+
+def test_a_second_run_is_kept_out_of_a_remote_folder(bucket, spec_file):
+    with RunFolder(Location(bucket.uri), ()).claimed(), pytest.raises(SpecError, match="Another run"):
+        run(spec_file, bucket.uri)
+
+
+def test_a_missing_object_gets_a_plain_message(shapeline, bucket):
+    ended = shapeline("inspect", f"{bucket.uri}/absent.csv")
+    assert ended.status == 2 and "There is no file" in ended.stderr
