@@ -91,7 +91,7 @@ class PodOptions(Placement):
 class GpuPodOptions(Placement):
     image: Image | None = None
     """The image of the steps that have a GPU. By default, `kubeflow.image` with `-gpu` after its tag."""
-    type: str = Field("nvidia.com/gpu", pattern=r"^\S+$")
+    type: str = Field(default="nvidia.com/gpu", pattern=r"^\S+$")
     """The resource that they request, such as `nvidia.com/mig-1g.10gb`. A model of GPU is chosen by node labels."""
 
 
