@@ -121,7 +121,7 @@ def test_only_the_broken_line_is_a_fault(text, line, found, save):
         ("", "is empty"),
         ("\n \n", "is empty"),
         ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "no header"),
-        (gzip.compress(CLEAN.encode() * 50)[:-12], "damaged"),
+        (gzip.compress(CLEAN.encode() * 50, mtime=0)[:-12], "damaged"),
         (b"\x80\x04\x95\x05\0\0\0\0\0\0\0]\x94K\x01a.", "pickle is never opened"),
     ],
 )

@@ -50,7 +50,9 @@ def test_plain_file_whose_first_length_looks_like_a_magic_number(foreign, length
     assert records_of(foreign([bytes(length)])) == [bytes(length)]
 
 
-@pytest.mark.parametrize("content", [b"", b"x,y\n1,2\n3,4\n5,6\n", b"x^2,y\n1,2\n3,4\n", gzip.compress(b"a,b\n" * 9)])
+@pytest.mark.parametrize(
+    "content", [b"", b"x,y\n1,2\n3,4\n5,6\n", b"x^2,y\n1,2\n3,4\n", gzip.compress(b"a,b\n" * 9, mtime=0)]
+)
 def test_other_files_are_not_tfrecords(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
     assert not is_tfrecord(Location(tmp_path / "file"))
