@@ -16,7 +16,7 @@ class SearchOptions(FitOptions):
     """The AdaNet search. Its training keys apply to every candidate."""
 
     iterations: NonNegativeInt | None = None
-    """The most rounds of growth; 0 keeps the model from `train`. By default 2 to 4, by the size and kind of data."""
+    """The most rounds of growth; 0 keeps the model from `train`. By default 1 to 4, by the size and kind of data."""
     stop_after: PositiveInt | None = None
     """End the search after this many iterations in a row with no gain. By default 2, unless `iterations` is given."""
     time_limit: Duration | None = None

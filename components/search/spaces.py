@@ -38,6 +38,8 @@ def space_for(scale: Scale) -> list[Design]:
 
 
 def default_iterations(scale: Scale) -> int:
+    if scale.kind == "image" and not scale.is_small:
+        return 1
     return 4 if scale.kind == "table" and not scale.is_small and scale.rows < 500_000 else 2
 
 

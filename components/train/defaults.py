@@ -10,8 +10,10 @@ from .fit import Recipe
 from .settings import FitOptions
 
 _USER_LEARNING_RATE = 2e-3
-_ROWS_TO_SEE = {"table": 700_000, "vector": 400_000, "sequence": 250_000, "tokens": 200_000, "image": 500_000}
+_ROWS_TO_SEE = {"table": 700_000, "vector": 400_000, "sequence": 250_000, "tokens": 200_000, "image": 330_000}
 """How many rows, over all epochs, one network trains on. Tiny and huge data are bounded by epochs instead."""
+_USUAL_VALUES = {"table": 512, "vector": 1024, "sequence": 128, "tokens": 64, "image": 784}
+"""Rows with more prepared values than this cost more, and fewer of them are seen."""
 _MOST_EPOCHS = 100
 _FEWEST_EPOCHS = 2
 
@@ -23,6 +25,8 @@ class Scale:
     rows: int
     forms: frozenset[str]
     outputs: int
+    values: int
+    """In one prepared row."""
 
     @property
     def kind(self) -> str:
@@ -35,12 +39,13 @@ class Scale:
 
     @property
     def batch_size(self) -> int:
-        most = 1024 if self.kind == "table" and self.rows >= 200_000 else 256 if self.kind == "table" else 128
+        most = {"table": 1024 if self.rows >= 200_000 else 256, "image": 64}.get(self.kind, 128)
         return int(np.clip(2 ** round(math.log2(self.rows / 32)), 32, most))
 
     @property
     def epochs(self) -> int:
-        return int(np.clip(round(_ROWS_TO_SEE[self.kind] / self.rows), _FEWEST_EPOCHS, _MOST_EPOCHS))
+        rows_to_see = _ROWS_TO_SEE[self.kind] * min(1, _USUAL_VALUES[self.kind] / self.values) ** 0.75
+        return int(np.clip(round(rows_to_see / self.rows), _FEWEST_EPOCHS, _MOST_EPOCHS))
 
 
 def first_design(scale: Scale) -> Design:

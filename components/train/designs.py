@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from .frameworks import keras, tf
 from .heads import Head
-from .layers import ColumnEmbedding, Dropout, Gate, MaskedPooling, Periodic, PiecewiseLinear
+from .layers import ColumnEmbedding, ConvolveAndPool, Dropout, Gate, MaskedPooling, Periodic, PiecewiseLinear
 from .network import Network
 from .preprocessing import Preprocessor
 from .tensors import Tokens
@@ -70,9 +70,7 @@ def _image_tower(design: Design, image: Any) -> Any:
     block = 0
     # Large pictures get blocks beyond the design's, so that what is flattened stays small.
     while min(image.shape[1:3]) >= 2 and (block < design.convolutions or max(image.shape[1:3]) > 8):
-        filters = min(design.filters * 2**block, 256)
-        image = keras.layers.Conv2D(filters, 3, padding="same", kernel_initializer="he_uniform")(image)
-        image = keras.layers.ReLU()(keras.layers.MaxPooling2D(padding="same")(image))
+        image = ConvolveAndPool(min(design.filters * 2**block, 256))(image)
         block += 1
     return Dropout(design.dropout)(keras.layers.Flatten()(image))
 

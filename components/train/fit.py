@@ -13,6 +13,7 @@ from ..core.errors import ModelError
 from .card import History
 from .frameworks import tf
 from .gpu_diagnosis import cause_of, is_launch_failure
+from .network import values_per_row
 from .rows import Batch, Rows, size_of
 from .stepper import TARGET, WEIGHT, Stepper
 
@@ -123,7 +124,7 @@ class _Run:
     def _epochs(self) -> str:
         history, recipe = self.history, self.recipe
         # Short blocks keep the clock and Ctrl-C prompt where a step is slow, and the average fine where steps are few.
-        row_values = sum(math.prod(spec.shape[1:]) for spec in self.stepper.network.specs.values())
+        row_values = values_per_row(self.stepper.network.specs)
         block_steps = max(1, min(_BLOCK_STEPS, self.total // 20, (4 << 20) // (row_values * recipe.batch_size)))
         for blocks in _passes(self.rows, self.stepper.keys, recipe, self.total, block_steps):
             train_loss = self._train_pass(blocks)

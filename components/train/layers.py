@@ -115,6 +115,46 @@ class Dropout(Layer):
         return input_shape
 
 
+def _larger(pairs: Any, axis: int) -> Any:
+    return tf.maximum(*tf.split(pairs, 2, axis))
+
+
+class ConvolveAndPool(Layer):
+    """A 3x3 convolution, 2x2 max pooling and a ReLU, arranged for the CPU, where MaxPool's gradient is very slow.
+
+    Odd sides are padded with zeros. The bias comes after the pooling, where there is a quarter as much to add to.
+    """
+
+    _FEW_CHANNELS = 4
+
+    def __init__(self, filters: int) -> None:
+        super().__init__()
+        self.filters = filters
+
+    def build(self, input_shape: Any) -> None:
+        self.kernel = self.add_weight((3, 3, input_shape[-1], self.filters), "he_uniform", name="kernel")
+        self.bias = self.add_weight((self.filters,), "zeros")
+
+    def call(self, image: Any) -> Any:
+        _, height, width, channels = image.shape
+        shape = [-1, *self.compute_output_shape(image.shape)[1:]]
+        if channels <= self._FEW_CHANNELS:
+            # Gathering patches costs more here than multiplying them, so one 4x4 patch serves all four pooled places.
+            shifts = [[[down, 1 - down], [right, 1 - right], [0, 0], [0, 0]] for down in (0, 1) for right in (0, 1)]
+            kernels = tf.concat([tf.pad(self.kernel, shift) for shift in shifts], axis=3)
+            padded = tf.pad(image, [[0, 0], [1, 1 + height % 2], [1, 1 + width % 2], [0, 0]])
+            pairs = _larger(tf.nn.conv2d(padded, kernels, 2, "VALID"), axis=3)
+        else:
+            even = tf.pad(image, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]])
+            two_rows = tf.reshape(tf.nn.conv2d(even, self.kernel, 1, "SAME"), [-1, 4 * shape[2] * self.filters])
+            pairs = _larger(two_rows, axis=1)
+        pooled = _larger(tf.reshape(pairs, [-1, 2 * self.filters]), axis=1)
+        return tf.reshape(tf.nn.relu(tf.nn.bias_add(pooled, self.bias)), shape)
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[None, int, int, int]:
+        return None, math.ceil(input_shape[1] / 2), math.ceil(input_shape[2] / 2), self.filters
+
+
 class MaskedPooling(Layer):
     """The mean and the maximum over a sequence's real steps, beside the log of their count."""
 

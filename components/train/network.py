@@ -1,5 +1,6 @@
 """A Keras model together with the way that prepared rows reach it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,10 @@ class Network:
         """Give the hidden layers as prepared tensors, named for the member that they belong to."""
         layers = tf.nest.flatten(self.hidden(self._fed(prepared), training=False)) if self.hidden else []
         return {hidden_key(name, depth): tf.cast(layer, tf.float32) for depth, layer in enumerate(layers, 1)}
+
+
+def values_per_row(specs: Mapping[str, Any]) -> int:
+    return sum(math.prod(spec.shape[1:]) for spec in specs.values())
 
 
 def hidden_key(member: str, depth: int) -> str:

@@ -25,7 +25,7 @@ from .frameworks import keras, tf
 from .heads import Head, require_task
 from .labels import check_class_weights
 from .members import Job, Member, MemberStore, Outcome, digest
-from .network import Network, hidden_key
+from .network import Network, hidden_key, values_per_row
 from .preprocessing import Preprocessor
 from .rows import MEMORY_BYTES, Batch, Rows, join, slices, take
 from .settings import GpuSettings, TrainOptions
@@ -57,7 +57,7 @@ class Workbench:
         self.manifest, self.contract = manifest, manifest.contract
         self.prepare, self.head, self.rows, self.held_out = prepare, head, rows, held_out
         self.report, self.fingerprint, self.scratch = report, fingerprint, scratch
-        self.scale = Scale(rows.count, frozenset(prepare.forms), head.width)
+        self.scale = Scale(rows.count, frozenset(prepare.forms), head.width, values_per_row(prepare.specs))
         self._hidden_layers: dict[str, tuple[Rows, Batch]] = {}
 
     @classmethod
