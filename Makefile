@@ -34,7 +34,7 @@ images: ## Build the CPU and GPU images with Docker or podman; TARGETS=cpu build
 	sh docker/build.sh $(or $(TARGETS),cpu gpu)
 
 test-images: $(INSTALLED) ## Build the CPU image, run the tests inside it, and run the pipeline in containers
-	sh docker/test.sh
+	sh docker/test.sh $(ARGS)
 
 generate: $(INSTALLED) ## Rewrite each component.yaml, the spec's JSON Schema and docs/reference.md
 	$(BIN)/python -m shapeline.pipelines.generated

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Builds the CPU image, runs the test suite inside it, and then the tests that start containers of it.
+# Its arguments go to pytest.
 set -eu
 cd "$(dirname "$0")/.."
 . docker/engine.sh
@@ -9,6 +10,7 @@ sh docker/build.sh cpu test
 
 # The tests of s3:// need SeaweedFS, a static program that runs in any image.
 weed=$(command -v weed || true)
-"$SHAPELINE_ENGINE" run --rm --network none ${weed:+--volume "$weed:/usr/local/bin/weed:ro"} "$(image_of test)"
+"$SHAPELINE_ENGINE" run --rm --network none ${weed:+--volume "$weed:/usr/local/bin/weed:ro"} \
+    "$(image_of test)" "$@"
 
-SHAPELINE_TEST_IMAGE=$(image_of cpu) .venv/bin/python -m pytest tests/cluster/test_containers.py
+SHAPELINE_TEST_IMAGE=$(image_of cpu) .venv/bin/python -m pytest tests/cluster/test_containers.py "$@"

@@ -78,10 +78,21 @@ def test_a_container_that_exits_3_fails_the_run_with_its_message(in_docker, spec
     earlier = [f"--set=schema={local_run}/schema.pbtxt", *[f"--set=validation.baseline={local_run}"] * has_tfdv]
     ended = in_docker("--set=validation.max_bad_rows=0", *earlier)
     assert ended.status == 3 and "validate_data: failed" in ended.stderr
-    assert "penguins.csv, line 5" in ended.stderr.partition("error: ")[2]
+    assert "missing in 11 of 344 rows" in ended.stderr.partition("error: ")[2]
     assert (spec_file.parent / "out" / "rejected.csv").is_file()
     with engine() as client:
         assert not [each for each in client.containers.list(all=True) if str(spec_file.parent) in str(each.attrs)]
+
+
+@needs_image
+def test_a_container_finds_the_users_code_and_linked_data(in_docker, spec_file, tmp_path):
+    folder = spec_file.parent
+    (folder / "data").mkdir()
+    (folder / "data" / "linked.csv").symlink_to((folder / "penguins.csv").rename(tmp_path / "elsewhere.csv"))
+    (folder / "sizes.py").write_text("UNITS = [64, 32]")
+    (folder / "models.py").write_text("import sizes\ndef build(inputs, outputs):\n    raise ValueError(sizes.UNITS)")
+    ended = in_docker("--set=data.train=data", "--set=train.model=models.py:build")
+    assert ended.status == 2 and "check_model: failed" in ended.stderr and "[64, 32]" in ended.stderr
 
 
 @needs_image
