@@ -49,6 +49,13 @@ def keras_fit(*data: Any, **options: Any) -> None:
     model.fit(*data, verbose=0, **options)
 
 
+def matmul_steps_per_cpu_second() -> int:
+    """Give the rate at which large matrix products do a step's multiplications: a ceiling for any fit loop."""
+    multiplications = BATCH * (2 * WIDTH * 128 + 3 * 128 * 128 + 3 * 128)
+    matrix = tf.random.normal((1024, 1024))
+    return round(20 * 1024**3 / multiplications / cpu_seconds(lambda: [matrix @ matrix for _ in range(20)]))
+
+
 def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
     x = np.random.default_rng(0).normal(size=(ROWS + BATCH, WIDTH)).astype(np.float32)
     y = (x[:, 0] * x[:, 1] > 0).astype(np.int64)
@@ -67,7 +74,7 @@ def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
     stream = stream.apply(tf.data.experimental.assert_cardinality(ROWS // BATCH))
     seconds = {
         "keras_arrays": cpu_seconds(lambda: keras_fit(x[:ROWS], y[:ROWS], batch_size=BATCH, epochs=epochs)),
-        "keras_records": cpu_seconds(lambda: keras_fit(stream, epochs=epochs)),
+        "keras_records": cpu_seconds(lambda: keras_fit(stream, epochs=epochs, shuffle=False)),
     }
     job = Job("mlp", UserModel(mlp, "training_speed.py:mlp", ""), Recipe(epochs, BATCH, 1e-3, patience=epochs), 0, "")
     before = time.process_time()
@@ -80,7 +87,11 @@ def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
     ratios = {
         source: round(seconds[f"keras_{source}"] / seconds[f"ours_{source}"], 2) for source in ("arrays", "records")
     }
-    return {"steps_per_cpu_second": {name: round(steps / each) for name, each in seconds.items()}, "ratio": ratios}
+    return {
+        "steps_per_cpu_second": {name: round(steps / each) for name, each in seconds.items()},
+        "ceiling": matmul_steps_per_cpu_second(),
+        "ratio": ratios,
+    }
 
 
 def main() -> None:

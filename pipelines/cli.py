@@ -1,5 +1,7 @@
 """The `shapeline` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import json
 import re
@@ -222,4 +224,7 @@ def doctor(verbose: Verbose = False) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # TensorFlow's import and its graphs make millions of lasting objects, which the collector would walk many times.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app(prog_name="shapeline")

@@ -58,7 +58,8 @@ class Judge:
             )
         self._head, self._targets, self._weights, self._options = head, targets, weights, options
         self.loss = functools.partial(head.loss_and_slope, targets=targets, weights=weights)
-        self.rows = len(targets)
+        # A few rows are easily separated, and weights would then grow until the ensemble was overconfident.
+        self._beta = min(0.02, 3 / len(targets)) if options.beta is None else options.beta
 
     def _score(self, mixture: Mixture) -> float:
         criterion, logits, targets = self._options.select_by, mixture.logits, self._targets
@@ -77,7 +78,7 @@ class Judge:
 
     def form(self, strategy: str, contenders: Sequence[Contender]) -> Option:
         options = self._options
-        penalties = [options.lambda_ * each.complexity + options.beta for each in contenders]
+        penalties = [options.lambda_ * each.complexity + self._beta for each in contenders]
         mixture = solve(
             [each.logits for each in contenders],
             self.loss,

@@ -39,8 +39,8 @@ class SearchOptions(FitOptions):
     """Learn a bias beside the mixture weights."""
     lambda_: NonNegativeFloat = Field(0.001, alias="lambda")
     """The penalty on each weight's size, per unit of its member's complexity."""
-    beta: NonNegativeFloat = 0.001
-    """The penalty on each weight's size, whatever the member."""
+    beta: NonNegativeFloat | None = None
+    """The penalty on each weight's size, whatever the member. By default 3 / the held-out rows, and at most 0.02."""
     folds: PositiveInt | None = None
     """Add out-of-fold logits of the train split to the held-out rows; 1 for none. By default 3 on small data."""
     parallel: PositiveInt = 1
