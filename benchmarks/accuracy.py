@@ -30,7 +30,7 @@ def lightgbm_score(data: Problem, seed: int) -> float:
     estimator = lightgbm.LGBMRegressor if data.task == "regression" else lightgbm.LGBMClassifier
     model = estimator(n_estimators=5000, learning_rate=0.05, random_state=seed, n_jobs=1, verbose=-1)
     model.fit(
-        fitted, labels[0], eval_set=[(watched, labels[1])], callbacks=[lightgbm.early_stopping(100, verbose=False)]
+        fitted, labels[0], eval_X=watched, eval_y=labels[1], callbacks=[lightgbm.early_stopping(100, verbose=False)]
     )
     if data.task == "regression":
         return float(np.sqrt(np.mean((model.predict(test) - labels[2]) ** 2)))

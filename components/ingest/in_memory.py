@@ -27,15 +27,16 @@ _BATCH_BYTES = 256 << 20
 _EXACT = DataOptions(missing=())
 
 
-def to_table(data: Any) -> tuple[pa.Table, list[Feature]]:
+def to_table(data: Any, declared: Mapping[str, FeatureSettings] | None = None) -> tuple[pa.Table, list[Feature]]:
     """Give every row with the type that it came in. A DataFrame's index is ignored."""
     batches = _batches(_columns(data))
     files = [_surveyed(batches, _EXACT)]
-    plan = infer_plan(files, _EXACT)
+    plan = infer_plan(files, _EXACT, declared)
     table, faults = _table(batches, plan, _EXACT)
     mixed = {name for batch in batches for name in batch.written}
     if unfit := mixed & {fault.column for fault in faults}:
-        plan = infer_plan(files, _EXACT, dict.fromkeys(unfit, FeatureSettings(dtype="string", shape=())))
+        as_text = dict.fromkeys(unfit, FeatureSettings(dtype="string", shape=()))
+        plan = infer_plan(files, _EXACT, {**as_text, **(declared or {})})
         table, faults = _table(batches, plan, _EXACT)
     raise_faults(faults, files[0].survey.rows)
     for feature in plan.features:

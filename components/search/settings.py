@@ -75,3 +75,8 @@ class CandidateTaskSettings(SearchSettings):
     """The iteration that this task belongs to, from 1."""
     slot: NonNegativeInt = 0
     """Which of the iteration's parallel tasks this is, from 0. Candidates are dealt to the slots in turn."""
+
+    def given_gpus(self, count: int) -> Self:
+        """Stop requiring the spec's GPUs in a task that, by design, is given fewer."""
+        required = self.gpu.required and self.gpu.requested <= count
+        return self.model_copy(update={"gpu": self.gpu.model_copy(update={"required": required})})

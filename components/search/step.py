@@ -41,7 +41,7 @@ def train_candidates(
     """Train one slot's share of one iteration's candidates."""
     from .adanet import open_search
 
-    with open_search(records, trained, settings, known, str(candidates)) as adanet:
+    with open_search(records, trained, settings.given_gpus(1), known, str(candidates)) as adanet:
         adanet.grow(until=settings.iteration - 1)
         adanet.train_slot(settings.iteration, settings.slot)
         adanet.leaderboard.write(candidates)
@@ -59,8 +59,6 @@ def select_candidate(
 
     for each in known:
         each.copy_to(candidates)
-    # Selecting trains nothing, so its task is given no GPU.
-    settings = settings.model_copy(update={"gpu": settings.gpu.model_copy(update={"required": False})})
-    with open_search(records, trained, settings, (), str(candidates)) as adanet:
+    with open_search(records, trained, settings.given_gpus(0), (), str(candidates)) as adanet:
         adanet.grow(until=settings.iteration)
         adanet.leaderboard.write(candidates)

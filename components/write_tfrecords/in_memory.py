@@ -5,29 +5,52 @@ from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
 
 from ..core.contract import Contract
-from ..core.errors import SpecError
+from ..core.errors import SpecError, suggestion
 from ..core.manifest import Compression, Manifest, plan_encodings
+from ..core.settings import FeatureSettings
 from ..core.storage import Location
 from .encoder import encode_examples
 from .settings import RecordOptions
 from .writer import plan_shards, replacing_records, write_shard, writing_records
 
 
-def write_records(data: Any, path: str | os.PathLike[str], *, compression: Compression = "none") -> None:
+def _declared(features: Mapping[str, Mapping[str, Any]]) -> dict[str, FeatureSettings]:
+    try:
+        return TypeAdapter(dict[str, FeatureSettings]).validate_python(features)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, ["features", *first["loc"]]))
+        raise SpecError(f"{key} is not valid.", found=first["msg"], fix="give a kind, a dtype or a shape") from error
+
+
+def write_records(
+    data: Any,
+    path: str | os.PathLike[str],
+    *,
+    features: Mapping[str, Mapping[str, Any]] | None = None,
+    compression: Compression = "none",
+) -> None:
     """Write a DataFrame, a dict of arrays or an Arrow table as the split `train` of a folder of TFRecords.
 
     `load_dataset(path)` reads it back exactly. Records that are already in the folder are replaced, and a folder that
-    holds anything else is refused. `compression` is "none" or "gzip".
+    holds anything else is refused. `features` overrides the inference as it does in a spec, and `compression` is
+    "none" or "gzip".
     """
     from ..infer_schema.kinds import infer_kinds
     from ..ingest.in_memory import to_table
 
     if compression not in ("none", "gzip"):
         raise SpecError(f"There is no compression {compression!r}.", fix="use 'none' or 'gzip'")
-    rows, features = to_table(data)
-    contract = Contract(features=tuple(infer_kinds(rows, features)))
+    declared = _declared(features or {})
+    rows, found = to_table(data, declared)
+    if stranger := next((name for name in declared if name not in rows.column_names), None):
+        raise SpecError(f"The data has no feature {stranger!r}.", fix=suggestion(stranger, rows.column_names))
+    kinds = {name: each.kind for name, each in declared.items() if each.kind}
+    inferred = (each.model_copy(update={"kind": kinds.get(each.name, each.kind)}) for each in infer_kinds(rows, found))
+    contract = Contract(features=tuple(inferred))
     with replacing_records(Location(path)) as folder:
         write_splits(folder, contract, {"train": rows}, RecordOptions(compression=compression))
 

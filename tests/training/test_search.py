@@ -250,3 +250,12 @@ def test_parallel_tasks_pick_the_ensemble_of_the_single_task(found, searcher, tm
         known = [selected]
     assert Leaderboard.read(selected).rounds[-1].weights == found[1].rounds[-1].weights
     assert len(trainings) == 4
+
+
+def test_a_task_requires_no_more_gpus_than_it_is_given():
+    one, three = (CandidateTaskSettings(gpu={"count": count, "required": True}) for count in (1, 3))
+    assert [each.gpu.required for each in (one.given_gpus(1), one.given_gpus(0), three.given_gpus(1))] == [
+        True,
+        False,
+        False,
+    ]

@@ -178,3 +178,15 @@ def test_shards_of_a_killed_writer_do_not_pass_for_records(tmp_path):
             load_dataset(path)
     write_records({"n": [2]}, tmp_path)
     assert numbers_in(tmp_path) == [2]
+
+
+def test_a_rare_odd_length_is_refused_unless_declared_to_vary(tmp_path):
+    rows = pa.table({"v": [[0.5] * 20] * 200 + [[0.5] * 19]})
+    with pytest.raises(DataError, match="19"):
+        write_records(rows, tmp_path)
+    with pytest.raises(SpecError, match="did you mean 'v'"):
+        write_records(rows, tmp_path, features={"v": {"shape": [None]}, "vv": {}})
+    with pytest.raises(SpecError, match=r"features\.v\.size"):
+        write_records(rows, tmp_path, features={"v": {"size": 3}})
+    write_records(rows, tmp_path, features={"v": {"shape": [None]}})
+    assert [len(row["v"]) for row in load_dataset(tmp_path)][-2:] == [20, 19]
