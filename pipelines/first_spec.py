@@ -50,7 +50,7 @@ search:
   # time_limit: 2m
 
 evaluate:
-  # thresholds: {{accuracy: 0.9}}  # fail the run if the model does worse
+  # thresholds: {{accuracy: 0.9}}  # or auc, rmse, r2, ...: fail the run if the model does worse
 
 gpu:
   # count: 1
