@@ -51,7 +51,7 @@ class Scale:
 def first_design(scale: Scale) -> Design:
     width = 64 if scale.is_small and scale.outputs < 32 else 256 if scale.outputs >= 16 else 128
     if scale.kind == "image":
-        return Design(width=128, depth=1, dropout=0.3, learning_rate=2e-3, weight_decay=0.05)
+        return Design(width=128, depth=1, dropout=0.3, learning_rate=5e-3, weight_decay=0.1)
     if scale.kind == "tokens":
         return Design(sequences="pooled", width=width, depth=1, dropout=0.2)
     if scale.kind in ("vector", "sequence"):
