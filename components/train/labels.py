@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..core.columns import levels, whole
 from ..core.contract import Contract, class_name
 from ..core.errors import DataError, SpecError, suggestion
 
 
 def _innermost(column: pa.ChunkedArray) -> pa.Array:
-    array = pa.concat_arrays(column.chunks)
-    while pa.types.is_list(array.type):
-        array = array.flatten()
-    return array
+    values, _ = levels(whole(column))[-1]
+    return values
 
 
 def _class_indices(values: pa.Array, contract: Contract) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..core.columns import whole
 from ..core.contract import Feature, Shape
 from ..core.errors import DataError
 from .frameworks import tf
@@ -75,7 +76,7 @@ def from_parsed(feature: Feature, parsed: Any) -> Any:
 
 def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """Make the raw form of a feature table's column."""
-    array = pa.concat_arrays(column.chunks) if isinstance(column, pa.ChunkedArray) else column
+    array = whole(column) if isinstance(column, pa.ChunkedArray) else column
     dtype = object if raw_dtype(feature) == "string" else np.dtype(raw_dtype(feature))
     sizes = [len(array)]
     lengths_by_axis = []
