@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
-from tensorflow_metadata.proto.v0.statistics_pb2 import FeatureNameStatistics
+from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
 from shapeline.components.lib.artifacts.profile import Profile
-from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt, tfdv
-from shapeline.components.lib.schema.statistics import by_name, ranked_values, read_statistics
+from shapeline.components.lib.schema.statistics import by_name, common_stats, ranked_values, read_statistics
 
 from .settings import SchemaSettings
 
@@ -19,8 +19,7 @@ def inferred_schema(statistics: Location, contract: Contract) -> Schema:
     """Make a schema that every split passes, so that it can be given back unedited as a curated one."""
     profile = Profile.read(statistics)
     splits = [read_statistics(statistics, split) for split in profile.splits] if profile.tfdv_ran else []
-    suggested = tfdv.infer_schema(splits[0]) if splits else Schema()
-    suggested_entries = pbtxt.entries(suggested)
+    with_domain = _with_domain(splits[0], contract) if splits else set()
     split_features = [by_name(split) for split in splits]
 
     schema = Schema()
@@ -28,21 +27,27 @@ def inferred_schema(statistics: Location, contract: Contract) -> Schema:
         entry = schema.feature.add(name=feature.name)
         if not feature.has_missing or feature.name in (*contract.labels, contract.weight):
             entry.presence.min_fraction = 1
-        if feature.name in suggested_entries:
-            entry.presence.min_count = min(
-                1, *(split.features[feature.name].count for split in profile.splits.values())
-            )
-            has_domain = pbtxt.allowed_values(suggested, suggested_entries[feature.name])
-            if has_domain and (values := _all_values(feature, [split[feature.name] for split in split_features])):
+        if own := [split[feature.name] for split in split_features]:
+            entry.presence.min_count = min(1, *(common_stats(split).num_non_missing for split in own))
+            if feature.name in with_domain and (values := _all_values(own)):
                 entry.domain = schema.string_domain.add(name=feature.name, value=values).name
         pbtxt.annotate(entry, feature, keep_counts=False)
     return schema
 
 
-def _all_values(feature: Feature, splits: Sequence[FeatureNameStatistics]) -> list[str]:
+def _with_domain(train: DatasetFeatureStatistics, contract: Contract) -> set[str]:
+    """Name the categories whose values TFDV would list."""
+    names = [each.name for each in contract.features if each.kind == "category" and each.dtype == "string"]
+    return {
+        name
+        for schema in tfdv.infer_schemas(train, names)
+        for name, entry in pbtxt.entries(schema).items()
+        if pbtxt.allowed_values(schema, entry)
+    }
+
+
+def _all_values(splits: Sequence[FeatureNameStatistics]) -> list[str]:
     """List a category's values in all splits, unless TFDV could not name them all."""
-    if feature.kind != "category" or feature.dtype != "string":
-        return []
     values = {value for split in splits for value in ranked_values(split)}
     is_complete = all(sum(ranked_values(s).values()) == s.string_stats.common_stats.tot_num_values for s in splits)
     return sorted(values) if is_complete and tfdv.LONG_VALUE not in values else []

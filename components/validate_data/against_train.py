@@ -26,16 +26,25 @@ def unexpected_values(
     contract: Contract, train: DatasetFeatureStatistics, others: Sequence[DatasetFeatureStatistics]
 ) -> Iterator[Anomaly]:
     """Warn of what TFDV finds in the other splits, given the schema that it infers from train."""
-    schema = tfdv.infer_schema(train)
     inputs = {feature.name: feature for feature in contract.inputs}
     before = by_name(train)
     for other in others:
         after = by_name(other)
-        for name, reason in tfdv.find_anomalies(other, schema):
+        # Nothing else that TFDV finds is a problem here.
+        doubted = [
+            name
+            for name, feature in inputs.items()
+            if feature.kind == "category" or feature.is_ragged or _has_new_blanks(before[name], after[name])
+        ]
+        for name, reason in tfdv.compare_features(train, other, doubted):
             if name in inputs and (words := _explain(inputs[name], reason, before[name], after[name])):
                 problem, found = words
                 summary = f"Feature {name!r} {problem}."
                 yield Anomaly(feature=name, splits=[other.name], severity="warning", summary=summary, found=found)
+
+
+def _has_new_blanks(train: FeatureNameStatistics, other: FeatureNameStatistics) -> bool:
+    return common_stats(other).num_missing > 0 and not common_stats(train).num_missing
 
 
 def _explain(
@@ -46,7 +55,7 @@ def _explain(
     if reason.type in _PRESENCE_REASONS:
         rows = common.num_missing + common.num_non_missing
         blanks = "has blanks, and the train split has none", f"{common.num_missing:,} of {rows:,} rows"
-        return None if common_stats(train).num_missing else blanks
+        return blanks if _has_new_blanks(train, other) else None
     if reason.type in _LENGTH_REASONS:
         lengths = "has lengths that the train split lacks", f"{common.min_num_values:,} to {common.max_num_values:,}"
         return lengths if feature.is_ragged else None

@@ -1,11 +1,18 @@
 """The statistics in plain form, for readers that have no use for TFDV's protos."""
 
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import orjson
 from pydantic import BaseModel
 
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
 
-class Bucket(BaseModel):
+@dataclass(slots=True)
+class Bucket:
     low: float
     high: float
     count: float
@@ -54,3 +61,9 @@ class Profile(Stored):
     """False where TFDV is not installed. The splits then have their rows and no features."""
     splits: dict[str, SplitProfile]
     """The splits that have rows."""
+
+    @classmethod
+    @functools.lru_cache(maxsize=1)
+    def _parse(cls, file: Location, text: bytes) -> Self:
+        """A wide table's has a million numbers, and most steps read it. They share it, so none may change it."""
+        return super()._parse(file, text, orjson.loads)

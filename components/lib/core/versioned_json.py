@@ -1,7 +1,8 @@
 """JSON files that outlive a release: each carries the version of its format."""
 
 import json
-from typing import ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -29,9 +30,13 @@ class Stored(BaseModel):
                 f"{folder} has no {cls.file_name}.",
                 fix="check the path; if the step that writes it was interrupted, run it again",
             )
+        return cls._parse(file, file.read_bytes())
+
+    @classmethod
+    def _parse(cls, file: Location, text: bytes, loads: Callable[[bytes], Any] = json.loads) -> Self:
         newest = cls.model_fields["format_version"].default
         try:
-            content = json.loads(file.read_bytes())
+            content = loads(text)
             if (version := content["format_version"]) > newest:
                 raise SpecError(
                     f"{file} was written by a newer Shapeline.",

@@ -82,8 +82,5 @@ def _profile_feature(feature: FeatureNameStatistics) -> FeatureProfile:
 
 
 def _finite_buckets(feature: FeatureNameStatistics, histogram_type: int) -> list[Bucket]:
-    return [
-        Bucket(low=bucket.low_value, high=bucket.high_value, count=bucket.sample_count)
-        for bucket in buckets(feature, histogram_type)
-        if all(map(math.isfinite, (bucket.low_value, bucket.high_value, bucket.sample_count)))
-    ]
+    found = (Bucket(each.low_value, each.high_value, each.sample_count) for each in buckets(feature, histogram_type))
+    return [bucket for bucket in found if -math.inf < bucket.low <= bucket.high < math.inf]

@@ -1,7 +1,7 @@
 """The way in to TensorFlow Data Validation (TFDV), which is slow to import and has no wheel for some platforms."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,8 @@ UNAVAILABLE = "TensorFlow Data Validation is not installed (it has no wheel for 
 
 LONG_VALUE = "__LARGE_BYTES__"
 """What the statistics hold in place of a string of over a kilobyte."""
+
+_FEATURES_AT_ONCE = 100
 
 
 def is_available() -> bool:
@@ -34,8 +36,28 @@ def as_list(statistics: "DatasetFeatureStatistics") -> "DatasetFeatureStatistics
     return DatasetFeatureStatisticsList(datasets=[statistics])
 
 
-def infer_schema(statistics: "DatasetFeatureStatistics") -> "Schema":
-    return load().infer_schema(as_list(statistics), infer_feature_shape=False)
+def _in_groups(statistics: "DatasetFeatureStatistics", names: Iterable[str]) -> Iterator["DatasetFeatureStatistics"]:
+    """Give the statistics of some features, a few at a time, as TFDV's time grows with the square of their number."""
+    wanted = set(names)
+    features = [feature for feature in statistics.features if feature.path.step[0] in wanted]
+    features.sort(key=lambda feature: feature.path.step[0])
+    for start in range(0, len(features), _FEATURES_AT_ONCE):
+        group = features[start : start + _FEATURES_AT_ONCE]
+        yield type(statistics)(name=statistics.name, num_examples=statistics.num_examples, features=group)
+
+
+def infer_schemas(statistics: "DatasetFeatureStatistics", names: Iterable[str]) -> Iterator["Schema"]:
+    """Have TFDV infer what these features hold. Each schema covers some of them."""
+    for group in _in_groups(statistics, names):
+        yield load().infer_schema(as_list(group), infer_feature_shape=False)
+
+
+def compare_features(
+    reference: "DatasetFeatureStatistics", compared: "DatasetFeatureStatistics", names: Collection[str]
+) -> Iterator[tuple[str | None, "AnomalyInfo.Reason"]]:
+    """Yield each way in which these features break the schema that TFDV infers from another split."""
+    for schema, group in zip(infer_schemas(reference, names), _in_groups(compared, names), strict=True):
+        yield from find_anomalies(group, schema)
 
 
 def find_anomalies(
