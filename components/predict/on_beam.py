@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.for_model import FileSpan
+from shapeline.components.lib.reading.base.reader import FileSpan
 from shapeline.components.lib.scoring.formats import OutputFormat
 from shapeline.components.lib.scoring.job import ScoringJob, Tally
 from shapeline.components.lib.scoring.target import job_target, remove_other_formats
@@ -23,7 +23,9 @@ def score_on_beam(model: Location, data: str, out: Location, scratch: Location, 
     schema, staging, tally = job.schema, scratch / ".parts", Tally()
     pieces = [(span, staging / f"{number:06}") for number, span in enumerate(job.opened.spans)]
     try:
-        for result in on_beam("predicting", functools.partial(_score_span, job, target.format), pieces, Tally):
+        # TensorFlow spreads one batch over the cores by itself.
+        score = functools.partial(_score_span, job, target.format)
+        for result in on_beam("predicting", score, pieces, Tally, threads=1):
             tally.add(result)
         job.check(tally, "set predict.allow_bad_rows: true")
         with target.file.open_write() as stream:

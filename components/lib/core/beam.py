@@ -1,4 +1,4 @@
-"""Mapping a function over the pieces of a data set on Beam, with a check that every piece was done."""
+"""Mapping a function over the pieces of a data set: on this machine's cores, or on a Beam runner's workers."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ from .beam_job import run_job
 from .disk import full_disk_explained
 from .settings import BeamSettings
 from .storage import Location
+from .threads import map_in_threads, working_threads
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
@@ -52,14 +53,34 @@ def map_pieces(
     result_type: type[Result],
     scratch: Location,
     settings: BeamSettings,
+    threads: int | None = None,
 ) -> list[Result]:
-    """Call `work` on each piece on Beam's workers, and return the results in the pieces' order.
+    """Call `work` on each piece, and return the results in the pieces' order.
 
-    `work` and the pieces must pickle, and `work` may run twice for one piece. Results come back as JSON through
-    `scratch`, a folder that the workers can write, so they should be small.
+    With no options for Beam it runs here, in `threads` threads or else one a core. For Beam's workers, `work` and the
+    pieces must pickle, and `work` may run twice for one piece. Their results come back as JSON through `scratch`, a
+    folder that they can write, so they should be small.
     """
     if not pieces:
         return []
+    if settings.options:
+        return _map_on_beam(activity, work, pieces, result_type, scratch, settings)
+    results = []
+    with full_disk_explained(scratch):
+        for result in map_in_threads(work, pieces, min(len(pieces), threads or working_threads())):
+            results.append(result)
+            progress.advance(activity, len(results), len(pieces))
+    return results
+
+
+def _map_on_beam(
+    activity: str,
+    work: Callable[[Piece], Result],
+    pieces: Sequence[Piece],
+    result_type: type[Result],
+    scratch: Location,
+    settings: BeamSettings,
+) -> list[Result]:
     results = scratch / f".beam-{uuid.uuid4().hex[:8]}"
     do_piece = functools.partial(_do_piece, work, result_type, results, activity, len(pieces))
     try:

@@ -95,7 +95,7 @@ def run_job(settings: BeamSettings, activity: str, items: list[Item], do_item: C
     except StorageError as error:
         raise StorageError(str(error).partition(_BEAMS_REMARK)[0]) from error
     except (Exception, SystemExit) as error:
-        if not settings.options or isinstance(error, ShapelineError):
+        if isinstance(error, ShapelineError):
             raise
         raise SpecError(
             f"The Beam runner failed while {activity}.",

@@ -4,12 +4,15 @@ import importlib
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 _NOISY_LOGGERS = ("tensorflow", "apache_beam")
+_IMPORTING = threading.RLock()
+"""Two threads would put back each other's stderr, and these libraries' modules import one another in circles."""
 
 
 def is_verbose() -> bool:
@@ -34,11 +37,11 @@ def import_quietly(name: str) -> Any:
     """Import a noisy library: `tf = import_quietly("tensorflow")`. What it logs after the import is left alone."""
     # Whatever starts a GPU first, it must not reserve all of its memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if name in sys.modules or is_verbose():
-        return importlib.import_module(name)
-    with _native_stderr_dropped(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return importlib.import_module(name)
+    with _IMPORTING:
+        if name in sys.modules or is_verbose():
+            return importlib.import_module(name)
+        with _native_stderr_dropped(), warnings.catch_warnings(action="ignore"):
+            return importlib.import_module(name)
 
 
 def configure_own_process() -> None:

@@ -7,15 +7,18 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import xxhash
 
 from .errors import SpecError, StorageError
 from .stores import object_store
+from .threads import REQUESTS_AT_ONCE, map_in_threads
+
+Result = TypeVar("Result")
 
 REMOTE_SCHEMES = ("s3", "gs", "minio")
 """minio:// is Kubeflow's name for its own store, which speaks S3."""
@@ -233,3 +236,8 @@ class Location:
             partial.rename(self.uri)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def map_files(work: Callable[[Location], Result], files: Sequence[Location]) -> Iterator[Result]:
+    """Yield what `work` gives for each file, in order. Threads hide the wait for a store; on a disk they cost time."""
+    return map_in_threads(work, files, REQUESTS_AT_ONCE if any(file.is_remote for file in files) else 1)

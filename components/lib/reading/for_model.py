@@ -6,7 +6,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ from shapeline.components.lib.core.storage import Location
 from .base.arrays import nan_as_missing
 from .base.names import match_names
 from .base.options import DataOptions
-from .base.reader import Batch, Reader
+from .base.reader import Batch, FileSpan, Reader
 from .cells.distinct import is_text
 from .conversion import (
     convert_part,
@@ -50,13 +50,6 @@ MapSpans = Callable[[str, Callable[[Any], Any], Sequence[Any], type], list[Any]]
 
 def in_this_process(_activity: str, work: Callable[[Any], Any], pieces: Sequence[Any], _result: type) -> list[Any]:
     return [work(piece) for piece in pieces]
-
-
-class FileSpan(NamedTuple):
-    """Consecutive rows that a worker can read apart from the others."""
-
-    file: int
-    span: object
 
 
 @dataclass

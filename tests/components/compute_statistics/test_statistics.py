@@ -99,7 +99,7 @@ def test_a_runner_that_drops_work_fails(new_job, monkeypatch):
     monkeypatch.setattr(beam, "_do_piece", lambda *args: do_piece(*args) if args[-1][0] else None)
     job = new_job({"x": [1, 2, 3, 4]}, part_rows=2)
     with pytest.raises(SpecError, match="did not finish computing statistics"):
-        job.profile()
+        compute_statistics(job.table, job.statistics, StatisticsSettings(beam={"options": ["--runner=DirectRunner"]}))
     assert not (job.statistics / "profile.json").exists()
 
 

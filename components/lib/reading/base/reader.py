@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -86,6 +86,8 @@ class Reader(Generic[Span]):
     """The columns that are to be copied beside predictions."""
     as_trained: Callable[[Batch], Batch] | None = None
     """When reading for a model: what gives a batch's values the form that they had in training."""
+    stored_bytes: int | None = None
+    """The size of its file, if it reads one of a folder's tables."""
 
     def __init__(self, name: str, options: DataOptions) -> None:
         self.name = name
@@ -100,6 +102,13 @@ class Reader(Generic[Span]):
     def read(self, span: Span | None) -> Iterator[Batch]:
         """Read one span, or all of the rows for None."""
         raise NotImplementedError
+
+
+class FileSpan(NamedTuple):
+    """Consecutive rows that a worker can read apart from the others."""
+
+    file: int
+    span: object
 
 
 class FileReader(Reader[Span]):

@@ -70,7 +70,7 @@ def test_the_jobs_id_is_shown(server, heard, tmp_path):
     assert server.state(re.fullmatch(r"Beam job (\S+) is rooting\.", line)[1]) == "DONE"
 
 
-def test_ctrl_c_cancels_the_job(server, heard, tmp_path):
+def test_ctrl_c_cancels_the_job(ctrl_c, server, heard, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         map_pieces("waiting", press_ctrl_c, [1], int, Location(tmp_path), server.settings)
     job = heard[0].split()[2]
@@ -95,6 +95,7 @@ def test_dataflows_id_is_shown_and_a_cancel_that_fails_is_said(heard):
 def test_a_storage_error_is_raised_to_the_runner_and_is_no_result(server, tmp_path):
     with pytest.raises(SpecError, match=r"(?s)The Beam runner failed.*Cannot read a\."):
         map_pieces("reading", fail_as_a_store_does, ["a"], int, Location(tmp_path), server.settings)
+    in_this_process = BeamSettings(options=["--runner=DirectRunner"])
     with pytest.raises(StorageError) as raised:
-        map_pieces("reading", fail_as_a_store_does, ["a"], int, Location(tmp_path), BeamSettings())
+        map_pieces("reading", fail_as_a_store_does, ["a"], int, Location(tmp_path), in_this_process)
     assert str(raised.value) == "Cannot read a.\n  found     503\n  fix       run it again"

@@ -53,11 +53,12 @@ def test_faults_add_up_across_parts():
     assert "a.csv, line 1,004\n            and 2 more" in merged.describe(2145)
 
 
-def test_beam_returns_results_in_order_and_a_workers_message_as_it_was(tmp_path):
-    scratch = Location(tmp_path)
-    assert map_pieces("roots", math.sqrt, [9, 1, 4], float, scratch, BeamSettings()) == [3, 1, 2]
+@pytest.mark.parametrize("options", [[], ["--runner=DirectRunner"]])
+def test_pieces_give_results_in_order_and_a_workers_message_as_it_was(tmp_path, options):
+    scratch, beam = Location(tmp_path), BeamSettings(options=options)
+    assert map_pieces("roots", math.sqrt, [9, 1, 4], float, scratch, beam) == [3, 1, 2]
     with pytest.raises(SpecError, match=r"^Cannot open ftp://"):
-        map_pieces("opening", Location, ["ftp://127.0.0.1"], str, scratch, BeamSettings())
+        map_pieces("opening", Location, ["ftp://127.0.0.1"], str, scratch, beam)
     assert scratch.files() == []
 
 

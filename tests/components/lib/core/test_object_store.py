@@ -186,7 +186,7 @@ def test_a_small_upload_that_is_refused_is_an_error(each_bucket, proxy, impatien
     assert struck and each_bucket.names() == []
 
 
-def test_ctrl_c_during_an_upload_leaves_the_old_object_or_the_whole_new_one(each_bucket, proxy):
+def test_ctrl_c_during_an_upload_leaves_the_old_object_or_the_whole_new_one(ctrl_c, each_bucket, proxy):
     file, new = Location(each_bucket.put("a", b"old")), CONTENT * 40
     proxy.fail(r"^(PUT|POST) ", lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT), times=1)
     with pytest.raises(KeyboardInterrupt):
