@@ -1,18 +1,18 @@
-"""Ingest's two passes on Beam: one parses and counts, so that all rows decide the types; one converts and splits."""
+"""Ingest's two passes: `parsing` counts what the files hold, and then each batch is converted, split and written."""
 
 import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
+from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, SourceFile, TableIndex
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS
@@ -22,7 +22,7 @@ from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.names import require_columns
 from shapeline.components.lib.reading.base.options import IngestSettings
-from shapeline.components.lib.reading.base.reader import BadRow, Reader
+from shapeline.components.lib.reading.base.reader import BadRow
 from shapeline.components.lib.reading.cells.distinct import MARKERS
 from shapeline.components.lib.reading.conversion import (
     count_rows,
@@ -31,16 +31,16 @@ from shapeline.components.lib.reading.conversion import (
     long_integer_columns,
     raise_faults,
     require_rows,
-    survey_span,
     with_long_integers,
     with_missing,
 )
 from shapeline.components.lib.reading.formats.registry import open_source
-from shapeline.components.lib.reading.types.column_counts import Survey, add
-from shapeline.components.lib.reading.types.convert import convert
+from shapeline.components.lib.reading.types.convert import convert, group_faults
 from shapeline.components.lib.reading.types.plan import FilePlan, Plan, SurveyedFile, all_names, infer_plan
 from shapeline.components.lib.reading.types.settled import settled_reading
 
+from .parsing import Parsed, parse
+from .small_files import FILE_STEP
 from .splits import (
     SplitStats,
     Splitter,
@@ -50,22 +50,9 @@ from .splits import (
     time_cutoffs,
     train_lacks_a_class,
 )
-from .spool import restore, stage
+from .spool import restore
 
 _STAGING = ".staging"
-
-
-@dataclass(frozen=True)
-class _Span:
-    name: str
-    reader: Reader
-    span: object
-
-
-@dataclass
-class _Parsed:
-    survey: Survey = field(default_factory=Survey)
-    batches: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -74,8 +61,10 @@ class _StagedBatch:
 
     name: str
     file: int
+    sources: list[SourceFile]
+    """From its first file, whose number is `file`, to its last."""
     split: str
-    """The split that its file was given as."""
+    """The split that its files were given as."""
     plan: FilePlan
 
 
@@ -116,15 +105,18 @@ def write_table(
     notes = [note for _, skipped in opened.values() for note in skipped]
     (table / TableIndex.file_name).remove()
     try:
-        files, batches = _parse(table, readers, settings)
+        parsed = parse(table / _STAGING, readers, splits, settings.beam)
+        surveys = {file: survey for each in parsed for file, survey in each.files.items()}
+        files = [join_surveys(reader, [surveys[file]]) for file, reader in enumerate(readers)]
         for split in opened:
             require_rows(sources[split], [file for file, at in zip(files, splits, strict=True) if at == split])
-        plan = _plan(files, settings, declared)
-        pieces = [_StagedBatch(name, file, splits[file], plan.files[file]) for file, name in batches]
+        plan = _plan([each.as_one_file(readers) for each in parsed], settings, declared)
+        pieces = list(_staged_batches(parsed, files, splits, plan))
         written, split_notes = _write_splits(table, pieces, plan, settings, set(opened))
     finally:
         (table / _STAGING).remove()
-    index = _index(pieces, written, plan, settings, [*notes, *file_notes(files), *plan.notes, *split_notes])
+    notes += [*file_notes(files), *plan.notes, *split_notes]
+    index = _index(files, pieces, written, plan, settings, notes)
     rows = count_rows(files)
     if sum(index.rows_read.values()) != rows:
         raise RuntimeError(f"{rows} rows were read, but ingest accounts for {index.rows_read}")
@@ -134,28 +126,13 @@ def write_table(
     return index
 
 
-def _parse(
-    table: Location, readers: Sequence[Reader], settings: IngestSettings
-) -> tuple[list[SurveyedFile], list[tuple[int, str]]]:
-    """Give each file's survey, and the file and name of each staged batch."""
-    found = [(file, span) for file, reader in enumerate(readers) for span in reader.spans()]
-    spans = [_Span(f"{number:05}", readers[file], span) for number, (file, span) in enumerate(found)]
-    results = map_pieces("reading", functools.partial(_parse_span, table), spans, _Parsed, table, settings.beam)
-    surveys: list[list[Survey]] = [[] for _ in readers]
-    batches = []
-    for (file, _), parsed in zip(found, results, strict=True):
-        surveys[file].append(parsed.survey)
-        batches += [(file, name) for name in parsed.batches]
-    return [join_surveys(reader, own) for reader, own in zip(readers, surveys, strict=True)], batches
-
-
-def _parse_span(table: Location, span: _Span) -> _Parsed:
-    parsed = _Parsed()
-    for number, (batch, survey) in enumerate(survey_span(span.reader, span.span)):
-        parsed.survey = add(parsed.survey, survey)
-        parsed.batches.append(f"{span.name}-{number:04}")
-        stage(batch, table / _STAGING / parsed.batches[-1])
-    return parsed
+def _staged_batches(
+    parsed: Sequence[Parsed], files: Sequence[SurveyedFile], splits: Sequence[str], plan: Plan
+) -> Iterator[_StagedBatch]:
+    for each, file_plan in zip(parsed, plan.files, strict=True):
+        first = each.first_file
+        sources = [file.source for file in files[first : max(each.files) + 1]]
+        yield from (_StagedBatch(name, first, sources, splits[first], file_plan) for name in each.batches)
 
 
 def _plan(files: Sequence[SurveyedFile], settings: IngestSettings, declared: Mapping[str, FeatureSettings]) -> Plan:
@@ -223,8 +200,9 @@ def _write_piece(table: Location, splitter: Splitter, piece: _StagedBatch) -> _W
     if count and piece.split == "train" and (splitter.eval or splitter.test):
         splits, stats = splitter.assign(rows, piece.file, converted.rows)
     if count:
-        rows = rows.append_column(FILE_COLUMN, pa.array(np.full(count, piece.file, np.int32)))
-        rows = rows.append_column(ROW_COLUMN, pa.array(converted.rows))
+        files, places = np.divmod(converted.rows, FILE_STEP)
+        rows = rows.append_column(FILE_COLUMN, pa.array((piece.file + files).astype(np.int32)))
+        rows = rows.append_column(ROW_COLUMN, pa.array(places))
     parts = []
     for number, split in enumerate(SPLITS):
         path, chosen = f"{split}/{piece.name}.parquet", np.flatnonzero(splits == number)
@@ -234,9 +212,11 @@ def _write_piece(table: Location, splitter: Splitter, piece: _StagedBatch) -> _W
             parts.append(Part(path=path, split=split, rows=len(chosen), bytes=part.nbytes))
         elif splitter.moves or splitter.by_place:
             (table / path).remove()
-    unreadable = _write_unreadable(table, piece, converted.bad_rows)
+    bad_rows = list(_by_source(piece, converted.bad_rows))
+    unreadable = _write_unreadable(table, piece, bad_rows)
+    faults = merge_faults(fault for source, own in bad_rows for fault in group_faults(own, source))
     long_integers = sorted(long_integer_columns(converted.table))
-    return _Written(parts, unreadable, converted.faults, missing, stats, long_integers, _kept_markers(converted.table))
+    return _Written(parts, unreadable, faults, missing, stats, long_integers, _kept_markers(converted.table))
 
 
 def _kept_markers(rows: pa.Table) -> dict[str, list[str]]:
@@ -256,20 +236,31 @@ def _unreadable_path(piece: _StagedBatch) -> str:
     return f"unreadable/{piece.name}.jsonl"
 
 
-def _write_unreadable(table: Location, piece: _StagedBatch, bad_rows: Sequence[BadRow]) -> int:
+def _by_source(piece: _StagedBatch, bad_rows: Sequence[BadRow]) -> Iterator[tuple[SourceFile, list[BadRow]]]:
+    for file, own in itertools.groupby(bad_rows, lambda bad: bad.row // FILE_STEP):
+        yield piece.sources[file], [replace(bad, row=bad.row % FILE_STEP) for bad in own]
+
+
+def _write_unreadable(table: Location, piece: _StagedBatch, bad_rows: Sequence[tuple[SourceFile, list[BadRow]]]) -> int:
     lines = []
-    for row, group in itertools.groupby(bad_rows, lambda bad: bad.row):
-        found = list(group)
-        reasons = [f"{'The row' if b.column is None else repr(b.column)} {b.problem}: {b.found}" for b in found]
-        entry = {"split": piece.split, "file": piece.plan.source.name, "row": row, "reasons": reasons}
-        lines.append(json.dumps(entry | {"values": found[0].values}) + "\n")
+    for source, own in bad_rows:
+        for row, group in itertools.groupby(own, lambda bad: bad.row):
+            found = list(group)
+            reasons = [f"{'The row' if b.column is None else repr(b.column)} {b.problem}: {b.found}" for b in found]
+            entry = {"split": piece.split, "file": source.name, "row": row, "reasons": reasons}
+            lines.append(json.dumps(entry | {"values": found[0].values}) + "\n")
     if lines:
         (table / _unreadable_path(piece)).write_text("".join(lines))
     return len(lines)
 
 
 def _index(
-    pieces: Sequence[_StagedBatch], written: Sequence[_Written], plan: Plan, settings: IngestSettings, notes: list[str]
+    files: Sequence[SurveyedFile],
+    pieces: Sequence[_StagedBatch],
+    written: Sequence[_Written],
+    plan: Plan,
+    settings: IngestSettings,
+    notes: list[str],
 ) -> TableIndex:
     parts = [part for result in written for part in result.parts]
     unreadable: Counter[str] = Counter()
@@ -284,7 +275,7 @@ def _index(
     return TableIndex(
         features=with_long_integers(features, {name for result in written for name in result.long_integers}),
         reading=settled_reading(plan, settings, kept_markers),
-        sources=[file.source for file in plan.files],
+        sources=[file.source for file in files],
         parts=parts,
         rows_read={split: count for split, count in rows.items() if count},
         unreadable_rows={split: unreadable[split] for split, count in rows.items() if count},

@@ -1,8 +1,8 @@
 """From readers to feature tables, in three stages that files, DataFrames and the ingest step all go through.
 
-1. Survey: count what every column holds (`survey`; on Beam, `survey_span` and then `join_surveys`).
+1. Survey: count what every column holds (`survey`; a piece at a time, `survey_span` and then `join_surveys`).
 2. Plan: choose each feature, and each file's conventions, from the counts (`types.plan`).
-3. Convert: read each batch by its file's plan (`convert_all`; on Beam, `types.convert.convert`).
+3. Convert: read each batch by its file's plan (`convert_all`; a piece at a time, `types.convert.convert`).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -41,7 +41,7 @@ def survey(source: str, readers: Sequence[Reader], wanted: Sequence[str] | None 
 def survey_span(
     reader: Reader[Span], span: Span | None, wanted: Sequence[str] | None = None
 ) -> Iterator[tuple[Batch, Survey]]:
-    for batch in _batches(reader, span):
+    for batch in prepared_batches(reader, span):
         if wanted is not None:
             # The other columns cannot fail, and their types are not needed; but they show the file's decimal mark.
             kept = {*match_names(wanted, batch.columns).values(), *batch.written}
@@ -117,7 +117,7 @@ def _prepared(part: Batch, reader: Reader) -> Iterator[Batch]:
     return with_pictures(restored, reader)
 
 
-def _batches(reader: Reader[Span], span: Span | None) -> Iterator[Batch]:
+def prepared_batches(reader: Reader[Span], span: Span | None) -> Iterator[Batch]:
     for part in read_parts(reader, span):
         yield from _prepared(part, reader)
 

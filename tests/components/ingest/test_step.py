@@ -164,3 +164,9 @@ def test_a_column_that_is_declared_text_keeps_its_rows_in_place_when_a_code_is_a
     text, features = "zip\n" + "".join(f"{10001 + n}\n" for n in range(200)), {"zip": {"dtype": "string"}}
     before = run_ingest(save(text), split={}, features=features).splits_by("zip")
     assert before.items() < run_ingest(save(text + "00501\n"), split={}).splits_by("zip").items()
+
+
+@pytest.mark.parametrize("cells", [("1.234", "1,234"), ("1,234", "1.234")])
+def test_a_comma_that_nothing_settles_is_ambiguous_whichever_cell_comes_first(save, run_ingest, cells):
+    with pytest.raises(DataError, match=r"(?s)'b' are ambiguous.*'1,234' in"):
+        run_ingest(save("a;b\n1;{}\n2;{}\n".format(*cells)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.reading.base.format import DataFile, DataFolder, has_suffix
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.reader import Reader
@@ -49,8 +49,12 @@ def _open_folder(folder: DataFolder) -> tuple[list[Reader], list[Location]]:
     if not folder.is_glob and set(folder.tables).intersection(used):
         # Beside tables, these are most often metadata.
         used = [file for file in used if not file.name.lower().endswith((".json", ".txt"))]
-    used = [file for file in used if file.size()] or used
-    return [open_file(file, folder.options, folder.root) for file in used], used
+    sizes = dict(zip(used, map_files(Location.size, used), strict=True))
+    used = [file for file in used if sizes[file]] or used
+    readers = list(map_files(lambda file: open_file(file, folder.options, folder.root), used))
+    for file, reader in zip(used, readers, strict=True):
+        reader.stored_bytes = sizes[file]
+    return readers, used
 
 
 def open_file(location: Location, options: DataOptions, root: Location | None = None) -> Reader:

@@ -13,7 +13,17 @@ from shapeline.components.lib.reading.base.options import IngestSettings
 from shapeline.components.lib.reading.base.reader import BATCH_BYTES, BadRow, Batch, Reader
 
 from .content import NOT_AN_IMAGE, OTHER_FORMATS, Unreadable, decodable, not_found, read_file
-from .paths import Cell, folder_of, holds_paths, image_cells, image_columns, locate, single_values, some_cells
+from .paths import (
+    Cell,
+    folder_of,
+    holds_paths,
+    image_cells,
+    image_columns,
+    locate,
+    single_values,
+    some_cells,
+    starts_with_paths,
+)
 
 _FILES_AT_ONCE = 8
 
@@ -40,7 +50,7 @@ def _undeclared_notes(batch: Batch, reader: Reader) -> Iterator[str]:
         if name in declared:
             continue
         column, option = single_values(batch, name), f"features.{name}.kind: image"
-        if holds_paths(column):
+        if starts_with_paths(column) and holds_paths(column):
             yield f"{name!r} holds names of image files. To learn from the pictures, declare {option}."
         elif column.type == pa.binary() and any(map(OTHER_FORMATS.match, some_cells(column))):
             yield f"{name!r} holds images such as WebP or TIFF. To have them converted, declare {option}."

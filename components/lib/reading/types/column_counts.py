@@ -48,14 +48,18 @@ class ValueTally:
     """The untyped values and strings that are numbers, by decimal mark."""
     dates: dict[str, int] = field(default_factory=dict)
     iso_dates: int = 0
+    needed: dict[str, bool] = field(default_factory=dict)
+    """Each decimal mark and order of dates without which some cell cannot be read."""
     booleans: int = 0
     boolean_spellings: dict[str, bool] = field(default_factory=dict)
     two_way_numbers: int = 0
     """The cells, such as `1,234`, whose value depends on the decimal mark."""
     two_way_number: str = ""
+    two_way_comma: str = ""
+    """A two-way number that has a comma, and so cannot be taken for a plain one."""
     two_way_date: str = ""
     zero_led: str = ""
-    """Each of these three is a cell that shows the case, if there is one."""
+    """Each of these four is a cell that shows the case, if there is one."""
     units: dict[str, bool] = field(default_factory=dict)
     markers: dict[str, int] = field(default_factory=dict)
     number_markers: dict[str, int] = field(default_factory=dict)
@@ -151,8 +155,12 @@ def survey_batch(batch: Batch, markers: tuple[str, ...] | None, where: object) -
             columns[name].wrapped = True
             if column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
                 columns[name].images = _tally_images(name, column.flatten())
+    return dataclasses.replace(survey_rows(batch), columns=columns, known=batch.known)
+
+
+def survey_rows(batch: Batch) -> Survey:
     rows = len(batch.rows) + len(batch.bad_rows)
-    return Survey(rows, columns, batch.known, batch.skipped, dict.fromkeys(batch.notes, True))
+    return Survey(rows, skipped=batch.skipped, notes=dict.fromkeys(batch.notes, True))
 
 
 def _check_cell_sizes(name: str, column: pa.Array, rows: np.ndarray, where: object) -> None:
@@ -280,6 +288,12 @@ def _tally_reading(cells: Cells, numbers: Numbers, among: np.ndarray) -> NumberT
     return _tally_numbers(numbers.values[found], large, not numbers.is_whole[found].all(), cells.count(found))
 
 
+def _needed(readable: dict[str, np.ndarray]) -> dict[str, bool]:
+    """Take the cells that each of two conventions can read."""
+    by_both = np.logical_and(*readable.values())
+    return {convention: True for convention, own in readable.items() if (own != by_both).any()}
+
+
 def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
     among = among & (cells.counts > 0)
     tally = ValueTally(padded=len(cells.data) < len(byte_offsets(cells.untrimmed)[0]))
@@ -294,8 +308,11 @@ def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
     tally.numbers = dict.fromkeys(MARKS, _tally_reading(cells, point, among))
     if comma is not point:
         tally.numbers[","] = _tally_reading(cells, comma, among)
+        tally.needed |= _needed({mark: among & ~np.isnan(readings.by_mark[mark].values) for mark in MARKS})
         is_two_way = among & ((point.values < comma.values) | (point.values > comma.values))
         tally.two_way_numbers, tally.two_way_number = cells.count(is_two_way), cells.first(is_two_way)
+        # Read with a decimal comma, `1,234` is less than with a point, and `1.234` is more.
+        tally.two_way_comma = cells.first(among & (np.abs(comma.values) < np.abs(point.values)))
     tally.zero_led = cells.first(readings.is_zero_led)
     tally.units = {unit: True for index, unit in readings.units.items() if among[index]}
 
@@ -308,7 +325,9 @@ def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
             starts_with_digit = (cells.byte_at(0) >= ord("0")) & (cells.byte_at(0) <= ord("9"))
             tally.measures = int(cells.counts[cells.matching(_MEASURE, among & starts_with_digit)].sum())
         dates = read_dates(cells, among)
-        tally.dates = {order: cells.count(dates.is_date(order)) for order in ORDERS}
+        are_dates = {order: dates.is_date(order) for order in ORDERS}
+        tally.dates = {order: cells.count(found) for order, found in are_dates.items()}
+        tally.needed |= _needed(are_dates)
         tally.iso_dates = cells.count(dates.is_iso)
         day_first, month_first = (dates.by_order[order] for order in ORDERS)
         two_way = (index for index, day in day_first.items() if month_first.get(index, day) != day)

@@ -190,7 +190,7 @@ def convert(batch: Batch, plan: FilePlan, *, check_lengths: bool) -> Converted:
         kept = np.setdiff1d(np.arange(len(rows)), list(values))
         table, rows = table.take(kept), rows[kept]
     bad_rows.sort(key=lambda bad: bad.row)
-    return Converted(table, rows, bad_rows, list(_group_faults(bad_rows, plan.source)), plan.source, uncut, batch.rows)
+    return Converted(table, rows, bad_rows, list(group_faults(bad_rows, plan.source)), plan.source, uncut, batch.rows)
 
 
 def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
@@ -214,7 +214,7 @@ def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
     return values.cast(pa.binary()) if is_packed and feature.shape else values
 
 
-def _group_faults(bad_rows: Iterable[BadRow], source: SourceFile) -> Iterator[Fault]:
+def group_faults(bad_rows: Iterable[BadRow], source: SourceFile) -> Iterator[Fault]:
     groups: dict[tuple[str | None, str], list[BadRow]] = {}
     for bad in bad_rows:
         groups.setdefault((bad.column, bad.problem), []).append(bad)

@@ -63,6 +63,7 @@ class FilePlan:
     rules: list[Rule] = field(default_factory=list)
     is_for_model: bool = False
     """Whether the features are a trained model's, which no key of a spec can change."""
+    file_count: int = 1
 
 
 @dataclass
@@ -71,6 +72,8 @@ class SurveyedFile:
     survey: Survey
     decimal: str | None
     """The mark that the file's format suggests."""
+    file_count: int = 1
+    """Small files that agree in their conventions may be counted, and planned, as one."""
 
 
 @dataclass
@@ -141,7 +144,7 @@ class _Planner:
     def __init__(self, files: Sequence[SurveyedFile], options: DataOptions, names: Sequence[str]) -> None:
         self.files, self.options = files, options
         self.columns = [match_names(names, file.survey.columns) for file in files]
-        self.plan = Plan([FilePlan(file.source) for file in files])
+        self.plan = Plan([FilePlan(file.source, file_count=file.file_count) for file in files])
         singles = [[tally.single for tally in file.survey.columns.values()] for file in files]
         self.file_marks = [_agreed(map(_shown_mark, tallies)) for tallies in singles]
         self.file_orders = [_agreed(map(_shown_order, tallies)) for tallies in singles]
@@ -168,8 +171,8 @@ class _Planner:
             mark = (
                 self.options.decimal or _shown_mark(values) or file_mark or _shown_mark(evidence.values) or file.decimal
             )
-            if not mark and "," in values.two_way_number:
-                evidence.number_ambiguity = _number_ambiguity(name, file.source.name, values.two_way_number)
+            if not mark and values.two_way_comma:
+                evidence.number_ambiguity = _number_ambiguity(name, file.source.name, values.two_way_comma)
             order = self.options.date_order or _shown_order(values) or _shown_order(evidence.values) or file_order
             if not order and values.two_way_date:
                 evidence.date_ambiguity = _date_ambiguity(name, file.source.name, values.two_way_date)
@@ -268,7 +271,7 @@ def _number_notes(feature: Feature, evidence: _Evidence, *, is_declared: bool) -
     has_decimal_comma = any(each.decimal == "," for each in evidence.conventions)
     if not is_declared and has_decimal_comma and (evidence.numbers.fractional or values.two_way_number):
         notes.append("In {}, the decimal mark is the comma; data.decimal sets that.")
-    elif not is_declared and "," in values.two_way_number:
+    elif not is_declared and values.two_way_comma:
         notes.append("In {}, commas were read as separating thousands, not decimals; data.decimal sets that.")
     if feature.dtype in ("float16", "float32") and (evidence.numbers.beyond_float32 or values.stored.get("float64")):
         notes.append(f"The declared dtype {feature.dtype} may drop digits of {{}}.")
@@ -277,6 +280,22 @@ def _number_notes(feature: Feature, evidence: _Evidence, *, is_declared: bool) -
 
 def _as_text(feature: Feature) -> Feature:
     return feature.model_copy(update={"dtype": "string", "kind": "ignore" if feature.kind == "ignore" else "category"})
+
+
+def may_mix_conventions(survey: Survey, options: DataOptions, usual_mark: str | None) -> bool:
+    """Tell whether files that were counted as one might get other conventions if each were counted alone."""
+    marks: set[str | None] = {usual_mark} - {None}
+    orders: set[str | None] = set()
+    for column in survey.columns.values():
+        for values in (column.single, column.bare.leaves, *(lists.leaves for lists in column.lists.values())):
+            marks.update(values.needed.keys() & MARKS)
+            orders.update(values.needed.keys() & ORDERS)
+            # Where the column does not settle it, a file goes by its other columns, or else by its format.
+            if values.two_way_number:
+                marks.add(_shown_mark(values) or usual_mark or (None if values.two_way_comma else "."))
+            if values.two_way_date:
+                orders.add(_shown_order(values))
+    return (len(marks) > 1 and not options.decimal) or (len(orders) > 1 and not options.date_order)
 
 
 def _agreed(choices: Iterable[str | None]) -> str | None:

@@ -29,7 +29,8 @@ def settled_reading(plan: Plan, options: DataOptions, kept_markers: Mapping[str,
     """Say how a run read its files. `kept_markers` are the likes of `NA` that a column of stored strings holds."""
     columns = {}
     for index, feature in enumerate(plan.features):
-        by_file = [file.rules[index].conventions for file in plan.files if file.rules[index].column is not None]
+        having = [file for file in plan.files if file.rules[index].column is not None]
+        by_file = [file.rules[index].conventions for file in having for _ in range(file.file_count)]
         missing, kept = options.missing, kept_markers.get(feature.name)
         if missing is None and kept:
             missing = tuple(marker for marker in MARKERS if marker not in kept)
@@ -113,7 +114,7 @@ def _doubtful_numbers(file: SurveyedFile, tallies: Sequence[tuple[Rule, ValueTal
     }
     errors = []
     for (rule, values), own in zip(tallies, shown, strict=True):
-        mark, cell = rule.conventions.decimal, values.two_way_number
+        mark, cell = rule.conventions.decimal, values.two_way_comma or values.two_way_number
         if cell and own != mark and (others := changed - {mark}):
             reason = f"other cells have a decimal {_MARK_NAMES[others.pop()]}"
         elif "," in cell and own is None and not rule.conventions.knows_decimal:
