@@ -6,7 +6,6 @@ file, its schema and its anomalies, then one tf.train.Example per row through be
 
 import argparse
 import csv
-import json
 import shutil
 import sys
 import tempfile
@@ -15,14 +14,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.quiet import import_quietly
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.container import read_blocks
 
 from .data_sets import flights_csv, vectors_table
-from .measuring import measured, run_spec
+from .measuring import check_rows, measured, report, run_to_records
 
 ROW_GROUP = 5_000
 
@@ -57,19 +54,6 @@ def stock_chain(data: Path, out: Path) -> None:
         _ = lines | beam.Map(example) | beam.io.WriteToTFRecord(str(out / "records"))
 
 
-def check_rows(contender: str, written: int, rows: int) -> None:
-    if written != rows:
-        raise SystemExit(f"{contender} wrote {written:,} records for {rows:,} rows.")
-
-
-def run_shapeline(data: Path, rows: int) -> dict[str, float]:
-    out = data.with_name("run")
-    used = run_spec(json.dumps({"name": "benchmark", "data": {"train": data.name}}), out, "--until", "write_tfrecords")
-    check_rows("shapeline", sum(map(Manifest.read(Location(out / "records")).rows, SPLITS)), rows)
-    shutil.rmtree(out)
-    return used
-
-
 def run_stock(data: Path, rows: int) -> dict[str, float]:
     out = data.with_name("stock")
     used = measured([sys.executable, "-m", "benchmarks.data_chain", "--stock", str(data), str(out)])
@@ -88,13 +72,6 @@ def vectors_parquet(folder: Path, rows: int) -> Path:
     return path
 
 
-def report(benchmark: str, rows: int, **runs: dict[str, float]) -> None:
-    """Print two runs, and the second's use as a multiple of the first's."""
-    first, second = runs.values()
-    ratios = {key: round(second[key] / first[key], 2) for key in first}
-    print(json.dumps({"benchmark": benchmark, "rows": rows, **runs, "ratio": ratios}), flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="rows of the flights table")
@@ -108,15 +85,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, rows = Path(scratch), arguments.rows
         data = flights_csv(folder, rows)
-        ours = run_shapeline(data, rows)
+        ours = run_to_records(data, rows, folder)
         if arguments.only != "scaling":
-            report("flights beside the stock chain", rows, shapeline=ours, stock=run_stock(data, rows))
+            report(f"{rows:,} flights beside the stock chain", shapeline=ours, stock=run_stock(data, rows))
         if arguments.only != "stock":
-            tenfold = run_shapeline(flights_csv(folder, 10 * rows), 10 * rows)
-            report("flights, ten times the rows", rows, base=ours, tenfold=tenfold)
+            tenfold = run_to_records(flights_csv(folder, 10 * rows), 10 * rows, folder)
+            report(f"{rows:,} flights, and ten times as many", base=ours, tenfold=tenfold)
             sizes = (arguments.vectors, 10 * arguments.vectors)
-            base, tenfold = (run_shapeline(vectors_parquet(folder, size), size) for size in sizes)
-            report("vectors, ten times the rows", arguments.vectors, base=base, tenfold=tenfold)
+            base, tenfold = (run_to_records(vectors_parquet(folder, size), size, folder) for size in sizes)
+            report(f"{arguments.vectors:,} vectors, and ten times as many", base=base, tenfold=tenfold)
 
 
 if __name__ == "__main__":

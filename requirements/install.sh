@@ -73,8 +73,6 @@ if ! install --requirement "$pins"; then
 fi
 install --no-build-isolation --editable .
 
-# Compiling only the modules that a run imports is much quicker than compiling them all, and spares the first run.
-env -u PYTHONDONTWRITEBYTECODE .venv/bin/python -c '
-import apache_beam, kfp, sklearn.metrics, tensorflow, keras
-import tensorflow_data_validation
-' >/dev/null 2>&1 || true
+# Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile TensorFlow again. Some packages ship
+# files that are not valid Python, and that nothing imports.
+.venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib components pipelines >/dev/null 2>&1 || true

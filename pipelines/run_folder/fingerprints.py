@@ -11,7 +11,7 @@ from shapeline.components.api.catalog import STEPS
 from shapeline.components.lib.artifacts.run_parts import run_part_folder
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.encoders.files import content_digest
 from shapeline.components.lib.reading.base.sources import resolve, root_of
@@ -47,9 +47,8 @@ def _kept_beside(model: Location) -> list[Location]:
 def _content_digest(files: list[Location]) -> str:
     shared = len(os.path.commonpath([file.parent.uri for file in files] or [""]))
     # A suffix decides how a file is read, and a subfolder's name can be its images' class.
-    return digest(
-        [(os.path.normpath(file.parent.uri)[shared:], Path(file.name).suffixes[-2:], file.sha256()) for file in files]
-    )
+    forms = ((os.path.normpath(file.parent.uri)[shared:], Path(file.name).suffixes[-2:]) for file in files)
+    return digest(list(zip(forms, map_files(Location.sha256, files), strict=True)))
 
 
 class _Stamp(NamedTuple):
@@ -81,15 +80,23 @@ class _Source:
     def _state(self) -> object:
         return self.digest, [stamp.written for stamp in self._stamps.values()]
 
+    def _stamps_of(self, files: list[Location]) -> dict[Location, _Stamp]:
+        # One request lists a thousand objects.
+        root = root_of(self.location)
+        listed = root.listed_stamps() if files and root.is_remote and not root.is_file() else {}
+        others = [file for file in files if file not in listed]
+        stamps = dict(zip(others, map_files(_Stamp.of, others), strict=True))
+        return {file: _Stamp(listed[file]) if file in listed else stamps[file] for file in files}
+
     def refresh(self) -> bool:
         """Hash the files again if they may have changed, and say whether any has been written to."""
         files = source_files(self._spec, self._name)
-        stamps = {file: _Stamp.of(file) for file in files}
-        if stamps | {file: _Stamp.of(file) for file in self._pictures} == self._stamps:
+        stamps = self._stamps_of([*files, *self._pictures])
+        if stamps == self._stamps:
             return False
         before = self._state()
         self._pictures = [file for _, file in named_pictures(self._spec, self._name)]
-        self._stamps = {file: _Stamp.of(file) for file in self._pictures} | stamps
+        self._stamps = self._stamps_of(self._pictures) | {file: stamps[file] for file in files}
         self.digest = digest(_content_digest(files), pictures_digest(self._spec, self._name))
         self.names = [FileName.of(file) for file in (root_of(self.location), *files)]
         return before != self._state()

@@ -8,7 +8,7 @@ from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.run_parts import run_part_folder
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.sources import resolve, root_of
 
@@ -61,8 +61,8 @@ def _image_columns(spec: Spec) -> tuple[str, ...]:
 
 def pictures_digest(spec: Spec, name: str) -> str:
     """Hash the pictures that a parameter names, and which of them are not there."""
-    files = dict.fromkeys(file for _, file in named_pictures(spec, name))
-    return digest([_content_digest(file) for file in files])
+    files = list(dict.fromkeys(file for _, file in named_pictures(spec, name)))
+    return digest(list(map_files(_content_digest, files)))
 
 
 def _content_digest(file: Location) -> str | None:

@@ -123,12 +123,15 @@ class Location:
         if self.is_file():
             return [Location(self)]
         if self.is_remote:
-            with object_store.request("list", self.uri) as path:
-                found = [f"{self.uri.partition('://')[0]}://{name}" for name in path.files()]
-        else:
-            walk = os.walk(self.uri, onerror=raise_if_disk_failed, followlinks=True)
-            found = [os.path.join(folder, name) for folder, _, names in walk for name in names]
-        return [Location(uri) for uri in sorted(found)]
+            return sorted(self.listed_stamps(), key=str)
+        walk = os.walk(self.uri, onerror=raise_if_disk_failed, followlinks=True)
+        return list(map(Location, sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)))
+
+    def listed_stamps(self) -> dict["Location", tuple[int, int]]:
+        """Give the size and time of each object below a remote folder. The times may be finer than `stamp` gives."""
+        scheme = self.uri.partition("://")[0]
+        with object_store.request("list", self.uri) as path:
+            return {Location(f"{scheme}://{name}"): stamp for name, stamp in path.files().items()}
 
     def open_read(self) -> IO[bytes]:
         """Open for reading and seeking, with no decompression."""

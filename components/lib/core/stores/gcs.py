@@ -41,6 +41,10 @@ def _client(emulator: str) -> Any:
     return client
 
 
+def _stamp_of(blob: Any) -> tuple[int, int]:
+    return blob.size, round(blob.updated.timestamp() * 1e6) * 1000
+
+
 class GcsPath:
     def __init__(self, bucket: str, key: str) -> None:
         self._bucket = _client(os.environ.get("STORAGE_EMULATOR_HOST", "")).bucket(bucket)
@@ -50,15 +54,15 @@ class GcsPath:
 
     def stamp(self) -> tuple[int, int] | None:
         blob = self._bucket.get_blob(self._key, retry=self._retry) if self._key else None
-        return (blob.size, round(blob.updated.timestamp() * 1e6) * 1000) if blob else None
+        return _stamp_of(blob) if blob else None
 
-    def _keys(self, **options: object) -> list[str]:
-        """List the objects below this path, and with a delimiter also the prefixes."""
+    def _keys(self, **options: object) -> dict[str, tuple[int, int]]:
+        """Give the stamps of the objects below this path, by key. With a delimiter, the prefixes are among them."""
         try:
             listing = self._bucket.list_blobs(prefix=self._prefix, retry=self._retry, **options)
-            return [*(blob.name for blob in listing), *listing.prefixes]
+            return {blob.name: _stamp_of(blob) for blob in listing} | dict.fromkeys(listing.prefixes, (0, 0))
         except self._not_found:
-            return []
+            return {}
 
     def is_folder(self) -> bool:
         return bool(self._keys(max_results=1))
@@ -66,8 +70,8 @@ class GcsPath:
     def names(self) -> set[str]:
         return {key.removeprefix(self._prefix).rstrip("/") for key in self._keys(delimiter="/")} - {""}
 
-    def files(self) -> list[str]:
-        return [f"{self._bucket.name}/{key}" for key in self._keys() if not key.endswith("/")]
+    def files(self) -> dict[str, tuple[int, int]]:
+        return {f"{self._bucket.name}/{key}": stamp for key, stamp in self._keys().items() if not key.endswith("/")}
 
     def open(self) -> tuple[int, Callable[[int, int], bytes]]:
         if not (stamp := self.stamp()):

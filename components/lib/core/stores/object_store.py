@@ -28,8 +28,8 @@ class StorePath(Protocol):
     def names(self) -> set[str]:
         """Name the objects and folders directly in the folder."""
 
-    def files(self) -> list[str]:
-        """List every object below the folder, as BUCKET/KEY."""
+    def files(self) -> dict[str, tuple[int, int]]:
+        """Give the stamp of every object below the folder, by BUCKET/KEY."""
 
     def open(self) -> tuple[int, Callable[[int, int], bytes]]:
         """Give the object's size and a function from a start and a count to bytes, or raise FileNotFoundError."""

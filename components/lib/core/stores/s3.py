@@ -80,8 +80,8 @@ class S3Path:
     def names(self) -> set[str]:
         return {entry.base_name for entry in self._entries(recursive=False)}
 
-    def files(self) -> list[str]:
-        return [entry.path for entry in self._entries(recursive=True) if entry.is_file]
+    def files(self) -> dict[str, tuple[int, int]]:
+        return {entry.path: (entry.size, entry.mtime_ns) for entry in self._entries(recursive=True) if entry.is_file}
 
     def open(self) -> tuple[int, Callable[[int, int], bytes]]:
         source = self._store.open_input_file(self._path)

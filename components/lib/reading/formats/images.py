@@ -15,6 +15,7 @@ from shapeline.components.lib.reading.pictures.metadata import LABEL, class_of, 
 from shapeline.components.lib.reading.pictures.paths import PictureReader, has_image_suffix
 
 SPAN_IMAGES = 2000
+_FEWEST_SPAN_IMAGES = 50
 
 
 class ImageFolderReader(PictureReader[range]):
@@ -29,7 +30,9 @@ class ImageFolderReader(PictureReader[range]):
 
     def spans(self) -> list[range]:
         places = range(len(self.paths))
-        return [places[start : start + SPAN_IMAGES] for start in places[::SPAN_IMAGES]]
+        # A few hundred photos are worth several cores.
+        size = min(SPAN_IMAGES, max(_FEWEST_SPAN_IMAGES, -(-len(places) // 8)))
+        return [places[start : start + size] for start in places[::size]]
 
     def read(self, span: range | None) -> Iterator[Batch]:
         places = span or range(len(self.paths))

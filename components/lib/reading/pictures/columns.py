@@ -1,12 +1,12 @@
 """A batch with the files' content in place of the paths in its image columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pyarrow as pa
 
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.threads import map_in_threads
 from shapeline.components.lib.core.wording import shorten
 from shapeline.components.lib.reading.base.arrays import cell_text
 from shapeline.components.lib.reading.base.options import IngestSettings
@@ -82,14 +82,12 @@ def _pictures(cells: Sequence[Cell], folder: Location) -> Iterator[_Picture]:
         file = locate(cell, folder)
         return read_file(file) if file else not_found("web addresses are not fetched; download the files first")
 
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        for start in range(0, len(cells), _FILES_AT_ONCE):
-            some = cells[start : start + _FILES_AT_ONCE]
-            # Threads hide the wait for object storage; on a disk they would only cost time.
-            for cell, content in zip(some, (pool.map if folder.is_remote else map)(fetch, some), strict=True):
-                picture = decodable(content) if isinstance(content, bytes) else content
-                # Other bytes may be raw pixels of a declared shape, which the conversion judges.
-                yield cell if isinstance(cell, bytes) and picture == NOT_AN_IMAGE else picture
+    # Threads hide the wait for object storage; on a disk they would only cost time.
+    is_remote = folder.is_remote or any(isinstance(cell, str) and "://" in cell for cell in cells)
+    for cell, content in zip(cells, map_in_threads(fetch, cells, _FILES_AT_ONCE if is_remote else 1), strict=True):
+        picture = decodable(content) if isinstance(content, bytes) else content
+        # Other bytes may be raw pixels of a declared shape, which the conversion judges.
+        yield cell if isinstance(cell, bytes) and picture == NOT_AN_IMAGE else picture
 
 
 def _bad_row(
