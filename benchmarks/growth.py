@@ -64,7 +64,8 @@ def images(folder: Path, count: int, bucket: str | None) -> None:
     runs = []
     for size in (count // 10, count):
         root = Location(bucket or folder) / f"images-{size}"
-        list(map_files(_noise, [root / f"class{number % 10}/{number:06}.png" for number in range(size)]))
+        wanted = {root / f"class{number % 10}/{number:06}.png" for number in range(size)}
+        list(map_files(_noise, list(wanted.difference(root.files()))))
         runs.append(run_to_records(root, size, folder, label="label"))
     report(f"{count:,} images", tenth=runs[0], whole=runs[1])
 
@@ -73,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dimension", choices=["files", "columns", "images"])
     parser.add_argument("--count", type=int, help="by default 1,000 files, 2,000 columns or 100,000 images")
-    parser.add_argument("--bucket", help="a folder in object storage for the images, which are left there")
+    parser.add_argument("--bucket", help="a folder in object storage, which keeps the images for the next time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.dimension == "files":

@@ -1,4 +1,4 @@
-"""TFDV's statistics of each split: its generators run on Beam, a part at a time, and their results are merged."""
+"""The statistics of each split: each part is summarized by itself, and the results are merged."""
 
 import functools
 import pickle
@@ -11,7 +11,7 @@ from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.schema.generators import accumulate, merge_statistics
+from shapeline.components.lib.schema.generators import accumulate, load_generators, merge_statistics
 
 
 def split_rows(index: TableIndex) -> dict[str, int]:
@@ -27,6 +27,7 @@ def split_statistics(
     partials = scratch / ".partials"
     work = functools.partial(_accumulate_part, table, index, partials)
     statistics = {}
+    load_generators(index.features)
     try:
         map_pieces("computing statistics", work, parts, type(None), scratch, beam)
         # Merged here and in order, rather than by Beam, so that every runner gives the same bytes.

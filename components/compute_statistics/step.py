@@ -8,7 +8,7 @@ from .settings import StatisticsSettings
 
 
 def compute_statistics(table: Input[Table], statistics: Output[Statistics], settings: StatisticsSettings) -> None:
-    """Compute TFDV's statistics of every split."""
+    """Compute the statistics of every split, in TFDV's format."""
     from shapeline.components.lib.artifacts.profile import Profile, SplitProfile
     from shapeline.components.lib.artifacts.table import TableIndex
     from shapeline.components.lib.schema.statistics import profile_split, write_statistics

@@ -1,1 +1,1 @@
-"""Batch scoring on Beam."""
+"""Batch scoring."""

@@ -54,7 +54,7 @@ def predict(
     settings: PredictSettings,
     new_findings: Input[NewFindings | None] = None,
 ) -> None:
-    """Score new rows on Beam, into one file that has a row for each, in order, and appears whole or not at all."""
+    """Score new rows into one file that has a row for each, in order, and appears whole or not at all."""
     from shapeline.components.lib.artifacts.model_folder import find_model
     from shapeline.components.lib.artifacts.predictions import CheckedModel
     from shapeline.components.lib.report.page import write_report

@@ -1,11 +1,12 @@
-"""Checking every row on Beam, a part at a time."""
+"""Checking every row, a part at a time."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
 from shapeline.components.lib.artifacts.findings import mask_file
@@ -14,7 +15,7 @@ from shapeline.components.lib.checks.expectations import Constraints, Expectatio
 from shapeline.components.lib.checks.row_checks import Column, check_column, needs_checking
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.beam import map_pieces
-from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.core.storage import Location
@@ -71,6 +72,22 @@ def check_rows(
     )
 
 
+def _passed_in_blocks(
+    rows: pa.Table, features: Sequence[Feature], contract: Contract, constraints: Mapping[str, Constraints]
+) -> set[str]:
+    """Check columns of single values that have the same rules end to end, and name those of the blocks that pass."""
+    inputs = {
+        each.name: each for each in features if not each.shape and each.name not in (*contract.labels, contract.weight)
+    }
+    forms = {name: (each.dtype, each.kind, constraints.get(name, Constraints())) for name, each in inputs.items()}
+    passed = set()
+    for names in arrow.blocks(forms, rows.num_rows):
+        block = Column(inputs[names[0]], pa.concat_arrays([arrow.whole(rows[name]) for name in names]))
+        if not any(check_column(block, contract, forms[names[0]][2], enforce=True)):
+            passed.update(names)
+    return passed
+
+
 def _check_part(
     table: Location,
     index: TableIndex,
@@ -89,7 +106,8 @@ def _check_part(
     def place(row: int) -> Place:
         return index.place(rows[FILE_COLUMN][row].as_py(), rows[ROW_COLUMN][row].as_py())
 
-    for feature in features:
+    passed = _passed_in_blocks(rows, features, contract, constraints)
+    for feature in (feature for feature in features if feature.name not in passed):
         column = Column(feature, arrow.whole(rows[feature.name]))
         for violation in check_column(column, contract, constraints_of[feature], enforce):
             fault = violation.as_fault(feature.name, place)

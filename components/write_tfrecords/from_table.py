@@ -1,4 +1,4 @@
-"""The Table artifact's accepted rows to shards, one Beam work item a shard."""
+"""The Table artifact's accepted rows to shards, each of which is one piece of work."""
 
 import functools
 from collections.abc import Iterator

@@ -36,7 +36,7 @@ class SourceFile(BaseModel):
 
 
 class Part(BaseModel):
-    """One Parquet file: the unit of work of the Beam steps, small enough to read whole."""
+    """One Parquet file: the unit of work of the data steps, small enough to read whole."""
 
     path: str
     split: str
@@ -84,7 +84,12 @@ class TableIndex(Stored):
         """Read a part, with FILE_COLUMN and ROW_COLUMN unless `columns` leaves them out."""
         with (table / part.path).open_read() as stream:
             rows = pq.ParquetFile(stream).read(use_threads=False, columns=columns)
+        # Parquet selects columns by dotted prefix rather than by name, and has no timestamps in seconds.
+        rows = rows if columns is None else rows.select(columns)
         types = {feature.name: arrow_type(feature) for feature in self.features}
-        # Parquet has no timestamps in seconds, and selects columns by dotted prefix rather than by name.
-        names = rows.column_names if columns is None else columns
-        return pa.table({name: rows[name].cast(types.get(name, rows[name].type)) for name in names})
+        schema = pa.schema([(field.name, types.get(field.name, field.type)) for field in rows.schema])
+        if schema.equals(rows.schema, check_metadata=True):
+            return rows
+        return pa.table(
+            [column.cast(field.type) for column, field in zip(rows.columns, schema, strict=True)], schema=schema
+        )

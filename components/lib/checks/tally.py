@@ -13,7 +13,7 @@ from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.reading.types.convert import Converted
-from shapeline.components.lib.schema.generators import Accumulators, accumulate, merge_accumulators
+from shapeline.components.lib.schema.generators import Accumulators, accumulate, load_generators, merge_accumulators
 from shapeline.components.lib.schema.statistics import by_name
 
 from .counts import Bins, Counts, bins_for, count_column
@@ -65,6 +65,8 @@ class Checker:
     def of(cls, reference: Reference, with_tfdv: bool) -> Self:
         card, trained = reference.card, by_name(reference.train) if reference.train else {}
         bins = {each.name: bins_for(each, trained[each.name]) for each in card.contract.inputs if each.name in trained}
+        if with_tfdv:
+            load_generators(card.features_to_read)
         return cls(card.features_to_read, card.contract, reference.expectations.row_constraints(), bins, with_tfdv)
 
     def check(self, batch: Converted, absent: Collection[str] = (), rejected: IO[bytes] | None = None) -> Tally:

@@ -1,8 +1,12 @@
 """Looking inside a feature's column, whose rows may be lists of lists."""
 
+from collections.abc import Hashable, Iterator, Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_BLOCK_CELLS = 1 << 17
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
@@ -28,3 +32,13 @@ def elements(column: pa.Array) -> pa.Array:
     while pa.types.is_list(column.type):
         column = column.flatten()
     return column.drop_null() if column.null_count else column
+
+
+def blocks(forms: Mapping[str, Hashable], rows: int) -> Iterator[list[str]]:
+    """Group short columns of one form, to be handled end to end. Each call on a column has a fixed cost."""
+    by_form: dict[Hashable, list[str]] = {}
+    for name, form in forms.items():
+        by_form.setdefault(form, []).append(name)
+    width = _BLOCK_CELLS // max(1, rows)
+    for names in by_form.values() if width > 1 else ():
+        yield from (names[start : start + width] for start in range(0, len(names) - 1, width))

@@ -47,4 +47,4 @@ class BeamSettings(Settings):
     """Where the data steps run."""
 
     options: tuple[str, ...] = ()
-    """Beam pipeline options, such as `--runner=FlinkRunner`. With none, the steps run in this process."""
+    """Beam pipeline options, such as `--runner=FlinkRunner`. With none, the steps run on this machine's cores."""

@@ -60,6 +60,11 @@ def _generators(features: Sequence[Feature]) -> list["CombinerStatsGenerator"]:
     return [basic, top_values]
 
 
+def load_generators(features: Sequence[Feature]) -> None:
+    """Import what `accumulate` needs, before threads call it. TensorFlow and Keras expect the main thread to."""
+    _generators(features)
+
+
 def accumulate(rows: pa.Table, features: Sequence[Feature]) -> Accumulators:
     """Summarize a feature table."""
     numbers, strings = {}, {}

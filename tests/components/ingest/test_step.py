@@ -1,4 +1,5 @@
 import json
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
+from shapeline.components.lib.core import arrow, beam
+from shapeline.components.lib.core.beam_job import run_job
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.reading import formats
 from shapeline.components.lib.schema.task import Label, infer_task_and_classes
@@ -170,3 +174,44 @@ def test_a_column_that_is_declared_text_keeps_its_rows_in_place_when_a_code_is_a
 def test_a_comma_that_nothing_settles_is_ambiguous_whichever_cell_comes_first(save, run_ingest, cells):
     with pytest.raises(DataError, match=r"(?s)'b' are ambiguous.*'1,234' in"):
         run_ingest(save("a;b\n1;{}\n2;{}\n".format(*cells)))
+
+
+@pytest.mark.parametrize("block_cells", [1, 90, 10_000])
+def test_columns_keep_their_own_values_and_faults_however_many_are_converted_at_once(
+    save, run_ingest, monkeypatch, block_cells
+):
+    monkeypatch.setattr(arrow, "_BLOCK_CELLS", block_cells)
+    frame = pd.DataFrame(np.arange(300).reshape(30, 10) / 4).add_prefix("x").astype(object)
+    frame.loc[3, "x2"], frame.loc[7, "x8"] = None, "oops"
+    result = run_ingest(save(frame.to_csv(index=False)))
+
+    assert [(fault.column, fault.examples[0].place.row) for fault in result.index.faults] == [("x8", 9)]
+    assert result.table("train").select(list(frame)).to_pydict() == frame.drop(7).to_dict("list")
+
+
+def test_what_beam_is_sent_for_a_folder_of_images_grows_with_their_number(tmp_path, run_ingest, monkeypatch):
+    sent = []
+
+    def weigh(settings, activity, items, do_item):
+        sent.append(len(pickle.dumps(do_item)) + sum(len(pickle.dumps(item)) for item in items))
+        run_job(settings, activity, items, do_item)
+
+    monkeypatch.setattr(beam, "run_job", weigh)
+    monkeypatch.setattr(formats.images, "SPAN_IMAGES", 10)
+    for count in (100, 400):
+        (folder := tmp_path / f"{count}/a").mkdir(parents=True)
+        for number in range(count):
+            Image.new("L", (2, 2)).save(folder / f"{number:03}.png")
+        assert run_ingest(folder.parent, beam={"options": ["--runner=DirectRunner"]}).index.rows_read["train"] == count
+    assert sum(sent[2:]) < 4 * sum(sent[:2])
+
+
+def test_any_number_of_threads_gives_the_same_bytes(save, run_ingest, monkeypatch):
+    monkeypatch.setattr(formats.csv, "BLOCK_BYTES", 5000)
+    file, contents = save(people(3000).to_csv(index=False) + "1,a,oops,1\n"), []
+    for threads in (1, 4):
+        monkeypatch.setattr(beam, "working_threads", lambda threads=threads: threads)
+        folder = run_ingest(file, split={}).folder
+        contents.append({each.relative_to(folder): each.read_bytes() for each in folder.files()})
+    assert len(contents[0]) > 30
+    assert contents[0] == contents[1]

@@ -128,3 +128,13 @@ def test_rows_that_went_missing_after_ingest_stop_the_run(new_job):
     index.write(job.table)
     with pytest.raises(DataError, match="do not add up"):
         job.validate()
+
+
+def test_a_bad_cell_among_many_columns_is_found_in_its_own_column_and_row(new_job, rng):
+    columns = {f"x{number}": rng.normal(size=50) for number in range(40)}
+    columns["x17"][8] = INF
+    job = new_job(columns | {"y": rng.normal(size=50)})
+    job.infer(label=["y"])
+    with pytest.raises(DataError, match=r"(?s)'x17' is infinite in 1 of 50 rows.*train.csv, line 10"):
+        job.validate()
+    assert [fault.column for fault in FindingsIndex.read(job.findings).faults] == ["x17"]

@@ -1,5 +1,7 @@
 """The pictures that a table names count as the run's data."""
 
+import threading
+
 import pytest
 from PIL import Image
 
@@ -69,3 +71,37 @@ def test_an_upload_refuses_paths_that_only_this_machine_has(tmp_path, save):
     paint(tmp_path / "1.png")
     with pytest.raises(SpecError, match="only this machine has"):
         staged(spec_of(save(f"photo,y\n{tmp_path}/1.png,0\n")), Location(tmp_path / "area"))
+
+
+def test_pictures_in_a_store_are_fetched_together_and_once_to_be_hashed(each_bucket, proxy, tmp_path):
+    paint(file := tmp_path / "a.png")
+    for number in range(12):
+        each_bucket.put(f"set/{number % 2}/{number}.png", file.read_bytes())
+    four_at_once = threading.Barrier(4, timeout=20)
+
+    def wait_for_the_others():
+        four_at_once.wait()
+
+    proxy.fail(r"\.png.* bytes=", wait_for_the_others, times=4)
+    later = proxy.fail(r"\.png", lambda: None)
+    spec = spec_of(f"{each_bucket.uri}/set", features={})
+    before = fingerprint(spec)
+
+    assert not four_at_once.broken
+    assert 4 + len(later) == 2 * 12, "each picture is asked for its size, and then for its content"
+    paint(file, 9)
+    each_bucket.put("set/1/1.png", file.read_bytes())
+    assert fingerprint(spec) != before
+
+
+def test_a_picture_that_is_replaced_in_a_store_during_a_run_is_noticed(each_bucket, tmp_path):
+    paint(file := tmp_path / "a.png")
+    for name in ("a/1.png", "b/2.png"):
+        each_bucket.put(f"set/{name}", file.read_bytes())
+    fingerprints = Fingerprints(spec_of(f"{each_bucket.uri}/set", features={}))
+    task = load_step("ingest"), {"settings": "{}", "train_data": ""}
+    hashed = fingerprints.of_parameters(*task)
+    assert fingerprints.changed_since(hashed, *task) == []
+
+    each_bucket.put("set/b/2.png", file.read_bytes() + b"\0")
+    assert fingerprints.changed_since(hashed, *task) == [f"{each_bucket.uri}/set"]

@@ -20,9 +20,9 @@ from .paths import (
     image_cells,
     image_columns,
     locate,
+    may_hold_paths,
     single_values,
     some_cells,
-    starts_with_paths,
 )
 
 _FILES_AT_ONCE = 8
@@ -50,7 +50,7 @@ def _undeclared_notes(batch: Batch, reader: Reader) -> Iterator[str]:
         if name in declared:
             continue
         column, option = single_values(batch, name), f"features.{name}.kind: image"
-        if starts_with_paths(column) and holds_paths(column):
+        if may_hold_paths(column) and holds_paths(column):
             yield f"{name!r} holds names of image files. To learn from the pictures, declare {option}."
         elif column.type == pa.binary() and any(map(OTHER_FORMATS.match, some_cells(column))):
             yield f"{name!r} holds images such as WebP or TIFF. To have them converted, declare {option}."

@@ -22,8 +22,8 @@ from .content import SUFFIXES
 IMAGE = "image"
 
 _SAMPLE_CELLS = 16
-_FIRST_BYTES = 4096
-_SUFFIX = re.compile("|".join(map(re.escape, SUFFIXES)).encode(), re.IGNORECASE)
+_FIRST_BYTES = 2048
+_SUFFIX = re.compile(rb"\.[A-Za-z]")
 _PIXELS = re.compile(r"[\s\[(]*[-+.\d][-+.\deE]*([\s,;\[\]()]+[-+.\w]+){3}")
 
 Cell = str | bytes | None
@@ -91,8 +91,8 @@ def some_cells(column: pa.Array) -> list[Any]:
     return [cell for cell in filled.take(places).to_pylist() if cell]
 
 
-def starts_with_paths(column: pa.Array) -> bool:
-    """Whether an image file's suffix is among the first cells. It is much quicker than `holds_paths`."""
+def may_hold_paths(column: pa.Array) -> bool:
+    """Whether anything like a file's suffix is among the first cells. It is much quicker than `holds_paths`."""
     cells = column.dictionary if pa.types.is_dictionary(column.type) else column
     return cells.type == pa.string() and bool(_SUFFIX.search(cells.buffers()[2] or b"", 0, _FIRST_BYTES))
 

@@ -312,7 +312,7 @@ def _tally_cells(cells: Cells, among: np.ndarray) -> ValueTally:
         is_two_way = among & ((point.values < comma.values) | (point.values > comma.values))
         tally.two_way_numbers, tally.two_way_number = cells.count(is_two_way), cells.first(is_two_way)
         # Read with a decimal comma, `1,234` is less than with a point, and `1.234` is more.
-        tally.two_way_comma = cells.first(among & (np.abs(comma.values) < np.abs(point.values)))
+        tally.two_way_comma = cells.first(is_two_way & (np.abs(comma.values) < np.abs(point.values)))
     tally.zero_led = cells.first(readings.is_zero_led)
     tally.units = {unit: True for index, unit in readings.units.items() if among[index]}
 

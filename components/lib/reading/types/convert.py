@@ -1,7 +1,7 @@
 """A batch as a feature table, and the rows that cannot be part of it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.table import SourceFile, arrow_type
+from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature, format_shape
 from shapeline.components.lib.core.faults import EXAMPLES_KEPT, Fault, FaultExample, Place
 from shapeline.components.lib.core.wording import counted, shorten
@@ -167,8 +168,12 @@ def convert(batch: Batch, plan: FilePlan, *, check_lengths: bool) -> Converted:
     """Convert a batch. Without `check_lengths`, a list of the right rank but the wrong length stays in the table."""
     columns, bad_rows = {}, list(batch.bad_rows)
     values: dict[int, dict[str, str]] = {}
+    converted = _numbers_in_blocks(batch, plan.rules)
     for rule in plan.rules:
         name = rule.feature.name
+        if name in converted:
+            columns[name] = converted[name]
+            continue
         source = batch.columns.get(rule.column or "", pa.nulls(len(batch.rows)))
         if rule.column in batch.wrapped:
             source = _unwrapped(source, rule.feature)
@@ -191,6 +196,27 @@ def convert(batch: Batch, plan: FilePlan, *, check_lengths: bool) -> Converted:
         table, rows = table.take(kept), rows[kept]
     bad_rows.sort(key=lambda bad: bad.row)
     return Converted(table, rows, bad_rows, list(group_faults(bad_rows, plan.source)), plan.source, uncut, batch.rows)
+
+
+def _numbers_in_blocks(batch: Batch, rules: Sequence[Rule]) -> dict[str, pa.Array]:
+    """Convert many columns of written numbers at a time. Those in a block that has a fault are left out."""
+    own = {
+        rule.feature.name: (rule, batch.columns[rule.column])
+        for rule in rules
+        if rule.column in batch.written and rule.column in batch.columns and rule.column not in batch.wrapped
+        if (rule.feature.is_float or rule.feature.is_integer) and not rule.feature.shape
+    }
+    forms = {
+        name: (rule.feature.dtype, rule.conventions, cells.type)
+        for name, (rule, cells) in own.items()
+        if is_text(cells.type)
+    }
+    converted, rows = {}, len(batch.rows)
+    for names in arrow.blocks(forms, rows):
+        values, misfits = cast(pa.concat_arrays([own[name][1] for name in names]), True, own[names[0]][0])
+        if not len(misfits):
+            converted.update({name: values.slice(number * rows, rows) for number, name in enumerate(names)})
+    return converted
 
 
 def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
