@@ -1,33 +1,66 @@
-"""A model's size, and the rows that it scores in a CPU-second: `python -m benchmarks.predict_speed RUN CSV`.
+"""A model's size and its speed: `python -m benchmarks.predict_speed RUN CSV`.
 
-The rows are read and converted first, and repeated to 20,000. The model is warm.
+For the rows that it scores in a CPU-second, they are read and converted first, and repeated to 20,000. One row's time
+is that of `predict`, from a DataFrame to a DataFrame, beside a call of the SavedModel's signature on tensors that are
+ready. It is the median over different rows. The model is warm.
 """
 
 import json
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shapeline.components import load_model
+from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.models.features.raw import from_arrow
+from shapeline.components.lib.models.load import TrainedModel
 from shapeline.components.lib.reading.for_model import table_for_model
 
 from .tables import read_csv
 
-ROWS = 20_000
+ROWS, SINGLE_ROWS = 20_000, 200
+
+
+def median_milliseconds(call: Callable[[Any], Any], arguments: Sequence[Any]) -> float:
+    seconds = []
+    for argument in arguments:
+        started = time.perf_counter()
+        call(argument)
+        seconds.append(time.perf_counter() - started)
+    return round(1000 * float(np.median(seconds)), 2)
+
+
+def one_row_milliseconds(model: TrainedModel, saved_model: Path, frame: pd.DataFrame) -> dict[str, float]:
+    frames = [frame.iloc[[number % len(frame)]] for number in range(SINGLE_ROWS)]
+    table, saved = table_for_model(model.card, pd.concat(frames)), tf.saved_model.load(str(saved_model))
+    columns = {
+        each.key: tf.constant(from_arrow(feature, table[feature.name]), each.dtype)
+        for each, feature in zip(model.card.inputs, model.card.contract.inputs, strict=True)
+    }
+    requests = [{key: values[number : number + 1] for key, values in columns.items()} for number in range(SINGLE_ROWS)]
+    signature = saved.signatures["serving_default"]
+    return {
+        "one_row_milliseconds": median_milliseconds(model.predict, frames),
+        "signature_milliseconds": median_milliseconds(lambda request: signature(**request), requests),
+    }
 
 
 def main(run: str, csv: str) -> None:
-    model = load_model(run)
-    table = table_for_model(model.card, read_csv(Path(csv)))
+    model, frame, saved_model = load_model(run), read_csv(Path(csv)), Path(run, "model", "saved_model")
+    table = table_for_model(model.card, frame)
     rows = table.take(np.arange(ROWS) % len(table))
     model.outputs(rows[:100])
     started = time.process_time()
     model.outputs(rows)
     speed = ROWS / (time.process_time() - started)
-    size = sum(file.stat().st_size for file in Path(run, "model", "saved_model").rglob("*") if file.is_file())
-    print(json.dumps({"rows_per_cpu_second": round(speed), "model_megabytes": round(size / 1e6, 1)}))
+    size = sum(file.stat().st_size for file in saved_model.rglob("*") if file.is_file())
+    figures = {"rows_per_cpu_second": round(speed), "model_megabytes": round(size / 1e6, 1)}
+    print(json.dumps(figures | one_row_milliseconds(model, saved_model, frame)))
 
 
 if __name__ == "__main__":

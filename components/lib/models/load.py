@@ -1,9 +1,10 @@
 """Loading an exported model, and predicting with it."""
 
+import functools
 import html
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,12 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.embeddings import Embeddings
 from shapeline.components.lib.models.base.heads import mix_logits, output_names
 from shapeline.components.lib.models.base.labels import predicted_classes
+from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
-from shapeline.components.lib.models.features.raw import Tensors, from_arrow, raw_dtype, rows_within, undecodable
+from shapeline.components.lib.models.features.raw import Tensors, rows_within, undecodable
+
+if TYPE_CHECKING:
+    from shapeline.components.lib.reading.typed_frames import TypedFrames
 
 _BATCH_BYTES = 2 << 20
 
@@ -28,6 +33,10 @@ class MemberOutputs(NamedTuple):
     ensemble: np.ndarray
     members: dict[str, np.ndarray]
     mean: np.ndarray
+
+
+def _joined(batches: Sequence[tf.Tensor], width: int, dtype: type) -> np.ndarray:
+    return np.concatenate([np.empty((0, width), dtype), *(batch.numpy() for batch in batches)])
 
 
 class TrainedModel:
@@ -43,6 +52,10 @@ class TrainedModel:
         self._member = member
         self._embeddings: Embeddings | None = None
         self.output_names = output_names(self.card.contract)
+        inputs = self.card.contract.inputs
+        self._blocks = Blocks(inputs)
+        # A batch costs Python time for each input, which the rows of a wide table must outweigh.
+        self._batch_size = min(8192, max(32, 4 * len(inputs), rows_within(inputs, _BATCH_BYTES)))
         # A pushed version is the SavedModel itself.
         saved_model = folder if (folder / GRAPH_FILE).is_file() else folder / SAVED_MODEL
         with saved_model.local_copy() as path:
@@ -64,13 +77,30 @@ class TrainedModel:
     def features(self) -> list[Feature]:
         return self.card.features_to_read
 
-    def _raw_batches(self, rows: pa.Table) -> Iterator[Tensors]:
-        inputs = self.card.contract.inputs
-        # A call costs Python time for each input, which the rows of a wide table must outweigh.
-        size = min(8192, max(32, 4 * len(inputs), rows_within(inputs, _BATCH_BYTES)))
-        for start in range(0, len(rows), size):
-            part = rows.slice(start, size)
-            yield {each.name: tf.constant(from_arrow(each, part[each.name]), raw_dtype(each)) for each in inputs}
+    def _batches(self, rows: pa.Table) -> Iterator[list[tf.Tensor]]:
+        for start in range(0, len(rows), self._batch_size):
+            yield self._blocks.from_arrow(rows.slice(start, self._batch_size))
+
+    def _on_blocks(self, function: Callable[[Tensors], object]) -> Callable[[list[tf.Tensor]], Any]:
+        traced = tf.function(lambda blocks: function(self._blocks.by_name(blocks)), autograph=False)
+        return traced.get_concrete_function(self._blocks.specs)
+
+    @functools.cached_property
+    def _serve(self) -> Callable[[list[tf.Tensor]], tuple[tf.Tensor, tf.Tensor]]:
+        """From blocks to the logits and the outputs, of the ensemble or of the one member."""
+
+        def serve(raw: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+            if self._member is None:
+                logits = self._saved.serve(raw)["logits"]
+            else:
+                logits = self._saved.members[self.members.index(self._member)](self._saved.prepare(raw))
+            return logits, self._saved.outputs(logits)
+
+        return self._on_blocks(serve)
+
+    @functools.cached_property
+    def _prepare(self) -> Callable[[list[tf.Tensor]], Tensors]:
+        return self._on_blocks(self._saved.prepare)
 
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
@@ -78,45 +108,41 @@ class TrainedModel:
             encoders = dict(zip(features, self._saved.encoders, strict=True))
             self._embeddings = Embeddings(features, lambda feature, values: encoders[feature].embed(values))
 
-    def _prepared(self, raw: Tensors) -> Tensors:
+    def _prepared(self, blocks: list[tf.Tensor]) -> Tensors:
         if not self._embeddings:
-            return self._saved.prepare(raw)
+            return self._prepare(blocks)
+        raw = self._blocks.by_name(blocks)
         return self._saved.prepare_embedded(raw, self._embeddings(without_markers(self.card.contract, raw)))
 
-    def _member_logits(self, rows: pa.Table, names: list[str]) -> dict[str, np.ndarray]:
-        parts: dict[str, list[tf.Tensor]] = {name: [] for name in names}
-        for raw in self._raw_batches(rows):
-            prepared = self._prepared(raw)
-            for name in names:
-                parts[name].append(self._saved.members[self.members.index(name)](prepared))
-        return {name: self._joined(logits) for name, logits in parts.items()}
+    def _member_logits(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        parts: dict[str, list[tf.Tensor]] = {name: [] for name in self.members}
+        for blocks in self._batches(rows):
+            prepared = self._prepared(blocks)
+            for name, member in zip(self.members, self._saved.members, strict=True):
+                parts[name].append(member(prepared))
+        return {name: _joined(logits, len(self.card.bias), np.float32) for name, logits in parts.items()}
 
-    def _joined(self, logits: list[tf.Tensor]) -> np.ndarray:
-        return np.concatenate([np.empty((0, len(self.card.bias)), np.float32), *logits])
-
-    def logits(self, data: Any) -> np.ndarray:
-        """Give float32 [rows, logits] for any data that `predict` takes."""
-        return self._logits(self._table(data))
-
-    def _logits(self, rows: pa.Table) -> np.ndarray:
+    def _served(self, rows: pa.Table) -> list[tuple[tf.Tensor, tf.Tensor]]:
         try:
-            if self._member is not None:
-                return self._member_logits(rows, [self._member])[self._member]
-            return self._joined([self._saved.serve(raw)["logits"] for raw in self._raw_batches(rows)])
+            return [self._serve(blocks) for blocks in self._batches(rows)]
         except tf.errors.InvalidArgumentError as error:
             if any(feature.encoded_image for feature in self.card.contract.inputs):
                 raise undecodable(error) from error
             raise
 
+    def logits(self, data: Any) -> np.ndarray:
+        """Give float32 [rows, logits] for any data that `predict` takes."""
+        return _joined([logits for logits, _ in self._served(self._table(data))], len(self.card.bias), np.float32)
+
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Give float64 [rows, output_names] for a feature table: probabilities, or regression targets."""
         if self._embeddings and self._member is None:
             return self.outputs_by_member(rows).ensemble
-        return self._saved.outputs(self._logits(rows)).numpy()
+        return _joined([outputs for _, outputs in self._served(rows)], len(self.output_names), np.float64)
 
     def outputs_by_member(self, rows: pa.Table) -> MemberOutputs:
         """Run each member once, and give `outputs` of the ensemble, of each member, and of their plain mean."""
-        logits = self._member_logits(rows, self.members)
+        logits = self._member_logits(rows)
         weights = [np.array(member.weight) for member in self.card.members]
         mixed = mix_logits(list(logits.values()), weights, np.array(self.card.bias))
         return MemberOutputs(
@@ -150,9 +176,19 @@ class TrainedModel:
             f"probability_{name}": outputs[:, index] for index, name in enumerate(names)
         }
 
+    @functools.cached_property
+    def _typed_frames(self) -> "TypedFrames":
+        from shapeline.components.lib.reading.typed_frames import TypedFrames
+
+        return TypedFrames(self.card)
+
     def _table(self, data: Any) -> pa.Table:
+        import pandas as pd
+
         from shapeline.components.lib.reading.for_model import table_for_model
 
+        if isinstance(data, pd.DataFrame) and (table := self._typed_frames.table(data)) is not None:
+            return table
         return table_for_model(self.card, data)
 
     def predict(self, data: Any) -> Any:
