@@ -30,6 +30,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         write_tensorboard({job.name: member.outcome.history}, folder)
         export_model(data, Ensemble.of(member), trace, folder)
         apply_decisions(decisions, folder)
+        data.leave_for_next_step()
 
 
 def check_model(schema: Input[Schema], shapes: Output[ShapeReport], settings: TrainSettings) -> None:

@@ -47,7 +47,7 @@ def serving_keys(features: Sequence[Feature]) -> dict[str, str]:
     return keys
 
 
-def _traced(function: Callable[..., object], spec: tf.TensorSpec | Specs) -> Traced:
+def _traced(function: Callable[..., object], spec: tf.TensorSpec | list[tf.TensorSpec] | Specs) -> Traced:
     return tf.function(function, input_signature=[spec], autograph=False)
 
 
@@ -72,17 +72,17 @@ def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
 def _member_inputs(
     module: tf.Module, contract: Contract, preprocessor: Preprocessor, with_raw: bool
 ) -> tuple[Traced, Specs]:
-    """Give the function from raw features to all that the members read, and the specs of its result.
+    """Give the function from the raw features' blocks to all that the members read, and the specs of its result.
 
-    The module gets any pretrained encoders, and that function for a caller who has their embeddings already.
+    The module gets any pretrained encoders, and a function of raw features for a caller who has their embeddings.
     """
-    keys = preprocessor.raw_keys if with_raw else {}
+    keys, blocks = preprocessor.raw_keys if with_raw else {}, preprocessor.blocks
     encoders = {feature.name: encoder_of(feature) for feature in preprocessor.embeddings.features}
 
     def prepare(request: Tensors, embeddings: Tensors | None = None) -> Tensors:
         raw = _as_ingested(contract, request)
         embeddings = embeddings or {name: encoder.embed(raw[name]) for name, encoder in encoders.items()}
-        return preprocessor.prepare_embedded({**raw, **embeddings}) | {key: raw[name] for name, key in keys.items()}
+        return preprocessor.prepare_blocks(blocks.of(raw), embeddings) | {key: raw[name] for name, key in keys.items()}
 
     if encoders:
         module.encoders = list(encoders.values())
@@ -90,7 +90,7 @@ def _member_inputs(
         module.prepare_embedded = tf.function(prepare, input_signature=signature, autograph=False)
 
     raw_specs = {key: preprocessor.raw_specs[name] for name, key in keys.items()}
-    return _traced(lambda request: prepare(request), preprocessor.raw_specs), preprocessor.specs | raw_specs
+    return _traced(lambda request: prepare(blocks.by_name(request)), blocks.specs), preprocessor.specs | raw_specs
 
 
 def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folder: Path) -> None:
@@ -108,20 +108,23 @@ def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folde
     prepare, specs = _member_inputs(module, data.contract, data.preprocessor, with_raw)
     members = [_traced(modules[member.job.key].__call__, specs) for member in ensemble.members]
 
-    def serve(raw: Tensors) -> Tensors:
-        prepared = prepare(raw)
+    def serve(request: list[tf.Tensor]) -> Tensors:
+        prepared = prepare(request)
         return _predictions(head, mix_logits([member(prepared) for member in members], ensemble.weights, ensemble.bias))
 
     module.restored = list(modules.values())
-    module.prepare = prepare
+    module.prepare_blocks = prepare
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
-    module.serve = _traced(serve, {feature.name: raw_spec(feature, keys[feature.name]) for feature in features})
-    parse = raw_parser(data.manifest)
+    blocks, parse = data.preprocessor.blocks, raw_parser(data.manifest)
+    module.serve_blocks = _traced(serve, blocks.specs)
+    inputs = {feature.name: raw_spec(feature, keys[feature.name]) for feature in features}
+    module.serve = _traced(lambda raw: module.serve_blocks(blocks.of(raw)), inputs)
     signatures = {
         "serving_default": module.serve,
         "serve_examples": _traced(
-            lambda examples: module.serve(parse(examples)[0]), tf.TensorSpec([None], tf.string, "examples")
+            lambda examples: module.serve_blocks(blocks.of(parse(examples)[0])),
+            tf.TensorSpec([None], tf.string, "examples"),
         ),
     }
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

@@ -81,26 +81,31 @@ class TrainedModel:
         for start in range(0, len(rows), self._batch_size):
             yield self._blocks.from_arrow(rows.slice(start, self._batch_size))
 
-    def _on_blocks(self, function: Callable[[Tensors], object]) -> Callable[[list[tf.Tensor]], Any]:
-        traced = tf.function(lambda blocks: function(self._blocks.by_name(blocks)), autograph=False)
-        return traced.get_concrete_function(self._blocks.specs)
+    def _on_blocks(self, name: str) -> Callable[[list[tf.Tensor]], Tensors]:
+        """Give the SavedModel's `prepare` or `serve`. In models of earlier releases they take each feature by name."""
+        if function := getattr(self._saved, f"{name}_blocks", None):
+            return function
+        return lambda blocks: getattr(self._saved, name)(dict(self._blocks.by_name(blocks)))
+
+    def _traced(self, function: Callable[[list[tf.Tensor]], object]) -> Callable[[list[tf.Tensor]], Any]:
+        return tf.function(lambda blocks: function(blocks), autograph=False).get_concrete_function(self._blocks.specs)
 
     @functools.cached_property
     def _serve(self) -> Callable[[list[tf.Tensor]], tuple[tf.Tensor, tf.Tensor]]:
-        """From blocks to the logits and the outputs, of the ensemble or of the one member."""
+        """From blocks to the logits and the outputs, of the ensemble or of the one member, in a single call."""
 
-        def serve(raw: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+        def serve(blocks: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
             if self._member is None:
-                logits = self._saved.serve(raw)["logits"]
+                logits = self._on_blocks("serve")(blocks)["logits"]
             else:
-                logits = self._saved.members[self.members.index(self._member)](self._saved.prepare(raw))
+                logits = self._saved.members[self.members.index(self._member)](self._on_blocks("prepare")(blocks))
             return logits, self._saved.outputs(logits)
 
-        return self._on_blocks(serve)
+        return self._traced(serve)
 
     @functools.cached_property
     def _prepare(self) -> Callable[[list[tf.Tensor]], Tensors]:
-        return self._on_blocks(self._saved.prepare)
+        return self._traced(self._on_blocks("prepare"))
 
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
@@ -111,7 +116,7 @@ class TrainedModel:
     def _prepared(self, blocks: list[tf.Tensor]) -> Tensors:
         if not self._embeddings:
             return self._prepare(blocks)
-        raw = self._blocks.by_name(blocks)
+        raw = dict(self._blocks.by_name(blocks))
         return self._saved.prepare_embedded(raw, self._embeddings(without_markers(self.card.contract, raw)))
 
     def _member_logits(self, rows: pa.Table) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -39,6 +39,12 @@ def serialized_batches(
         examples = tf.data.TFRecordDataset(tf.constant(paths, tf.string), compression, _READ_BUFFER_BYTES)
         batches = math.ceil(manifest.rows(split) / batch_size)
         yield examples.batch(batch_size).apply(tf.data.experimental.assert_cardinality(batches))
+
+
+def verify_splits(records: Location, manifest: Manifest, splits: Iterable[str]) -> None:
+    for split in splits:
+        for shard in manifest.splits.get(split, ()):
+            verify_shard(shard, records / shard.path, records / shard.path)
 
 
 def verify_shard(shard: Shard, file: Location, original: Location) -> None:

@@ -9,6 +9,8 @@ from shapeline.components.lib.artifacts.manifest import Manifest, fixed_size, st
 from shapeline.components.lib.core.contract import Feature, Shape, format_shape
 from shapeline.components.lib.core.frameworks import tf
 
+from .tf_columns import Columns
+
 _LIST_DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _FILLS: dict[str, bytes | float] = {"bytes_list": b"", "float_list": math.nan, "int64_list": 0}
 
@@ -96,21 +98,28 @@ class ExampleParser:
     # AutoGraph has nothing to convert here, and would take seconds to find that out.
     @tf.autograph.experimental.do_not_convert
     def __call__(self, serialized: tf.Tensor) -> dict[str, Parsed]:
+        values, missing = self.columns(serialized)
+        return {name: Parsed(values[name], missing[name]) for name in self._names}
+
+    def columns(self, serialized: tf.Tensor) -> tuple[Columns, Columns]:
+        """Give the `values` and the `missing` of every feature."""
+        values, missing = Columns(), Columns()
         if not self._names:
-            return {}
+            return values, missing
         serialized = tf.convert_to_tensor(serialized, tf.string)
         lists = ParsedKeys(serialized, self._dtypes)
         batch = tf.size(serialized, tf.int64)
-        parsed = {}
         for group in self._groups:
-            flat = self._flat_values(lists, group)
-            encoding = self._encodings[group[0].name]
+            flat, names = self._flat_values(lists, group), [feature.name for feature in group]
+            encoding = self._encodings[names[0]]
             lengths = {dimension: lists.flat([key]) for dimension, key in encoding.length_keys.items()}
             if None in stored_shape(group[0]):
-                parsed[group[0].name] = _ragged(flat, lengths, group[0], batch)
+                values[names[0]], missing[names[0]] = _ragged(flat, lengths, group[0], batch)
             else:
-                parsed.update(_dense(flat, lengths.get(0), group, _FILLS[encoding.kind], batch))
-        return {name: parsed[name] for name in self._names}
+                stacked = _dense(flat, lengths.get(0), group, _FILLS[encoding.kind], batch)
+                values.set_stacked(names, stacked.values)
+                missing.set_stacked(names, stacked.missing)
+        return values, missing
 
     def _flat_values(self, lists: ParsedKeys, group: Sequence[Feature]) -> _Flat:
         flat = lists.flat([feature.name for feature in group])
@@ -148,7 +157,8 @@ def _checked(flat: _Flat, fits: tf.Tensor, group: Sequence[Feature], batch: tf.T
 
 def _dense(
     flat: _Flat, lengths: _Flat | None, group: Sequence[Feature], fill: bytes | float, batch: tf.Tensor
-) -> dict[str, Parsed]:
+) -> Parsed:
+    """Parse features of one fixed shape, with a first axis for the feature."""
     shape, size = stored_shape(group[0]), fixed_size(group[0])
     present = (lengths or flat).counts > 0
     values = _checked(flat, tf.equal(flat.counts, 0) | tf.equal(flat.counts, size), group, batch)
@@ -157,9 +167,7 @@ def _dense(
         ones = tf.cast(present, tf.int64)
         values = tf.gather(values, tf.cumsum(ones) * ones)
     values = tf.reshape(_cast(values, group[0]), [len(group), batch, *shape])
-    missing = tf.reshape(~present, [len(group), batch])
-    columns = zip(group, tf.unstack(values, len(group)), tf.unstack(missing, len(group)), strict=True)
-    return {feature.name: Parsed(column, absent) for feature, column, absent in columns}
+    return Parsed(values, tf.reshape(~present, [len(group), batch]))
 
 
 def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: tf.Tensor) -> Parsed:

@@ -18,6 +18,7 @@ from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.labels import label_values, row_weights
 from shapeline.components.lib.models.base.options import ClassWeights
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, RowStore, join
+from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
 from shapeline.components.lib.models.features.raw import Tensors, all_from_parsed, concatenate, rows_within, undecodable
 from shapeline.components.lib.records.shards import serialized_batches
@@ -74,9 +75,9 @@ def raw_parser(manifest: Manifest, others: Sequence[str] = ()) -> Callable[[tf.T
     parser = ExampleParser(manifest, [*(feature.name for feature in inputs), *others])
 
     def parse(serialized: tf.Tensor) -> tuple[Tensors, Tensors]:
-        parsed = parser(serialized)
-        raw = all_from_parsed(inputs, parsed)
-        return without_markers(manifest.contract, raw), {name: parsed[name].values for name in others}
+        values, missing = parser.columns(serialized)
+        raw = all_from_parsed(inputs, values, missing)
+        return without_markers(manifest.contract, raw), {name: values[name] for name in others}
 
     return parse
 
@@ -89,9 +90,14 @@ class SplitReader:
         inputs = self._contract.inputs
         self._roles = [*self._contract.labels, *filter(None, [self._contract.weight])]
         self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES))
+        self._blocks, parser = Blocks(inputs), raw_parser(manifest, self._roles)
+
+        def parse(serialized: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
+            raw, roles = parser(serialized)
+            return self._blocks.of(raw), roles
+
         # Tracing on the first call would make TensorFlow warn of retracing once a process has trained a few times.
-        parse = tf.function(raw_parser(manifest, self._roles), autograph=False)
-        self._parse = parse.get_concrete_function(tf.TensorSpec([None], tf.string))
+        self._parse = tf.function(parse, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def _batches(self, split: str, stride: int = 1) -> Iterator[ParsedBatch]:
         """Parse all rows, or a random one in `stride`."""
@@ -103,11 +109,11 @@ class SplitReader:
             for serialized in itertools.islice(batches, 0, len(batches), step):
                 if stride > 1:
                     serialized = tf.gather(serialized, np.sort(random.permutation(len(serialized))[::stride]))
-                raw, roles = self._parse(serialized)
+                blocks, roles = self._parse(serialized)
                 table = pa.table({name: _as_arrow(self._contract.feature(name), roles[name]) for name in self._roles})
                 labels, weights = label_values(table, self._contract), row_weights(table, self._contract)
                 _check_labels(self._contract, labels, weights)
-                yield raw, labels, weights
+                yield self._blocks.by_name(blocks), labels, weights
 
     def _prepared(self, preprocessor: Preprocessor, batches: Iterable[ParsedBatch], total: int) -> Iterator[Batch]:
         done = 0

@@ -8,6 +8,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.embeddings import Embeddings
 from shapeline.components.lib.encoders.networks import encoder_of
+from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.raw import Tensors, raw_spec
 from shapeline.components.lib.models.forms import FORMS, form_of
 from shapeline.components.lib.models.forms.columns import ColumnForm
@@ -51,16 +52,21 @@ class Preprocessor:
             name: tf.TensorSpec([None, each.shape[1]], name=f"{self.raw_keys[name]}_embedded")
             for name, each in embedded[0].items()
         }
-        signature = [self.raw_specs | self.embedded_specs]
-        self.prepare_embedded = tf.function(self._prepare, input_signature=signature, autograph=False)
-        """Takes raw features, with its embeddings in place of each that has a pretrained encoder."""
-        outputs = self.prepare_embedded.get_concrete_function().structured_outputs
+        self.blocks = Blocks(features)
+        self.prepare_blocks = tf.function(self._prepare, autograph=False).get_concrete_function(
+            self.blocks.specs, self.embedded_specs
+        )
+        """Takes the blocks of the raw features, and the embeddings of those that have a pretrained encoder."""
+        outputs = self.prepare_blocks.structured_outputs
         self.specs = {key: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for key, tensor in outputs.items()}
 
     def prepare(self, raw: Tensors) -> dict[str, tf.Tensor]:
-        return self.prepare_embedded({**raw, **self.embeddings(raw)})
+        return self.prepare_blocks(self.blocks.of(raw), self.embeddings(raw))
 
-    def _prepare(self, raw: Tensors) -> dict[str, tf.Tensor]:
+    def _prepare(self, blocks: list[tf.Tensor], embeddings: Tensors) -> dict[str, tf.Tensor]:
+        raw = self.blocks.by_name(blocks)
+        for name, embedded in embeddings.items():
+            raw[name] = embedded
         return {key: tensor for encoder in self._encoders for key, tensor in encoder(raw).items()}
 
     def columns(self, prepared: Tensors) -> tf.Tensor:

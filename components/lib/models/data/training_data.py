@@ -16,15 +16,18 @@ from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base import devices
-from shapeline.components.lib.models.base.heads import require_task
+from shapeline.components.lib.models.base.heads import Head, require_task
 from shapeline.components.lib.models.base.labels import check_class_weights
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 from shapeline.components.lib.models.base.row_store import MEMORY_BYTES, TARGET, Batch, RowStore, size_of, take
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.forms.form import Scale
+from shapeline.components.lib.records.shards import verify_splits
 
 from .prepare import SplitReader
 from .preprocessor import Preprocessor, values_per_row
+
+_LEFT_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,41 @@ class Splits:
     held_out: Batch
     fold: int = 0
     """Above 0, the held-out rows are a fold of the train split, and the eval split is among the rows to fit on."""
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """All that comes of parsing the records. Nothing changes it afterwards."""
+
+    reader: SplitReader
+    preprocessor: Preprocessor
+    head: Head
+    eval_stride: int
+    splits: Splits
+
+    @property
+    def is_small(self) -> bool:
+        train = self.splits.train
+        if len(train.buckets) > 1:
+            return False
+        return (
+            sum(each.nbytes for rows in (train.whole(), self.splits.held_out) for each in rows.values()) <= _LEFT_BYTES
+        )
+
+
+_left: dict[Hashable, _Preparation] = {}
+"""The preparation that a step left for the next in this process, if any, under all that decided it."""
+
+
+def _prepare(
+    records: Location, manifest: Manifest, options: TrainOptions, scratch: Path, known: Location | None
+) -> _Preparation:
+    with tf.device("CPU:0"):
+        reader = SplitReader(records, manifest)
+        preprocessor, head, train = reader.train_rows(options.image_size, options.class_weights, scratch, known)
+        stride = reader.eval_stride(preprocessor, head, MEMORY_BYTES // 2)
+        held_out = reader.eval_rows(preprocessor, head, stride) if manifest.rows("eval") else train.buckets[0]()
+    return _Preparation(reader, preprocessor, head, stride, Splits(train, held_out))
 
 
 class TrainingData:
@@ -48,20 +86,18 @@ class TrainingData:
         self.contract = self.manifest.contract
         require_task(self.contract)
         check_class_weights(options.class_weights, self.contract)
-        with tf.device("CPU:0"):
-            self._reader = reader = SplitReader(records, self.manifest)
-            self.preprocessor, self.head, train = reader.train_rows(
-                options.image_size, options.class_weights, scratch, known
-            )
-            self._eval_stride = reader.eval_stride(self.preprocessor, self.head, MEMORY_BYTES // 2)
-            if self.manifest.rows("eval"):
-                held_out = reader.eval_rows(self.preprocessor, self.head, self._eval_stride)
-            else:
-                progress.warn("The eval split is empty, so training is judged on rows that it has seen.")
-                held_out = train.buckets[0]()
-        self.prepared = Splits(train, held_out)
+        self._key = records.uri, self.manifest.fingerprint, options.image_size, repr(options.class_weights)
+        preparation = _left.get(self._key)
+        _left.clear()
+        if preparation:
+            verify_splits(records, self.manifest, ("train", "eval"))
+        self._preparation = preparation = preparation or _prepare(records, self.manifest, options, scratch, known)
+        self._reader, self._eval_stride = preparation.reader, preparation.eval_stride
+        self.preprocessor, self.head, self.prepared = preparation.preprocessor, preparation.head, preparation.splits
+        if not self.manifest.rows("eval"):
+            progress.warn("The eval split is empty, so training is judged on rows that it has seen.")
         self.scale = Scale(
-            train.count, self.preprocessor.forms, self.head.width, values_per_row(self.preprocessor.specs)
+            self.prepared.train.count, self.preprocessor.forms, self.head.width, values_per_row(self.preprocessor.specs)
         )
         self.fingerprint = digest(
             self.manifest.fingerprint, options.image_size, self.head.class_weights, gpu.mixed_precision
@@ -70,6 +106,11 @@ class TrainingData:
         """Columns that a family computed once for its later candidates, under a key of its own."""
         self.probed: dict[Hashable, str] = {}
         """What running each of the users' models showed, so that it is run for that only once."""
+
+    def leave_for_next_step(self) -> None:
+        """Spare the next step that opens these records in this process their parsing, unless that holds much memory."""
+        if self._preparation.is_small:
+            _left[self._key] = self._preparation
 
     @functools.cached_property
     def dealing_order(self) -> np.ndarray:

@@ -8,15 +8,16 @@ import numpy as np
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.reading.cells.markers import in_either_width, text_markers
+from shapeline.components.lib.records.tf_columns import Columns
 
 from .raw import Tensors, raw_dtype
 
 _SPACES = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]+"
 
 
-def without_markers(contract: Contract, raw: Tensors) -> dict[str, tf.Tensor]:
+def without_markers(contract: Contract, raw: Tensors) -> Columns:
     """Make each marker in the raw inputs NaN or "", and drop the spaces around a string, as a file's reader does."""
-    cleaned = dict(raw)
+    cleaned = Columns(raw)
     # Columns that are alike share their operations, which keeps the graph of a wide table small.
     groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
     for feature in contract.inputs:
@@ -32,8 +33,7 @@ def without_markers(contract: Contract, raw: Tensors) -> dict[str, tf.Tensor]:
             groups[dtype, reading.missing_numbers].append(feature.name)
     for (dtype, markers), names in groups.items():
         clean = _without_texts if dtype == "string" else _without_numbers
-        columns = clean(tf.stack([raw[name] for name in names]), markers)
-        cleaned.update(zip(names, tf.unstack(columns, len(names)), strict=True))
+        cleaned.set_stacked(names, clean(cleaned.stacked(names), markers))
     return cleaned
 
 

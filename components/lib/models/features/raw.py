@@ -17,6 +17,7 @@ from shapeline.components.lib.core.contract import Feature, Shape
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.gpu_diagnosis import cause_of
+from shapeline.components.lib.records.tf_columns import Columns
 from shapeline.components.lib.records.tf_parser import Parsed
 
 Tensors = Mapping[str, tf.Tensor]
@@ -93,20 +94,19 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
     return tf.ensure_shape(tf.where(missing, fill, values), [None, *raw_shape(feature)])
 
 
-def all_from_parsed(features: Sequence[Feature], parsed: Mapping[str, Parsed]) -> dict[str, tf.Tensor]:
+def all_from_parsed(features: Sequence[Feature], values: Columns, missing: Columns) -> Columns:
     """Make the raw forms of many. Columns that are alike share their operations, which keeps a wide graph small."""
-    groups: dict[object, list[Feature]] = defaultdict(list)
+    raw = Columns()
+    groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
     for feature in features:
-        groups[feature.name if feature.shape else (feature.dtype, raw_dtype(feature))].append(feature)
-    raw: dict[str, tf.Tensor] = {}
-    for first, *others in groups.values():
-        names = [feature.name for feature in (first, *others)]
-        if others:
-            stacked = Parsed(*(tf.stack(list(parts)) for parts in zip(*(parsed[name] for name in names), strict=True)))
-            raw.update(zip(names, tf.unstack(_from_parsed(first, stacked), len(names)), strict=True))
+        if feature.shape:
+            raw[feature.name] = _from_parsed(feature, Parsed(values[feature.name], missing[feature.name]))
         else:
-            raw[first.name] = _from_parsed(first, parsed[first.name])
-    return {feature.name: raw[feature.name] for feature in features}
+            groups[feature.dtype, raw_dtype(feature)].append(feature)
+    for group in groups.values():
+        names = [feature.name for feature in group]
+        raw.set_stacked(names, _from_parsed(group[0], Parsed(values.stacked(names), missing.stacked(names))))
+    return raw
 
 
 def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from shapeline.components.lib.core.frameworks import tf
 
@@ -19,9 +20,17 @@ def keys_of(values: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.math.is_nan(numbers), tf.constant(-1, tf.int64), keys)
 
 
+def value_counts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the distinct numbers in order, and their counts. `np.unique` is slow where most of them repeat."""
+    # Adding 0 makes one value of 0.0 and -0.0.
+    distinct, counts = (each.to_numpy() for each in pa.array(values.ravel() + 0).value_counts().flatten())
+    order = np.argsort(distinct)
+    return distinct[order], counts[order]
+
+
 def frequent(keys: np.ndarray, least: int, most: int) -> np.ndarray:
     """List the `most` commonest keys that occur at least `least` times, commonest first."""
-    distinct, counts = np.unique(keys, return_counts=True)
+    distinct, counts = value_counts(keys)
     order = np.argsort(-counts, kind="stable")[:most]
     return distinct[order[counts[order] >= least]]
 

@@ -1,5 +1,6 @@
 """Columns that hold one category per row."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from shapeline.components.lib.models.features.vocabulary import Vocabularies, fr
 from shapeline.components.lib.models.towers.design import Design
 from shapeline.components.lib.models.towers.layers import ColumnEmbedding
 from shapeline.components.lib.reading.cells.spellings import retypable
+from shapeline.components.lib.records.tf_columns import Columns
 
 from .columns import MOST_ENCODED_VALUES, ColumnForm
 from .form import Read, Specs, UserInput
@@ -41,7 +43,17 @@ class Categories(ColumnForm):
         }
 
     def _keys(self, raw: Tensors) -> tf.Tensor:
-        return tf.stack([keys_of(tf.reshape(raw[feature.name], [-1])) for feature in self.features], axis=1)
+        # The columns of one dtype are taken together, which keeps the graph of a wide table small.
+        columns, keys = Columns(raw), Columns()
+        plain: dict[str, list[str]] = defaultdict(list)
+        for feature in self.features:
+            if feature.shape:
+                keys[feature.name] = keys_of(tf.reshape(raw[feature.name], [-1]))
+            else:
+                plain[raw_dtype(feature)].append(feature.name)
+        for names in plain.values():
+            keys.set_stacked(names, keys_of(columns.stacked(names)))
+        return tf.transpose(keys.stacked([feature.name for feature in self.features]))
 
     def __call__(self, raw: Tensors) -> dict[str, tf.Tensor]:
         return {"categories": self._vocabularies(self._keys(raw))}

@@ -1,7 +1,7 @@
 """Columns of numbers and dates, and short vectors."""
 
-import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -12,9 +12,10 @@ from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.features.dates import DATE_PARTS, date_parts
 from shapeline.components.lib.models.features.raw import Tensors, raw_dtype
 from shapeline.components.lib.models.features.scaling import soft_clip
-from shapeline.components.lib.models.features.vocabulary import Vocabularies, frequent, keys_of
+from shapeline.components.lib.models.features.vocabulary import Vocabularies, frequent, keys_of, value_counts
 from shapeline.components.lib.models.towers.design import Design
 from shapeline.components.lib.models.towers.layers import ColumnEmbedding, Periodic, PiecewiseLinear
+from shapeline.components.lib.records.tf_columns import Columns
 
 from .columns import MOST_ENCODED_VALUES, ColumnForm
 from .form import Changes, Read, Specs, UserInput, is_numeric
@@ -31,18 +32,19 @@ def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
     return middle, upper - lower or (np.median(others) if high > low else 1.0)
 
 
-def _knots(values: np.ndarray) -> np.ndarray:
+def _in_order(column: np.ndarray) -> np.ndarray:
+    """Sort a column's finite values."""
+    return np.repeat(*value_counts(column[np.isfinite(column)]))
+
+
+def _knots(ordered: np.ndarray) -> np.ndarray:
     """Choose distinct quantiles, so that a spike such as a column's many zeros takes one knot and not most."""
-    ordered = np.sort(values)
     for count in (_KNOTS, 4 * _KNOTS, 16 * _KNOTS):
-        knots = np.unique(ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)])
+        quantiles = ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)]
+        knots = quantiles[np.append(True, quantiles[1:] > quantiles[:-1])]
         if len(knots) >= _KNOTS // 2:
             break
     return knots[np.linspace(0, len(knots) - 1, min(len(knots), _KNOTS)).round().astype(int)]
-
-
-def _stacking_key(feature: Feature) -> tuple[bool, str]:
-    return feature.kind != "datetime" and not feature.shape, raw_dtype(feature)
 
 
 class Numbers(ColumnForm):
@@ -68,28 +70,36 @@ class Numbers(ColumnForm):
         self._spans = {
             each.name: slice(end - width, end) for each, width, end in zip(features, widths, ends, strict=True)
         }
-        matrix = np.concatenate([self._matrix(raw) for raw in sample])
-        columns = [column[np.isfinite(column)] for column in matrix.T]
-        self._gappy = [index for index, column in enumerate(columns) if len(column) < len(matrix)]
+        by_column = [tf.transpose(self._matrix(raw)) for raw in sample]
+        rows = sum(each.shape[1] for each in by_column)
+        columns = [_in_order(column) for column in np.hstack(by_column)]
+        self._gappy = [index for index, column in enumerate(columns) if len(column) < rows]
         columns = [column if len(column) else np.zeros(1) for column in columns]
         self._centres, self._scales = np.array([_centre_and_scale(column) for column in columns]).T
         knots = [_knots(column) for column in columns]
         self._knot_counts = np.array([len(each) for each in knots])
         self._knots = np.stack([np.pad(each, (0, _KNOTS + 1 - len(each)), "edge") for each in knots])
-        keys = keys_of(tf.constant(matrix)).numpy()
-        levels = [frequent(column, _LEAST_PER_LEVEL, _MOST_LEVELS) for column in keys.T]
+        keys = np.hstack([keys_of(each) for each in by_column])
+        levels = [frequent(column, _LEAST_PER_LEVEL, _MOST_LEVELS) for column in keys]
         self._levelled = [index for index, known in enumerate(levels) if len(known) > 2]
         self._levels = Vocabularies([levels[index] for index in self._levelled])
 
     def _matrix(self, raw: Tensors) -> tf.Tensor:
-        # A run of plain columns is stacked in one operation, which keeps the graph of a wide table small.
-        blocks = []
-        for (is_plain, _), run in itertools.groupby(self.features, _stacking_key):
-            if is_plain:
-                blocks.append(tf.stack([raw[feature.name] for feature in run], axis=1))
+        # The plain columns of one dtype are taken together, which keeps the graph of a wide table small.
+        columns, blocks, places = Columns(raw), [], list[int]()
+        plain: dict[str, list[str]] = defaultdict(list)
+        for feature in self.features:
+            if feature.kind == "datetime" or feature.shape:
+                span = self._spans[feature.name]
+                blocks.append(self._block(feature, raw[feature.name]))
+                places += range(span.start, span.stop)
             else:
-                blocks += [self._block(feature, raw[feature.name]) for feature in run]
-        return tf.concat([tf.cast(block, tf.float64) for block in blocks], axis=1)
+                plain[raw_dtype(feature)].append(feature.name)
+        for names in plain.values():
+            blocks.append(tf.transpose(columns.stacked(names)))
+            places += [self._spans[name].start for name in names]
+        matrix = tf.concat([tf.cast(block, tf.float64) for block in blocks], axis=1)
+        return matrix if places == sorted(places) else tf.gather(matrix, np.argsort(places), axis=1)
 
     def _block(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
         span = self._spans[feature.name]

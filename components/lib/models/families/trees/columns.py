@@ -9,6 +9,7 @@ from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch
 from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
+from shapeline.components.lib.models.features.vocabulary import value_counts
 
 from .catboost_inputs import CATBOOST, loss_name, pool
 from .design import TreeDesign
@@ -57,7 +58,7 @@ class TreeColumns:
         surveyed = data.prepared.train.sample(_ROWS_TO_SURVEY)
         columns, ids = self._inputs(surveyed)
         means = ids.repeat(label_columns(surveyed[TARGET], surveyed[WEIGHT]).shape[1], axis=1)
-        distinct = np.array([len(np.unique(column)) for column in (*columns.T, *means.T)])
+        distinct = np.array([len(value_counts(column)[0]) for column in (*columns.T, *means.T)])
         self.most_rows = min(MOST_ROWS, MOST_VALUES // max(data.scale.values, len(distinct)))
         self.rows = min(data.scale.rows, self.most_rows)
         enough = round(max(_FEWEST_KEPT, self.rows // _ROWS_FOR_A_KEPT_COLUMN) * max(1, design.duration))
