@@ -21,6 +21,7 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 from shapeline.components.lib.models.data.training_data import open_training_data
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
@@ -62,6 +63,8 @@ def matmul_steps_per_cpu_second() -> int:
 
 
 def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
+    # Keras and the ceiling get the settings that Shapeline gives TensorFlow.
+    devices.configure(GpuSettings(count=0))
     x = np.random.default_rng(0).normal(size=(ROWS + BATCH, WIDTH)).astype(np.float32)
     y = (x[:, 0] * x[:, 1] > 0).astype(np.int64)
     rows, features = to_table({"x": x, "y": y})
@@ -93,9 +96,11 @@ def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
     ratios = {
         source: round(seconds[f"keras_{source}"] / seconds[f"ours_{source}"], 2) for source in ("arrays", "records")
     }
+    ceiling = matmul_steps_per_cpu_second()
     return {
         "steps_per_cpu_second": {name: round(steps / each) for name, each in seconds.items()},
-        "ceiling": matmul_steps_per_cpu_second(),
+        "ceiling": ceiling,
+        "share_of_ceiling": round(steps / seconds["ours_arrays"] / ceiling, 2),
         "ratio": ratios,
     }
 

@@ -49,6 +49,10 @@ class Lanes:
         self._main, self._spare = range(len(main)), range(len(main), len(self._devices))
         self._estimators: list[Estimators] = [{} for _ in self._devices]
         self._set_up_in: defaultdict[tuple[Learner, int], set[int]] = defaultdict(set)
+        while data.estimators:
+            key, estimator = data.estimators.popitem()
+            self._estimators[0][key] = estimator
+            self._set_up_in[key].add(0)
 
     def __len__(self) -> int:
         """Count the fits that run at one time, whatever their family."""

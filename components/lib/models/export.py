@@ -117,13 +117,13 @@ def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folde
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
     blocks, parse = data.preprocessor.blocks, raw_parser(data.manifest)
-    module.serve_blocks = _traced(serve, blocks.specs)
+    serve_blocks = _traced(serve, blocks.specs)
     inputs = {feature.name: raw_spec(feature, keys[feature.name]) for feature in features}
-    module.serve = _traced(lambda raw: module.serve_blocks(blocks.of(raw)), inputs)
+    module.serve = _traced(lambda raw: serve_blocks(blocks.of(raw)), inputs)
     signatures = {
         "serving_default": module.serve,
         "serve_examples": _traced(
-            lambda examples: module.serve_blocks(blocks.of(parse(examples)[0])),
+            lambda examples: serve_blocks(blocks.of(parse(examples)[0])),
             tf.TensorSpec([None], tf.string, "examples"),
         ),
     }

@@ -44,7 +44,9 @@ def first_job(data: TrainingData, options: TrainOptions, seed: int) -> Job:
 
 def train_first_model(data: TrainingData, job: Job, store: MemberStore, time_limit: float | None) -> Member:
     budget = Budget(time_limit or math.inf, on_progress=lambda share: progress.advance("training", share, 1))
-    member = train_job(data, job, store, budget)
+    # The search fits the same network on its other folds. On a GPU it must not hold memory until then.
+    is_kept = job.learner.design is not None and data.device_report.devices == ["CPU:0"]
+    member = train_job(data, job, store, budget, estimators=data.estimators if is_kept else None)
     if member.outcome.failure:
         raise ModelError(member.outcome.failure)
     history = member.outcome.history

@@ -3,7 +3,7 @@
 import functools
 import html
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -35,8 +35,13 @@ class MemberOutputs(NamedTuple):
     mean: np.ndarray
 
 
-def _joined(batches: Sequence[tf.Tensor], width: int, dtype: type) -> np.ndarray:
-    return np.concatenate([np.empty((0, width), dtype), *(batch.numpy() for batch in batches)])
+class _Scores(NamedTuple):
+    """Of one batch."""
+
+    logits: tf.Tensor
+    outputs: tf.Tensor
+    by_member: list[tf.Tensor]
+    """Logits."""
 
 
 class TrainedModel:
@@ -77,36 +82,6 @@ class TrainedModel:
     def features(self) -> list[Feature]:
         return self.card.features_to_read
 
-    def _batches(self, rows: pa.Table) -> Iterator[list[tf.Tensor]]:
-        for start in range(0, len(rows), self._batch_size):
-            yield self._blocks.from_arrow(rows.slice(start, self._batch_size))
-
-    def _on_blocks(self, name: str) -> Callable[[list[tf.Tensor]], Tensors]:
-        """Give the SavedModel's `prepare` or `serve`. In models of earlier releases they take each feature by name."""
-        if function := getattr(self._saved, f"{name}_blocks", None):
-            return function
-        return lambda blocks: getattr(self._saved, name)(dict(self._blocks.by_name(blocks)))
-
-    def _traced(self, function: Callable[[list[tf.Tensor]], object]) -> Callable[[list[tf.Tensor]], Any]:
-        return tf.function(lambda blocks: function(blocks), autograph=False).get_concrete_function(self._blocks.specs)
-
-    @functools.cached_property
-    def _serve(self) -> Callable[[list[tf.Tensor]], tuple[tf.Tensor, tf.Tensor]]:
-        """From blocks to the logits and the outputs, of the ensemble or of the one member, in a single call."""
-
-        def serve(blocks: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-            if self._member is None:
-                logits = self._on_blocks("serve")(blocks)["logits"]
-            else:
-                logits = self._saved.members[self.members.index(self._member)](self._on_blocks("prepare")(blocks))
-            return logits, self._saved.outputs(logits)
-
-        return self._traced(serve)
-
-    @functools.cached_property
-    def _prepare(self) -> Callable[[list[tf.Tensor]], Tensors]:
-        return self._traced(self._on_blocks("prepare"))
-
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
         if features := [each for each in self.card.contract.inputs if each.pretrained]:
@@ -114,46 +89,67 @@ class TrainedModel:
             self._embeddings = Embeddings(features, lambda feature, values: encoders[feature].embed(values))
 
     def _prepared(self, blocks: list[tf.Tensor]) -> Tensors:
+        if hasattr(self._saved, "prepare_blocks"):
+            return self._saved.prepare_blocks(blocks)
+        # The models of earlier releases take each feature by name.
+        return self._saved.prepare(dict(self._blocks.by_name(blocks)))
+
+    def _scores_of(self, prepared: Tensors) -> _Scores:
+        if self._member is not None:
+            logits = self._saved.members[self.members.index(self._member)](prepared)
+            return _Scores(logits, self._saved.outputs(logits), [logits])
+        by_member = [member(prepared) for member in self._saved.members]
+        weights = [np.array(member.weight) for member in self.card.members]
+        logits = mix_logits(by_member, weights, np.array(self.card.bias))
+        return _Scores(logits, self._saved.outputs(logits), by_member)
+
+    @functools.cached_property
+    def _score(self) -> Callable[[list[tf.Tensor]], _Scores]:
+        """All from blocks to scores as one function, since a call costs more than a few rows do."""
+        score = tf.function(lambda blocks: self._scores_of(self._prepared(blocks)), autograph=False)
+        return score.get_concrete_function(self._blocks.specs)
+
+    def _score_batch(self, rows: pa.Table) -> _Scores:
+        blocks = self._blocks.from_arrow(rows)
         if not self._embeddings:
-            return self._prepare(blocks)
+            return self._score(blocks)
         raw = dict(self._blocks.by_name(blocks))
-        return self._saved.prepare_embedded(raw, self._embeddings(without_markers(self.card.contract, raw)))
+        embedded = self._embeddings(without_markers(self.card.contract, raw))
+        return self._scores_of(self._saved.prepare_embedded(raw, embedded))
 
-    def _member_logits(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        parts: dict[str, list[tf.Tensor]] = {name: [] for name in self.members}
-        for blocks in self._batches(rows):
-            prepared = self._prepared(blocks)
-            for name, member in zip(self.members, self._saved.members, strict=True):
-                parts[name].append(member(prepared))
-        return {name: _joined(logits, len(self.card.bias), np.float32) for name, logits in parts.items()}
-
-    def _served(self, rows: pa.Table) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def _scores(self, rows: pa.Table) -> list[_Scores]:
+        size = self._batch_size
         try:
-            return [self._serve(blocks) for blocks in self._batches(rows)]
+            return [self._score_batch(rows.slice(start, size)) for start in range(0, len(rows), size)]
         except tf.errors.InvalidArgumentError as error:
             if any(feature.encoded_image for feature in self.card.contract.inputs):
                 raise undecodable(error) from error
             raise
 
+    def _joined_logits(self, batches: Iterable[tf.Tensor]) -> np.ndarray:
+        return np.concatenate([np.empty((0, len(self.card.bias)), np.float32), *batches])
+
+    def _joined_outputs(self, scores: Iterable[_Scores]) -> np.ndarray:
+        return np.concatenate([np.empty((0, len(self.output_names))), *(each.outputs.numpy() for each in scores)])
+
     def logits(self, data: Any) -> np.ndarray:
         """Give float32 [rows, logits] for any data that `predict` takes."""
-        return _joined([logits for logits, _ in self._served(self._table(data))], len(self.card.bias), np.float32)
+        return self._joined_logits(each.logits for each in self._scores(self._table(data)))
 
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Give float64 [rows, output_names] for a feature table: probabilities, or regression targets."""
-        if self._embeddings and self._member is None:
-            return self.outputs_by_member(rows).ensemble
-        return _joined([outputs for _, outputs in self._served(rows)], len(self.output_names), np.float64)
+        return self._joined_outputs(self._scores(rows))
 
     def outputs_by_member(self, rows: pa.Table) -> MemberOutputs:
         """Run each member once, and give `outputs` of the ensemble, of each member, and of their plain mean."""
-        logits = self._member_logits(rows)
-        weights = [np.array(member.weight) for member in self.card.members]
-        mixed = mix_logits(list(logits.values()), weights, np.array(self.card.bias))
+        if self._member is not None:
+            return TrainedModel(self._folder).outputs_by_member(rows)
+        scores = self._scores(rows)
+        logits = [self._joined_logits(each.by_member[index] for each in scores) for index in range(len(self.members))]
         return MemberOutputs(
-            ensemble=self._saved.outputs(mixed).numpy(),
-            members={name: self._saved.outputs(values).numpy() for name, values in logits.items()},
-            mean=self._saved.outputs(np.mean(list(logits.values()), axis=0)).numpy(),
+            ensemble=self._joined_outputs(scores),
+            members={name: self._saved.outputs(own).numpy() for name, own in zip(self.members, logits, strict=True)},
+            mean=self._saved.outputs(np.mean(logits, axis=0)).numpy(),
         )
 
     def _regression_columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:

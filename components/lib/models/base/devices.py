@@ -54,6 +54,8 @@ def configure(settings: GpuSettings) -> Devices:
     """Make TensorFlow use the GPUs and the memory that the settings give, and report what it will use."""
     # CUDA otherwise numbers the GPUs by speed, and nvidia-smi by bus.
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    # The thread that calls oneDNN otherwise only waits for others to wake up and do all of the work.
+    os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "true")
     from shapeline.components.lib.core.frameworks import tf
 
     gpus = tf.config.list_physical_devices("GPU")

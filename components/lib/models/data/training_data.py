@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -60,8 +61,8 @@ class _Preparation:
         )
 
 
-_left: dict[Hashable, _Preparation] = {}
-"""The preparation that a step left for the next in this process, if any, under all that decided it."""
+_left: dict[Hashable, tuple[_Preparation, dict[Any, Any]]] = {}
+"""The preparation and the estimators that a step left for the next in this process, under all that decided them."""
 
 
 def _prepare(
@@ -86,8 +87,8 @@ class TrainingData:
         self.contract = self.manifest.contract
         require_task(self.contract)
         check_class_weights(options.class_weights, self.contract)
-        self._key = records.uri, self.manifest.fingerprint, options.image_size, repr(options.class_weights)
-        preparation = _left.get(self._key)
+        self._key = records.uri, self.manifest.fingerprint, options.image_size, repr(options.class_weights), gpu
+        preparation, estimators = _left.get(self._key, (None, {}))
         _left.clear()
         if preparation:
             verify_splits(records, self.manifest, ("train", "eval"))
@@ -104,13 +105,15 @@ class TrainingData:
         )
         self.derived: dict[str, Splits] = {}
         """Columns that a family computed once for its later candidates, under a key of its own."""
+        self.estimators = estimators
+        """Those that are set up already, for whoever takes them. The keys are the jobs' `estimator_key`."""
         self.probed: dict[Hashable, str] = {}
         """What running each of the users' models showed, so that it is run for that only once."""
 
     def leave_for_next_step(self) -> None:
         """Spare the next step that opens these records in this process their parsing, unless that holds much memory."""
         if self._preparation.is_small:
-            _left[self._key] = self._preparation
+            _left[self._key] = self._preparation, self.estimators
 
     @functools.cached_property
     def dealing_order(self) -> np.ndarray:

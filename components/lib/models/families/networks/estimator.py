@@ -11,16 +11,18 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
+from shapeline.components.lib.models.forms.columns import ColumnForm
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.outcome import Outcome
 
 from .build import seeded
 from .fit import fit
 from .network import Network
+from .one_core import on_one_core, on_plain_kernels
 from .recipe import Recipe, on_gpus, useful_epochs
 from .recurrent import turn_cudnn_on_unless_masked
-from .train_step import TrainStep
-from .work import is_light, mirroring_pays
+from .train_step import Compile, TrainStep, on_all_threads
+from .work import is_light, is_tiny, mirroring_pays
 
 
 def _is_mirrored(build: Callable[[], Network], recipe: Recipe, data: TrainingData) -> bool:
@@ -32,6 +34,14 @@ def _is_mirrored(build: Callable[[], Network], recipe: Recipe, data: TrainingDat
     with seeded(0):
         model = build().model
     return mirroring_pays(model, on_gpus(recipe, data.scale.rows, replicas).batch_size, replicas)
+
+
+def _compiler(network: Network, batch_size: int, data: TrainingData, is_built_in: bool) -> Compile:
+    form = data.scale.main_form
+    if data.device_report.devices != ["CPU:0"] or form.is_slow or not is_light(network, batch_size):
+        return on_all_threads
+    is_dense = is_built_in and issubclass(form, ColumnForm)
+    return on_plain_kernels if is_dense and is_tiny(network, batch_size) else on_one_core
 
 
 class NetworkEstimator:
@@ -61,9 +71,8 @@ class NetworkEstimator:
                 network = build()
             if gpus:
                 turn_cudnn_on_unless_masked(network)
-            may_share_cores = available == ["CPU:0"] and not data.scale.main_form.is_slow
-            one_core = may_share_cores and is_light(network, recipe.batch_size)
-            self._step = TrainStep(network, data.head, strategy, policy == "mixed_float16", one_core)
+            compile_ = _compiler(network, recipe.batch_size, data, is_built_in)
+            self._step = TrainStep(network, data.head, strategy, policy == "mixed_float16", compile_)
         self._model, self._initial_weights = network.model, network.model.get_weights()
         self._recipe, self._device, self._batch_size = recipe, device, recipe.batch_size
         self._build, self._seed, self._policy, self._is_built_in = build, seed, policy, is_built_in

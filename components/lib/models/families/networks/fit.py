@@ -96,7 +96,6 @@ class _Attempt:
         self.step.statistics.measure(rows, size)
 
     def _eval_loss_of_averages(self) -> float:
-        self.step.swap_averages()
         if self.step.statistics.weights:
             self._measure_statistics()
         logits = self.step.logits(self.held_out, 4 * self.recipe.batch_size)
@@ -105,7 +104,6 @@ class _Attempt:
         if loss < self.best_loss * (1 - _SMALLEST_GAIN) or (self.recipe.kept_epoch and math.isfinite(loss)):
             self.best_loss, self.best_weights = loss, self.step.network.model.get_weights()
             self.history.best_epoch = len(self.history.eval_loss) + 1
-        self.step.swap_averages()
         return loss
 
     def _run_epochs(self) -> tuple[StopCause, str]:

@@ -62,7 +62,8 @@ class FoldsModule(tf.Module):
 
     def __init__(self, network: Network, states: Sequence[Sequence[np.ndarray]]) -> None:
         super().__init__()
-        self.weights = [[tf.Variable(values, trainable=False) for values in state] for state in states]
+        # Each variable costs time to save and to load, so one holds a weight of all the fits.
+        self.weights = [tf.Variable(np.stack(values), trainable=False) for values in zip(*states, strict=True)]
         self._network = network
 
     def __call__(self, tensors: Tensors) -> tf.Tensor:
@@ -72,7 +73,8 @@ class FoldsModule(tf.Module):
                 return self._network.logits(inputs)
 
         inputs = {key: tensors[key] for key in self._network.specs}
-        return tf.add_n([logits([each.value() for each in fit], inputs) for fit in self.weights]) / len(self.weights)
+        fits = list(zip(*(tf.unstack(each.value()) for each in self.weights), strict=True))
+        return tf.add_n([logits(fit, inputs) for fit in fits]) / len(fits)
 
 
 def _hidden_layers_of(member: Member, data: TrainingData) -> Splits:

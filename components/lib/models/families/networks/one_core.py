@@ -44,3 +44,14 @@ def on_one_core(function: Callable[[Tensors], tf.Tensor], specs: Specs) -> Calla
         return next(calls)
 
     return call
+
+
+def on_plain_kernels(
+    function: Callable[[Tensors], tf.Tensor], specs: Specs
+) -> Callable[[dict[str, np.ndarray]], tf.Tensor]:
+    """As `on_one_core`, for a loop of operations so small that oneDNN takes longer to share them out than to do them.
+
+    Traced for this executor, a loop stays a function of its own, whose operations are not rewritten for oneDNN.
+    """
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return on_one_core(function, specs)

@@ -15,7 +15,10 @@ def _like(variable: tf.Variable) -> tf.Variable:
 
 
 class AveragedAdamW:
-    """Make it in the strategy's scope, and call it outside `strategy.run`, with gradients already summed."""
+    """Make it in the strategy's scope, and call it outside `strategy.run`, with gradients already summed.
+
+    Between blocks of steps the model holds the averages, ready to be judged, and the weights that train are kept aside.
+    """
 
     def __init__(self, model: keras.Model, strategy: tf.distribute.Strategy) -> None:
         self._update = strategy.extended.update
@@ -25,13 +28,23 @@ class AveragedAdamW:
         # State that a layer updates by itself is averaged too, so that it matches the averaged weights.
         averaged = [weight for weight in model.weights if tf.as_dtype(weight.dtype).is_floating]
         self._averaged = [weight.value for weight in averaged]
-        self._averages = [_like(variable) for variable in self._averaged]
+        self._aside = [_like(variable) for variable in self._averaged]
         self._average_constraints = [weight.constraint if weight.trainable else None for weight in averaged]
 
     def reset(self) -> None:
+        """Start from the model's weights."""
+        for variable, aside in zip(self._averaged, self._aside, strict=True):
+            aside.assign(variable)
         for pair in self._moments:
             for moment in pair:
                 moment.assign(tf.zeros(moment.shape, moment.dtype))
+
+    def resume(self) -> list[tf.Tensor]:
+        """Before a block of steps, put the weights that train into the model. Return the averages that it held."""
+        averages = [tf.identity(variable) for variable in self._averaged]
+        for variable, aside in zip(self._averaged, self._aside, strict=True):
+            variable.assign(aside)
+        return averages
 
     def apply(self, gradients: Sequence[tf.Tensor | None], learning_rate: tf.Tensor, step: tf.Tensor) -> None:
         """Take step number `step`, counted from 1."""
@@ -57,21 +70,18 @@ class AveragedAdamW:
             if gradient is not None:
                 self._update(variable, adam, args=(*moments, gradient, constraint))
 
-    def decay_and_average(self, decay_factor: tf.Tensor, average_rate: tf.Tensor) -> None:
-        """After a block of steps, multiply the matrices by `decay_factor` and update the moving averages."""
+    def decay_and_average(
+        self, averages: Sequence[tf.Tensor], decay_factor: tf.Tensor, average_rate: tf.Tensor
+    ) -> None:
+        """After a block of steps, multiply the matrices by `decay_factor`, and put the new averages into the model."""
         for variable in self.trainable:
             if len(variable.shape) > 1:
                 variable.assign(variable * decay_factor)
-        for variable, average, constraint in zip(
-            self._averaged, self._averages, self._average_constraints, strict=True
+        for variable, aside, average, constraint in zip(
+            self._averaged, self._aside, averages, self._average_constraints, strict=True
         ):
-            mixed = average * (1 - average_rate) + variable * average_rate
-            # The mean of weights that meet a constraint, such as a norm of 1, need not meet it.
-            average.assign(constraint(mixed) if constraint else mixed)
-
-    def swap_averages(self) -> None:
-        """Put the averages into the model, and its weights aside; a second call undoes it."""
-        for variable, average in zip(self._averaged, self._averages, strict=True):
             current = tf.identity(variable)
-            variable.assign(average)
-            average.assign(current)
+            aside.assign(current)
+            mixed = average * (1 - average_rate) + current * average_rate
+            # The mean of weights that meet a constraint, such as a norm of 1, need not meet it.
+            variable.assign(constraint(mixed) if constraint else mixed)

@@ -11,25 +11,25 @@ from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.forms.form import Specs
 
 from .network import Network
-from .one_core import on_one_core
 from .optimizer import AveragedAdamW
 from .running_statistics import RunningStatistics
 
 Gradients = list[tf.Tensor | None]
+Compile = Callable[[Callable[[Tensors], tf.Tensor], Specs], Callable[[Batch], tf.Tensor]]
+"""Traces a function of a dict of tensors, and returns the means to call it."""
 
 _SCHEDULE = "schedule"
 
 
-def _on_all_threads(function: Callable[[Tensors], tf.Tensor], specs: Specs) -> Callable[[Batch], tf.Tensor]:
+def on_all_threads(function: Callable[[Tensors], tf.Tensor], specs: Specs) -> Callable[[Batch], tf.Tensor]:
     traced = tf.function(lambda tensors: function(tensors), autograph=False).get_concrete_function(specs)
     return lambda arguments: traced({key: tf.constant(arguments[key]) for key in specs})
 
 
 class TrainStep:
     def __init__(
-        self, network: Network, head: Head, strategy: tf.distribute.Strategy, scales_loss: bool, one_core: bool
+        self, network: Network, head: Head, strategy: tf.distribute.Strategy, scales_loss: bool, compile_: Compile
     ) -> None:
-        compile_ = on_one_core if one_core else _on_all_threads
         self.network, self.head, self._strategy = network, head, strategy
         with strategy.scope():
             self.optimizer = AveragedAdamW(network.model, strategy)
@@ -40,7 +40,6 @@ class TrainStep:
         self._block = compile_(self._train_block, specs | {_SCHEDULE: tf.TensorSpec([6])})
         self._logits = compile_(network.logits, network.specs)
         self.statistics = RunningStatistics(network)
-        self.swap_averages = tf.function(self.optimizer.swap_averages, autograph=False).get_concrete_function()
 
     def _share(self, block: Tensors, start: tf.Tensor, stop: tf.Tensor, replica: int) -> Tensors:
         """Cut a replica's rows out of the block where it lies, so that only they travel."""
@@ -106,8 +105,9 @@ class TrainStep:
             self.optimizer.apply(gradients, first_rate + rate_change * done, steps_before + done + 1)
             return stop, done + 1, loss + total
 
+        averages = self.optimizer.resume()
         *_, loss = tf.while_loop(lambda start, *_: start < rows, step, (0, 0.0, 0.0), parallel_iterations=1)
-        self.optimizer.decay_and_average(decay_factor, average_rate)
+        self.optimizer.decay_and_average(averages, decay_factor, average_rate)
         return loss
 
     def train(

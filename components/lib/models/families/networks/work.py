@@ -8,15 +8,25 @@ from .network import Network
 
 _LIGHT_STEP = 2e8
 """A step with fewer multiplications than this is faster on one core."""
+_TINY_STEP = 4e6
+"""And with fewer than this, it is faster without oneDNN."""
 _BUSY_REPLICA = 5e9
 """Multiplications in a forward pass. With the backward pass, they take 3 ms at 10 TFLOP/s."""
 _WORK_FOR_EACH_WEIGHT = 5e3
 """A weight's gradient takes as long to cross a 10 GB/s bus, there and back, as 1,300 multiplications take to train."""
 
 
-def is_light(network: Network, batch_size: int) -> bool:
+def _multiplications(network: Network, batch_size: int) -> int:
     matrices = [weight for weight in network.model.trainable_weights if "kernel" in weight.name]
-    return sum(math.prod(weight.shape) for weight in matrices) * batch_size < _LIGHT_STEP
+    return sum(math.prod(weight.shape) for weight in matrices) * batch_size
+
+
+def is_light(network: Network, batch_size: int) -> bool:
+    return _multiplications(network, batch_size) < _LIGHT_STEP
+
+
+def is_tiny(network: Network, batch_size: int) -> bool:
+    return _multiplications(network, batch_size) < _TINY_STEP
 
 
 def _places(layer: keras.Layer) -> float:

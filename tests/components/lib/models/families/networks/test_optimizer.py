@@ -28,7 +28,8 @@ def test_steps_with_weight_decay_are_those_of_keras(constraint):
     reference.exclude_from_weight_decay(var_names=["bias"])
     for step in range(1, STEPS + 1):
         # Keras decays the weights before its step.
-        optimizer.decay_and_average(1 - RATE * DECAY, 0.0)
+        optimizer.decay_and_average(ours.get_weights(), 1 - RATE * DECAY, 0.0)
+        optimizer.resume()
         optimizer.apply(gradients(step), RATE, float(step))
         reference.apply(gradients(step), theirs.trainable_weights)
     for found, expected, start in zip(ours.get_weights(), theirs.get_weights(), new_model().get_weights(), strict=True):
@@ -40,14 +41,16 @@ def test_the_averaged_weights_are_the_moving_average_of_keras():
     ours, theirs = new_model(), new_model()
     optimizer = AveragedAdamW(ours, tf.distribute.get_strategy())
     reference = keras.optimizers.Adam(RATE, beta_2=0.99, epsilon=1e-7, use_ema=True, ema_momentum=MOMENTUM)
+    optimizer.reset()
     for step in range(1, STEPS + 1):
+        averages = optimizer.resume()
         optimizer.apply(gradients(step), RATE, float(step))
-        optimizer.decay_and_average(1.0, 1.0 if step == 1 else 1 - MOMENTUM)
+        optimizer.decay_and_average(averages, 1.0, 1.0 if step == 1 else 1 - MOMENTUM)
         reference.apply(gradients(step), theirs.trainable_weights)
-    last = ours.get_weights()
-    optimizer.swap_averages()
+    last = theirs.get_weights()
     reference.finalize_variable_values(theirs.trainable_weights)
     for found, expected in zip(ours.get_weights(), theirs.get_weights(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    optimizer.swap_averages()
-    assert all(map(np.array_equal, ours.get_weights(), last))
+    optimizer.resume()
+    for found, expected in zip(ours.get_weights(), last, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
