@@ -17,6 +17,7 @@ from shapeline.components.lib.models.data.prepare import raw_parser
 from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
 from shapeline.components.lib.models.features.raw import Tensors, raw_dtype, raw_shape, raw_spec
 from shapeline.components.lib.models.features.written_dates import iso_dates
@@ -76,13 +77,13 @@ def _member_inputs(
 
     The module gets any pretrained encoders, and a function of raw features for a caller who has their embeddings.
     """
-    keys, blocks = preprocessor.raw_keys if with_raw else {}, preprocessor.blocks
+    keys, blocks = preprocessor.raw_keys if with_raw else {}, Blocks(contract.inputs)
     encoders = {feature.name: encoder_of(feature) for feature in preprocessor.embeddings.features}
 
     def prepare(request: Tensors, embeddings: Tensors | None = None) -> Tensors:
         raw = _as_ingested(contract, request)
         embeddings = embeddings or {name: encoder.embed(raw[name]) for name, encoder in encoders.items()}
-        return preprocessor.prepare_blocks(blocks.of(raw), embeddings) | {key: raw[name] for name, key in keys.items()}
+        return preprocessor.prepare(raw, embeddings) | {key: raw[name] for name, key in keys.items()}
 
     if encoders:
         module.encoders = list(encoders.values())
@@ -116,7 +117,7 @@ def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folde
     module.prepare_blocks = prepare
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
-    blocks, parse = data.preprocessor.blocks, raw_parser(data.manifest)
+    blocks, parse = Blocks(features), raw_parser(data.manifest)
     serve_blocks = _traced(serve, blocks.specs)
     inputs = {feature.name: raw_spec(feature, keys[feature.name]) for feature in features}
     module.serve = _traced(lambda raw: serve_blocks(blocks.of(raw)), inputs)

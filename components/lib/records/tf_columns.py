@@ -1,7 +1,7 @@
 """Tensors by name, of which those that are alike stay stacked, so that a wide table's graph has few operations."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ class _InStack(NamedTuple):
     place: int
 
 
-class Columns(Mapping[str, tf.Tensor]):
+class Columns(MutableMapping[str, tf.Tensor]):
     """A column is cut out of its stack only when it is asked for by name."""
 
     def __init__(self, tensors: Mapping[str, tf.Tensor] | None = None) -> None:
@@ -41,6 +41,9 @@ class Columns(Mapping[str, tf.Tensor]):
 
     def __setitem__(self, name: str, tensor: tf.Tensor) -> None:
         self._columns[name] = tensor
+
+    def __delitem__(self, name: str) -> None:
+        del self._columns[name]
 
     def set_stacked(self, names: Sequence[str], stack: tf.Tensor) -> None:
         """Set some columns from a tensor of [names, rows, ...]."""

@@ -24,6 +24,7 @@ from shapeline.components.lib.models.features.raw import Tensors, all_from_parse
 from shapeline.components.lib.records.shards import serialized_batches
 from shapeline.components.lib.records.tf_parser import ExampleParser
 
+from .image_files import ImageFiles
 from .preprocessor import Preprocessor
 
 ParsedBatch = tuple[Tensors, np.ndarray, np.ndarray]
@@ -133,10 +134,17 @@ class SplitReader:
         count = self._manifest.rows("train")
         if not count:
             raise DataError("The train split has no rows.", fix="check data.train and the rejected rows")
-        stride = math.ceil(count / min(_SAMPLE_ROWS, rows_within(self._contract.inputs, _SAMPLE_BYTES)))
-        sample = list(self._batches("train", stride))
+        inputs, files = self._contract.inputs, ImageFiles(self._contract.inputs, image_size)
+        # If all rows fit in the sample once they are decoded, no picture is read or decoded twice.
+        fits = count <= min(_SAMPLE_ROWS, rows_within(files.decoded_features, _SAMPLE_BYTES))
+        stride = 1 if fits else math.ceil(count / min(_SAMPLE_ROWS, rows_within(inputs, _SAMPLE_BYTES)))
         try:
-            preprocessor = Preprocessor(self._contract.inputs, [raw for raw, _, _ in sample], image_size, known)
+            sample: list[ParsedBatch] = []
+            for raw, labels, weights in self._batches("train", stride):
+                sample.append((files.decoded(raw), labels, weights))
+                if stride == 1:
+                    progress.advance("reading rows", min(count, len(sample) * self._batch_size), count)
+            preprocessor = Preprocessor(inputs, [raw for raw, _, _ in sample], image_size, known)
         except tf.errors.InvalidArgumentError as error:
             raise undecodable(error) from error
         batches = sample if stride == 1 else self._batches("train")

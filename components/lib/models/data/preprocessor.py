@@ -14,6 +14,8 @@ from shapeline.components.lib.models.forms import FORMS, form_of
 from shapeline.components.lib.models.forms.columns import ColumnForm
 from shapeline.components.lib.models.forms.form import Form, Specs, TensorForm, UserInput
 
+from .image_files import ImageFiles
+
 
 def values_per_row(specs: Specs) -> int:
     return sum(math.prod(spec.shape[1:]) for spec in specs.values())
@@ -28,7 +30,8 @@ class Preprocessor:
     def __init__(
         self, features: Sequence[Feature], sample: Sequence[Tensors], image_size: int, known: Location | None = None
     ) -> None:
-        self.features = features
+        self.features, self.image_files = features, ImageFiles(features, image_size)
+        sample = [self.image_files.decoded(raw) for raw in sample]
         self.embeddings = Embeddings(features, lambda feature, values: encoder_of(feature).embed(values), known)
         embedded = self.embeddings.of_sample(sample)
         forms = {feature: form_of(feature) for feature in features}
@@ -52,21 +55,21 @@ class Preprocessor:
             name: tf.TensorSpec([None, each.shape[1]], name=f"{self.raw_keys[name]}_embedded")
             for name, each in embedded[0].items()
         }
-        self.blocks = Blocks(features)
-        self.prepare_blocks = tf.function(self._prepare, autograph=False).get_concrete_function(
-            self.blocks.specs, self.embedded_specs
-        )
-        """Takes the blocks of the raw features, and the embeddings of those that have a pretrained encoder."""
-        outputs = self.prepare_blocks.structured_outputs
+        self._apart = self.embedded_specs | self.image_files.specs
+        self._blocks = Blocks([feature for feature in features if feature.name not in self._apart])
+        self._traced = tf.function(self._encode, autograph=False).get_concrete_function(self._blocks.specs, self._apart)
+        outputs = self._traced.structured_outputs
         self.specs = {key: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for key, tensor in outputs.items()}
 
-    def prepare(self, raw: Tensors) -> dict[str, tf.Tensor]:
-        return self.prepare_blocks(self.blocks.of(raw), self.embeddings(raw))
+    def prepare(self, raw: Tensors, embeddings: Tensors | None = None) -> dict[str, tf.Tensor]:
+        """`embeddings` are those of the features that have a pretrained encoder, if the caller has them."""
+        columns = self.image_files.decoded(raw)
+        columns.update(embeddings or self.embeddings(raw))
+        return self._traced(self._blocks.of(columns), {name: columns[name] for name in self._apart})
 
-    def _prepare(self, blocks: list[tf.Tensor], embeddings: Tensors) -> dict[str, tf.Tensor]:
-        raw = self.blocks.by_name(blocks)
-        for name, embedded in embeddings.items():
-            raw[name] = embedded
+    def _encode(self, blocks: list[tf.Tensor], apart: Tensors) -> dict[str, tf.Tensor]:
+        raw = self._blocks.by_name(blocks)
+        raw.update(apart)
         return {key: tensor for encoder in self._encoders for key, tensor in encoder(raw).items()}
 
     def columns(self, prepared: Tensors) -> tf.Tensor:

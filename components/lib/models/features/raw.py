@@ -78,9 +78,9 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
         values = tf.strings.as_string(parsed.values)
     else:
         values = parsed.values if dtype == tf.string else tf.cast(parsed.values, dtype)
-    if not feature.shape:
+    if not raw_shape(feature):
         # The parser has filled floats and strings.
-        is_filled = feature.is_textual or feature.is_float
+        is_filled = feature.is_textual or feature.encoded_image or feature.is_float
         return values if is_filled else tf.where(parsed.missing, tf.constant(_fill(feature), dtype), values)
     fill = tf.constant(_fill(feature), dtype)
     if isinstance(values, tf.RaggedTensor):

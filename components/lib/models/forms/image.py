@@ -1,5 +1,6 @@
 """Pictures, as arrays of pixels or as image files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import keras, tf
-from shapeline.components.lib.models.features.raw import raw_spec
+from shapeline.components.lib.models.features.pixels import pixels_for
 from shapeline.components.lib.models.features.scaling import moments
 from shapeline.components.lib.models.towers.design import Design
 from shapeline.components.lib.models.towers.layers import ConvolveAndPool, Dropout
-from shapeline.components.lib.records.tf_images import IMAGES_AT_ONCE, decode_resized
 
 from .form import Changes, Read, Scale, Specs, TensorForm, UserInput
+
+_BATCHES_MEASURED, _ROWS_MEASURED = 32, 128
 
 
 class Image(TensorForm):
@@ -28,48 +30,18 @@ class Image(TensorForm):
         return feature.kind == "image" and len(feature.shape) in (2, 3) and has_pixels
 
     def fit(self, sample: Sequence[tf.Tensor]) -> None:
-        feature, longest_side = self.feature, self.image_size
-        height, width, channels = (*feature.shape, 1)[:3]
-        self._channels = (1 if channels in (1, 2) else 3) if feature.encoded_image else channels or 3
-        if height is None or width is None:
-            height = width = longest_side
-        factor = min(1.0, longest_side / max(height, width))
-        self._size = [max(1, round(height * factor)), max(1, round(width * factor))]
-        self.note = f"{self._size[0]}x{self._size[1]} pixels, standardised"
-        # Decoding is hundreds of small operations: too slow to run eagerly, or to trace twice.
-        self._traced = tf.function(self._pixels, input_signature=[raw_spec(feature)], autograph=False)
-        self._mean, self._deviation = moments(np.concatenate([self._traced(raw[:128]) for raw in sample[:32]]))
+        self._pixels = pixels_for(self.feature, self.image_size)
+        height, width, _ = self._pixels.shape
+        self.note = f"{height}x{width} pixels, standardised"
+        batches = sample[:: math.ceil(len(sample) / _BATCHES_MEASURED)]
+        self._mean, self._deviation = moments(np.concatenate([self._sized(raw[:_ROWS_MEASURED]) for raw in batches]))
 
-    def _one(self, image: tf.Tensor) -> tf.Tensor:
-        """Decode or unpad one image, and resize it. A missing one is all NaN."""
-        if self.feature.encoded_image:
-            present = tf.strings.length(image) > 0
-        else:
-            places = tf.where(~tf.math.is_nan(image[..., 0]))
-            present = tf.size(places) > 0
-
-        def resized() -> tf.Tensor:
-            if self.feature.encoded_image:
-                return decode_resized(image, self._size, self._channels)
-            last = tf.reduce_max(places, axis=0)
-            return tf.image.resize(image[: last[0] + 1, : last[1] + 1], self._size, antialias=True)
-
-        return tf.cond(present, resized, lambda: tf.fill([*self._size, self._channels], np.nan))
-
-    def _pixels(self, raw: tf.Tensor) -> tf.Tensor:
-        shape = [*self._size, self._channels]
-        if not self.feature.encoded_image:
-            raw = tf.cast(raw if len(self.feature.shape) == 3 else raw[..., None], tf.float32)
-            if not self.feature.is_ragged:
-                return raw if raw.shape[1:] == shape else tf.image.resize(raw, self._size, antialias=True)
-            raw = tf.pad(raw, [[0, 0], [0, 0], [0, 0], [0, self._channels]], constant_values=np.nan)[
-                ..., : self._channels
-            ]
-        pixels = tf.map_fn(self._one, raw, fn_output_signature=tf.float32, parallel_iterations=IMAGES_AT_ONCE)
-        return tf.ensure_shape(pixels, [None, *shape])
+    def _sized(self, raw: tf.Tensor) -> tf.Tensor:
+        # Files reach it decoded.
+        return raw if self.feature.encoded_image else self._pixels(raw)
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
-        scaled = tf.clip_by_value((self._traced(raw) - self._mean) / self._deviation, -100, 100)
+        scaled = tf.clip_by_value((self._sized(raw) - self._mean) / self._deviation, -100, 100)
         return tf.cast(tf.where(tf.math.is_nan(scaled), 0.0, scaled), tf.float16)
 
     def user_input(self, feature: Feature, specs: Specs) -> UserInput:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.storage import Location
@@ -27,6 +28,7 @@ SUFFIXES = (
 OTHER_FORMATS = re.compile(rb"RIFF.{4}WEBP|II\*\0|MM\0\*|.{4}ftyp(avif|hei[cx]|mif1)", re.DOTALL)
 """How the usual image files that TensorFlow does not decode begin."""
 
+_END_OF_IMAGE = b"\xff\xd9"
 _CONVERTED = ("WEBP", "TIFF", "AVIF", "JPEG2000", "PPM")
 _EXPECTED = "a whole PNG, JPEG, BMP, GIF, WebP, TIFF, AVIF, JPEG 2000 or PNM file"
 
@@ -77,6 +79,8 @@ def decodable(content: bytes) -> bytes | Unreadable:
                 return _too_large(f"{image.width:,} by {image.height:,} pixels")
             if image.format in _CONVERTED or _is_unusual_bmp(content) or len(content) > limits.MAX_CELL_BYTES:
                 return _converted(image)
+            if isinstance(image, JpegImageFile) and image.fp and _is_one_whole_scan(content, scan := image.fp.tell()):
+                image = open_image(content[:scan] + _END_OF_IMAGE, ("JPEG",))
             # Decoding finds a file that is cut short now, and not in the middle of training; a JPEG can do it small.
             image.draft(None, (1, 1))
             image.load()
@@ -89,6 +93,17 @@ def decodable(content: bytes) -> bytes | Unreadable:
         return NOT_AN_IMAGE
     except IMAGE_ERRORS as error:
         return Unreadable(str(error))
+
+
+def _is_one_whole_scan(content: bytes, start: int) -> bool:
+    """Whether a JPEG's compressed pixels run from there to the end of the image, with no marker but restarts.
+
+    A decoder refuses no such bytes, whatever they are. Only the tables before them are then left to be tried.
+    """
+    scan = np.frombuffer(content, np.uint8, offset=start)
+    codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1]
+    markers = codes[(codes != 0) & ((codes < 0xD0) | (codes > 0xD7))]
+    return bool(len(markers) and markers[0] == _END_OF_IMAGE[1])
 
 
 def _too_large(reason: str) -> Unreadable:
