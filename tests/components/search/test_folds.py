@@ -67,6 +67,15 @@ def fits(monkeypatch):
     return jobs
 
 
+def test_a_search_finds_the_same_with_or_without_what_train_left_in_the_process(make, trained):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    records = make(x, x[:, 0] ** 2)
+    start = trained(records, **START)
+    straight_after, alone = (grown((records, start), families=["networks"]) for _ in range(2))
+    assert [each.loss for each in straight_after.entries] == [each.loss for each in alone.entries]
+    assert straight_after.rounds[-1].weights == alone.rounds[-1].weights
+
+
 def grown(checkers, workspace="", **settings):
     with adanet.open_search(*checkers, SearchSettings(**QUICK | settings), (), workspace) as opened:
         opened.grow()
