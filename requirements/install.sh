@@ -48,7 +48,7 @@ No usable Python was found.
 MESSAGE
         exit 2
     fi
-    echo "Making .venv with $("$python" --version). The first install takes a few minutes and about 3 GB." >&2
+    echo "Making .venv with $("$python" --version). The first install takes a few minutes and about 4 GB." >&2
     "$python" -m venv --clear .venv
 fi
 

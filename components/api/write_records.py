@@ -67,7 +67,7 @@ def write_records(
     if joined:
         rows, found = as_further_split(data, declared, rows, found, joined, compression)
     else:
-        found = infer_kinds(rows, found)
+        found = infer_kinds([rows], rows.num_rows, found)
     kinds = {name: each.kind for name, each in declared.items() if each.kind}
     described = tuple(each.model_copy(update={"kind": kinds.get(each.name, each.kind)}) for each in found)
     contract = joined.contract.model_copy(update={"features": described}) if joined else Contract(features=described)

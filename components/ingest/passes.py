@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, SourceFile, TableIndex
+from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS
@@ -22,25 +22,24 @@ from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.names import require_columns
 from shapeline.components.lib.reading.base.options import IngestSettings
-from shapeline.components.lib.reading.base.reader import BadRow
+from shapeline.components.lib.reading.base.reader import FILE_STEP
 from shapeline.components.lib.reading.cells.distinct import MARKERS
 from shapeline.components.lib.reading.conversion import (
     count_rows,
     file_notes,
-    join_surveys,
     long_integer_columns,
     raise_faults,
     require_rows,
     with_long_integers,
     with_missing,
 )
+from shapeline.components.lib.reading.file_groups import FileGroup, each_file
 from shapeline.components.lib.reading.formats.registry import open_source
-from shapeline.components.lib.reading.types.convert import convert, group_faults
+from shapeline.components.lib.reading.types.convert import Converted, convert
 from shapeline.components.lib.reading.types.plan import FilePlan, Plan, SurveyedFile, all_names, infer_plan
 from shapeline.components.lib.reading.types.settled import settled_reading
 
-from .parsing import Parsed, parse
-from .small_files import FILE_STEP
+from .parsing import parse
 from .splits import (
     SplitStats,
     Splitter,
@@ -61,8 +60,7 @@ class _StagedBatch:
 
     name: str
     file: int
-    sources: list[SourceFile]
-    """From its first file, whose number is `file`, to its last."""
+    """The number of its first file."""
     split: str
     """The split that its files were given as."""
     plan: FilePlan
@@ -105,13 +103,12 @@ def write_table(
     notes = [note for _, skipped in opened.values() for note in skipped]
     (table / TableIndex.file_name).remove()
     try:
-        parsed = parse(table / _STAGING, readers, splits, settings.beam)
-        surveys = {file: survey for each in parsed for file, survey in each.files.items()}
-        files = [join_surveys(reader, [surveys[file]]) for file, reader in enumerate(readers)]
+        groups = parse(table / _STAGING, readers, splits, settings.beam)
+        files = each_file(readers, groups)
         for split in opened:
             require_rows(sources[split], [file for file, at in zip(files, splits, strict=True) if at == split])
-        plan = _plan([each.as_one_file(readers) for each in parsed], settings, declared)
-        pieces = list(_staged_batches(parsed, files, splits, plan))
+        plan = _plan([group.as_one_file(readers) for group in groups], settings, declared)
+        pieces = list(_staged_batches(groups, splits, plan))
         written, split_notes = _write_splits(table, pieces, plan, settings, set(opened))
     finally:
         (table / _STAGING).remove()
@@ -126,13 +123,9 @@ def write_table(
     return index
 
 
-def _staged_batches(
-    parsed: Sequence[Parsed], files: Sequence[SurveyedFile], splits: Sequence[str], plan: Plan
-) -> Iterator[_StagedBatch]:
-    for each, file_plan in zip(parsed, plan.files, strict=True):
-        first = each.first_file
-        sources = [file.source for file in files[first : max(each.files) + 1]]
-        yield from (_StagedBatch(name, first, sources, splits[first], file_plan) for name in each.batches)
+def _staged_batches(groups: Sequence[FileGroup], splits: Sequence[str], plan: Plan) -> Iterator[_StagedBatch]:
+    for group, file_plan in zip(groups, plan.files, strict=True):
+        yield from (_StagedBatch(name, group.first_file, splits[group.first_file], file_plan) for name in group.staged)
 
 
 def _plan(files: Sequence[SurveyedFile], settings: IngestSettings, declared: Mapping[str, FeatureSettings]) -> Plan:
@@ -212,9 +205,7 @@ def _write_piece(table: Location, splitter: Splitter, piece: _StagedBatch) -> _W
             parts.append(Part(path=path, split=split, rows=len(chosen), bytes=part.nbytes))
         elif splitter.moves or splitter.by_place:
             (table / path).remove()
-    bad_rows = list(_by_source(piece, converted.bad_rows))
-    unreadable = _write_unreadable(table, piece, bad_rows)
-    faults = merge_faults(fault for source, own in bad_rows for fault in group_faults(own, source))
+    unreadable, faults = _write_unreadable(table, piece, converted), converted.faults
     long_integers = sorted(long_integer_columns(converted.table))
     return _Written(parts, unreadable, faults, missing, stats, long_integers, _kept_markers(converted.table))
 
@@ -236,19 +227,13 @@ def _unreadable_path(piece: _StagedBatch) -> str:
     return f"unreadable/{piece.name}.jsonl"
 
 
-def _by_source(piece: _StagedBatch, bad_rows: Sequence[BadRow]) -> Iterator[tuple[SourceFile, list[BadRow]]]:
-    for file, own in itertools.groupby(bad_rows, lambda bad: bad.row // FILE_STEP):
-        yield piece.sources[file], [replace(bad, row=bad.row % FILE_STEP) for bad in own]
-
-
-def _write_unreadable(table: Location, piece: _StagedBatch, bad_rows: Sequence[tuple[SourceFile, list[BadRow]]]) -> int:
+def _write_unreadable(table: Location, piece: _StagedBatch, converted: Converted) -> int:
     lines = []
-    for source, own in bad_rows:
-        for row, group in itertools.groupby(own, lambda bad: bad.row):
-            found = list(group)
-            reasons = [f"{'The row' if b.column is None else repr(b.column)} {b.problem}: {b.found}" for b in found]
-            entry = {"split": piece.split, "file": source.name, "row": row, "reasons": reasons}
-            lines.append(json.dumps(entry | {"values": found[0].values}) + "\n")
+    for row, group in itertools.groupby(converted.bad_rows, lambda bad: bad.row):
+        found, place = list(group), converted.place(row)
+        reasons = [f"{'The row' if b.column is None else repr(b.column)} {b.problem}: {b.found}" for b in found]
+        entry = {"split": piece.split, "file": place.file, "row": place.row, "reasons": reasons}
+        lines.append(json.dumps(entry | {"values": found[0].values}) + "\n")
     if lines:
         (table / _unreadable_path(piece)).write_text("".join(lines))
     return len(lines)
@@ -275,7 +260,7 @@ def _index(
     return TableIndex(
         features=with_long_integers(features, {name for result in written for name in result.long_integers}),
         reading=settled_reading(plan, settings, kept_markers),
-        sources=[file.source for file in files],
+        sources=[source for file in files for source in file.sources],
         parts=parts,
         rows_read={split: count for split, count in rows.items() if count},
         unreadable_rows={split: unreadable[split] for split, count in rows.items() if count},

@@ -11,12 +11,12 @@ import yaml
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature, format_shape
-from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
+from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.sources import root_of
-from shapeline.components.lib.reading.files import Description, read_as
+from shapeline.components.lib.reading.files import Description
 from shapeline.components.lib.schema.kinds import infer_kinds
 
 from .inspect import describe_with_notes
@@ -55,7 +55,7 @@ search:
   # time_limit: 2m
 
 evaluate:
-  # thresholds: {{accuracy: 0.9}}  # or auc, rmse, r2, ...: fail the run if the model does worse
+  # thresholds: {threshold}: fail the run if the model does worse
 
 gpu:
   # count: 1
@@ -81,12 +81,10 @@ def _column(name: str, features: Sequence[Feature]) -> str:
     return name
 
 
-def _with_kinds(data: str, description: Description, options: DataOptions) -> list[Feature]:
-    try:
-        return infer_kinds(next(read_as(data, description.features, options)), description.features)
-    except DataError:
-        # The faults have been shown. The kinds go only into comments, so the reader's rougher ones will do.
-        return description.features
+def _example_threshold(labels: Sequence[str], features: Sequence[Feature]) -> str:
+    if any(feature.is_float for feature in features if feature.name in labels):
+        return "{r2: 0.8}        # or rmse, mae"
+    return "{accuracy: 0.9}  # or auc, rmse, r2, ..."
 
 
 def _feature_lines(features: Sequence[Feature], missing: dict[str, int]) -> str:
@@ -132,7 +130,8 @@ def write_first_spec(data: str, labels: Sequence[str], out: str | None, options:
     written = ", ".join(map(_yaml_text, labels))
     label = f"label: [{written}]" if len(labels) > 1 else f"label: {written}"
     reading = options.model_dump(mode="json", exclude_unset=True)
-    inputs = [feature for feature in _with_kinds(data, description, options) if feature.name not in labels]
+    features = infer_kinds(description.sound_rows(), description.rows, description.features)
+    inputs = [feature for feature in features if feature.name not in labels]
     text = _TEMPLATE.format(
         name=_yaml_text(_name_for(data)),
         train=_yaml_text(_path_from(Location(out).parent if out else Location("."), data)),
@@ -140,6 +139,7 @@ def write_first_spec(data: str, labels: Sequence[str], out: str | None, options:
         label=label if labels else "# label: COLUMN                # without it, run with --until write_tfrecords",
         rows=description.rows,
         features=_feature_lines(inputs, description.missing),
+        threshold=_example_threshold(labels, features),
         bad_rows=_bad_rows_line(description, labels),
     )
     command = f"shapeline run {shlex.quote(out or 'SPEC')}" + ("" if labels else " --until write_tfrecords")

@@ -5,7 +5,7 @@ import json
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import format_shape
+from shapeline.components.lib.core.contract import Feature, format_shape
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
 from shapeline.components.lib.reading.base.options import DataOptions
@@ -25,6 +25,12 @@ def describe_with_notes(source: str, options: DataOptions) -> Description:
     return description
 
 
+def _shown_dtype(feature: Feature) -> str:
+    if feature.encoded_image:
+        return f"{feature.dtype} (image file)"
+    return f"{feature.dtype} (date)" if feature.kind == "datetime" and feature.is_textual else feature.dtype
+
+
 def show_description(path: str, options: DataOptions, as_json: bool) -> None:
     records = find_run_part(Location(path), "records", Manifest.is_in)
     description = describe_with_notes(records.uri if records else path, options)
@@ -38,6 +44,5 @@ def show_description(path: str, options: DataOptions, as_json: bool) -> None:
         return
     rows = [("feature", "dtype", "shape", "missing")]
     for feature in description.features:
-        dtype = f"{feature.dtype} (image file)" if feature.encoded_image else feature.dtype
-        rows.append((feature.name, dtype, format_shape(feature.shape), f"{missing[feature.name]:,}"))
+        rows.append((feature.name, _shown_dtype(feature), format_shape(feature.shape), f"{missing[feature.name]:,}"))
     print(f"{description.rows:,} rows, {len(description.features):,} features", "", *aligned(rows), sep="\n")

@@ -40,12 +40,13 @@ def missing_columns(opened: ModelInput, contract: Contract) -> Iterator[Anomaly]
             fix = f"if {quoted(renamed)} is that column, give it its old name"
         elif new:
             fix += ", or give it its old name"
-        others = f" and {counted(len(lacking) - 1, 'other file')}" if len(lacking) > 1 else ""
+        more = sum(file.file_count for file in lacking) - 1
+        others = f" and {counted(more, 'other file')}" if more else ""
         yield Anomaly(
             feature=name,
             splits=[],
             severity="error",
-            summary=f"Feature {name!r} is missing from {lacking[0].source.name}{others}.",
+            summary=f"Feature {name!r} is missing from {lacking[0].sources[0].name}{others}.",
             found=f"columns that training did not have: {listed(new)}" if new else "",
             fix=fix,
         )

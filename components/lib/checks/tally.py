@@ -101,7 +101,7 @@ class Checker:
         name = column.feature.name
 
         def place(position: int) -> Place:
-            return Place(file=batch.source.name, row=int(rows[position]), unit=batch.source.unit)
+            return batch.place(int(rows[position]))
 
         for violation in check_column(column, self.contract, self.constraints.get(name, Constraints()), enforce=True):
             for row in rows[violation.rows].tolist():
@@ -124,4 +124,5 @@ class Checker:
             as_read = zip(*(cells_of(block[name]) for name in names), strict=True)
             for row in chosen:
                 cells = [written[row].get(name) for name in names] if row in written else next(as_read)
-                yield [NEW_SPLIT, batch.source.name, row, "; ".join(reasons[row]), *cells]
+                place = batch.place(row)
+                yield [NEW_SPLIT, place.file, place.row, "; ".join(reasons[row]), *cells]

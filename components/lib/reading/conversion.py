@@ -1,6 +1,6 @@
 """From readers to feature tables, in three stages that files, DataFrames and the ingest step all go through.
 
-1. Survey: count what every column holds (`survey`; a piece at a time, `survey_span` and then `join_surveys`).
+1. Survey: count what every column holds (`survey_batches`, which `file_groups` applies to a whole source).
 2. Plan: choose each feature, and each file's conventions, from the counts (`types.plan`).
 3. Convert: read each batch by its file's plan (`convert_all`; a piece at a time, `types.convert.convert`).
 """
@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.table import SourceFile
-from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.faults import Fault, merge_faults
@@ -20,68 +19,52 @@ from shapeline.components.lib.core.wording import counted
 
 from .base.names import did_you_mean, match_names
 from .base.nested_lists import Nested
-from .base.options import DataOptions
 from .base.reader import BATCH_ROWS, Batch, Reader, Span, split_batch
 from .cells.numbers import EXACT_IN_FLOAT64
 from .pictures.columns import with_pictures
 from .pictures.paths import single_values
 from .types.column_counts import Survey, add_all, survey_batch
 from .types.convert import Converted, convert
-from .types.plan import FilePlan, Plan, SurveyedFile, fixed_plan
+from .types.plan import FilePlan, Plan, SurveyedFile
 from .types.retyped import with_decimal_mark
 
 
-def survey(source: str, readers: Sequence[Reader], wanted: Sequence[str] | None = None) -> list[SurveyedFile]:
-    """Count what the files of a source hold, in every column or only in the wanted ones."""
-    files = [join_surveys(reader, (counts for _, counts in survey_span(reader, None, wanted))) for reader in readers]
-    require_rows(source, files)
-    return files
+def survey_batches(read: Batch, reader: Reader, wanted: Sequence[str] | None = None) -> Iterator[tuple[Batch, Survey]]:
+    """Prepare what a reader gave, and count what it holds in every column or only in the wanted ones."""
+    for part in _parts(read, reader):
+        for batch in _prepared(part, reader):
+            shown = batch if wanted is None else _with_only(wanted, batch)
+            yield batch, survey_batch(shown, reader.options.missing, reader.name)
 
 
-def survey_span(
-    reader: Reader[Span], span: Span | None, wanted: Sequence[str] | None = None
-) -> Iterator[tuple[Batch, Survey]]:
-    for batch in prepared_batches(reader, span):
-        if wanted is not None:
-            # The other columns cannot fail, and their types are not needed; but they show the file's decimal mark.
-            kept = {*match_names(wanted, batch.columns).values(), *batch.written}
-            columns = {
-                name: column if name in kept else pa.nulls(len(column)) for name, column in batch.columns.items()
-            }
-            batch = replace(batch, columns=columns)
-        yield batch, survey_batch(batch, reader.options.missing, reader.name)
+def _with_only(wanted: Sequence[str], batch: Batch) -> Batch:
+    """The other columns cannot fail, and their types are not needed; but written ones show the file's decimal mark."""
+    kept = {*match_names(wanted, batch.columns).values(), *batch.written}
+    columns = {name: column if name in kept else pa.nulls(len(column)) for name, column in batch.columns.items()}
+    return replace(batch, columns=columns)
+
+
+def source_of(reader: Reader) -> SourceFile:
+    return SourceFile(name=reader.name, unit=reader.unit)
 
 
 def join_surveys(reader: Reader, surveys: Iterable[Survey]) -> SurveyedFile:
     total = add_all(Survey(), surveys)
-    total.notes = dict.fromkeys(reader.notes, True) | total.notes
-    return SurveyedFile(SourceFile(name=reader.name, unit=reader.unit), total, reader.decimal)
+    return SurveyedFile(
+        [source_of(reader)], replace(total, notes=dict.fromkeys(reader.notes, True) | total.notes), reader.decimal
+    )
 
 
 def convert_all(readers: Sequence[Reader], plan: Plan) -> Iterator[Converted]:
     for reader, file_plan in zip(readers, plan.files, strict=True):
-        for part in read_parts(reader, None):
-            yield from convert_part(part, reader, file_plan)
+        yield from convert_span(reader, None, file_plan)
 
 
-def convert_part(part: Batch, reader: Reader, plan: FilePlan) -> Iterator[Converted]:
-    """Convert one of `read_parts`. Its pictures may be too large to give at once."""
-    for batch in _prepared(part, reader):
-        yield replace(convert(batch, plan, check_lengths=True), origin=part)
-
-
-def read_features(
-    source: str, readers: Sequence[Reader], features: Sequence[Feature], options: DataOptions, notes: Sequence[str] = ()
-) -> Iterator[pa.Table]:
-    """Give every row, in order, as tables of exactly these features; a DataError if any does not fit."""
-    name_image_columns(readers, features)
-    files = survey(source, readers, [feature.name for feature in features])
-    plan = fixed_plan(files, options, features)
-    require_features(readers, files, plan)
-    plan.raise_ambiguities()
-    for note in [*notes, *file_notes(files)]:
-        progress.say(note)
-    yield from whole_tables(convert_all(readers, plan), count_rows(files))
+def convert_span(reader: Reader[Span], span: Span | None, plan: FilePlan) -> Iterator[Converted]:
+    for read in reader.read(span):
+        for part in _parts(read, reader):
+            for batch in _prepared(part, reader):
+                yield replace(convert(batch, plan, check_lengths=True), origin=part)
 
 
 def name_image_columns(readers: Iterable[Reader], features: Sequence[Feature]) -> None:
@@ -99,13 +82,12 @@ def whole_tables(batches: Iterable[Converted], rows: int) -> Iterator[pa.Table]:
     raise_faults(faults, rows)
 
 
-def read_parts(reader: Reader[Span], span: Span | None) -> Iterator[Batch]:
-    """Give a span's rows as the file has them, in batches of bounded size and with their `kept` columns."""
-    for batch in reader.read(span):
-        for part in split_batch(batch, BATCH_ROWS):
-            found = match_names(reader.kept_columns, part.columns)
-            kept = {name: single_values(part, column) for name, column in found.items()} | part.kept
-            yield replace(part, kept={name: _decoded(column) for name, column in kept.items()})
+def _parts(read: Batch, reader: Reader) -> Iterator[Batch]:
+    """Give rows as the file has them, in batches of bounded size and with their `kept` columns."""
+    for part in split_batch(read, BATCH_ROWS):
+        found = match_names(reader.kept_columns, part.columns)
+        kept = {name: single_values(part, column) for name, column in found.items()} | part.kept
+        yield replace(part, kept={name: _decoded(column) for name, column in kept.items()})
 
 
 def _decoded(column: pa.Array) -> pa.Array:
@@ -113,13 +95,9 @@ def _decoded(column: pa.Array) -> pa.Array:
 
 
 def _prepared(part: Batch, reader: Reader) -> Iterator[Batch]:
+    """Give a part as it is counted and converted. Its pictures may be too large to give at once."""
     restored = reader.as_trained(part) if reader.as_trained else with_decimal_mark(part, reader.options.decimal)
     return with_pictures(restored, reader)
-
-
-def prepared_batches(reader: Reader[Span], span: Span | None) -> Iterator[Batch]:
-    for part in read_parts(reader, span):
-        yield from _prepared(part, reader)
 
 
 def count_rows(files: Iterable[SurveyedFile]) -> int:
@@ -132,7 +110,7 @@ def file_notes(files: Sequence[SurveyedFile]) -> list[str]:
     for file in files:
         skipped = [f"skipped {counted(count, what)}." for what, count in file.survey.skipped.items()]
         for note in [*file.survey.notes, *sorted(skipped)]:
-            names.setdefault(note, []).append(file.source.name)
+            names.setdefault(note, []).append(file.name)
     return [f"{first}{f' and {len(rest):,} more' if rest else ''}: {note}" for note, (first, *rest) in names.items()]
 
 
@@ -172,7 +150,7 @@ def _require_features(found: Survey, plan: FilePlan, may_omit: bool) -> None:
     if absent and found.columns:
         guess = did_you_mean(absent[0], sorted(set(found.columns) - {rule.column for rule in plan.rules}))
         raise DataError(
-            f"{plan.source.name} lacks {len(absent):,} of the columns that are needed.",
+            f"{plan.sources[0].name} lacks {len(absent):,} of the columns that are needed.",
             expected=", ".join(map(repr, absent[:20])),
             found=", ".join(map(repr, list(found.columns)[:20])),
             fix="add them, blank where there is no value" + (f"; {guess}" if guess else ""),

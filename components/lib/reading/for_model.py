@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -24,23 +24,21 @@ from .base.options import DataOptions
 from .base.reader import Batch, FileSpan, Reader
 from .cells.distinct import is_text
 from .conversion import (
-    convert_part,
+    convert_span,
     count_rows,
     file_notes,
-    join_surveys,
     name_image_columns,
-    read_parts,
     require_features,
-    survey_span,
     whole_tables,
 )
+from .file_groups import FileGroup, all_groups, each_file, groups_in, may_infer_otherwise, pieces
 from .formats.registry import open_source
 from .frames import frame_reader
-from .types.column_counts import Survey, add
+from .types.column_counts import Survey, add_all
 from .types.convert import Converted
 from .types.plan import Plan, SurveyedFile, fixed_plan
 from .types.retyped import RetypedColumn
-from .types.settled import settled_conventions, settled_plan
+from .types.settled import may_be_doubted, settled_conventions, settled_plan
 
 _NO_OVERRIDES = DataOptions()
 
@@ -62,6 +60,7 @@ class ModelInput:
     notes: list[str]
     readers: Sequence[Reader]
     files: list[SurveyedFile]
+    """Small files that were joined count as one, here and in `readers`, `plan` and `spans`."""
     plan: Plan
     spans: list[FileSpan]
     warnings: list[str]
@@ -71,9 +70,7 @@ class ModelInput:
     def batches(self, only: FileSpan | None = None) -> Iterator[Converted]:
         """Give the rows in order. Those that do not fit are in each batch's `bad_rows`, and not in its table."""
         for span in [only] if only else self.spans:
-            reader = self.readers[span.file]
-            for part in read_parts(reader, span.span):
-                yield from convert_part(part, reader, self.plan.files[span.file])
+            yield from convert_span(self.readers[span.file], span.span, self.plan.files[span.file])
 
     def announce(self) -> None:
         for note in self.notes:
@@ -88,15 +85,6 @@ class ModelInput:
 
     def empty_table(self) -> pa.Table:
         return pa.table({feature.name: pa.array([], arrow_type(feature)) for feature in self.features})
-
-
-@dataclass
-class _Surveyed:
-    survey: Survey = field(default_factory=Survey)
-    warnings: list[tuple[str, str, str]] = field(default_factory=list)
-    """Each is a feature, a kind of warning and its text."""
-    kept_types: dict[str, list[str]] = field(default_factory=dict)
-    """By kept column: its Arrow types, encoded as text since this travels as JSON."""
 
 
 def reading_options_for(model: Location, overrides: DataOptions) -> DataOptions:
@@ -140,12 +128,13 @@ def open_for_model(
         reader.as_trained = as_trained if card.keeps_conventions else _with_vector_fields
         reader.kept_columns = tuple(keep)
     name_image_columns(readers, features)
-    spans = [FileSpan(file, span) for file, reader in enumerate(readers) for span in reader.spans()]
-    surveyed = map_spans("reading", functools.partial(_survey, readers, retyped, names), spans, _Surveyed)
-    by_file: list[list[_Surveyed]] = [[] for _ in readers]
-    for span, result in zip(spans, surveyed, strict=True):
-        by_file[span.file].append(result)
-    files = [join_surveys(reader, (each.survey for each in own)) for reader, own in zip(readers, by_file, strict=True)]
+    may_differ = functools.partial(_may_be_doubted, retyped) if card.keeps_conventions else may_infer_otherwise
+    to_survey = list(pieces(readers))
+    work = functools.partial(groups_in, readers, names, may_differ)
+    groups = all_groups(readers, map_spans("reading", work, to_survey, list[FileGroup]))
+    notes += file_notes(each_file(readers, groups))
+    files = [group.as_one_file(readers) for group in groups]
+    readers = [group.reader(readers) for group in groups]
     if card.keeps_conventions:
         plan = settled_plan(files, options, features, contract)
     else:
@@ -155,12 +144,10 @@ def open_for_model(
     if strict:
         require_features(readers, files, plan)
         plan.raise_ambiguities()
-    _require_kept(keep, readers, files, by_file)
-    warnings: dict[tuple[str, str], str] = {}
-    for name, kind, text in (warning for each in surveyed for warning in each.warnings):
-        warnings.setdefault((name, kind), text)
-    kept = pa.schema((name, _kept_type(name, surveyed)) for name in keep)
-    notes = [*notes, *file_notes(files)]
+    _require_kept(keep, readers, files)
+    warnings = add_all({}, (file.survey.warnings for file in files))
+    kept = pa.schema((name, _kept_type(name, files)) for name in keep)
+    spans = _spans_of(groups, to_survey)
     return ModelInput(features, count_rows(files), notes, readers, files, plan, spans, list(warnings.values()), kept)
 
 
@@ -169,34 +156,26 @@ def options_as_run(card: ModelCard, overrides: DataOptions) -> DataOptions:
     return DataOptions.model_validate(as_run | overrides.model_dump(exclude_unset=True) | {"keep_all_rows": True})
 
 
-def _survey(
-    readers: Sequence[Reader], retyped: Mapping[str | None, Mapping[str, RetypedColumn]], names: list[str], at: FileSpan
-) -> _Surveyed:
-    reader, result = readers[at.file], _Surveyed()
-    types: dict[str, set[pa.DataType]] = {}
-    for batch, survey in survey_span(reader, at.span, names):
-        result.survey = add(result.survey, survey)
-        for name, column in batch.kept.items():
-            types.setdefault(name, set()).add(column.type)
-    for name, own in types.items():
-        result.kept_types[name] = [pa.schema([(name, each)]).serialize().to_pybytes().hex() for each in own]
-    columns = retyped[reader.decimal].items()
-    result.warnings = [(name, kind, text) for name, column in columns for kind, text in column.warnings.items()]
-    return result
+def _may_be_doubted(retyped: Mapping[str | None, Mapping[str, RetypedColumn]], survey: Survey, reader: Reader) -> bool:
+    conventions = {name: column.conventions for name, column in retyped[reader.decimal].items()}
+    return may_be_doubted(survey, reader.options, conventions)
 
 
-def _kept_type(name: str, surveyed: Sequence[_Surveyed]) -> pa.DataType:
-    encoded = {text for each in surveyed for text in each.kept_types.get(name, ())}
-    types = {pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text))).types[0] for text in encoded} - {pa.null()}
+def _spans_of(groups: Sequence[FileGroup], surveyed: Sequence[Sequence[FileSpan]]) -> list[FileSpan]:
+    """Give the spans that were surveyed, with a group's number in place of those of its files."""
+    numbers = {group.first_file: number for number, group in enumerate(groups)}
+    return [FileSpan(numbers[file], span) for piece in surveyed for file, span in piece if file in numbers]
+
+
+def _kept_type(name: str, files: Sequence[SurveyedFile]) -> pa.DataType:
+    types = {each for file in files for each in file.survey.types_of_kept(name)} - {pa.null()}
     return types.pop() if len(types) == 1 else pa.string()
 
 
-def _require_kept(
-    keep: Sequence[str], readers: Sequence[Reader], files: Sequence[SurveyedFile], by_file: Sequence[list[_Surveyed]]
-) -> None:
-    found = [{name for each in own for name in each.kept_types} for own in by_file]
-    anywhere = set().union(*found)
-    for reader, file, own in zip(readers, files, found, strict=True):
+def _require_kept(keep: Sequence[str], readers: Sequence[Reader], files: Sequence[SurveyedFile]) -> None:
+    anywhere = {name for file in files for name in file.survey.kept_types}
+    for reader, file in zip(readers, files, strict=True):
+        own = file.survey.kept_types
         absent = [name for name in keep if name not in (anywhere if reader.may_omit_columns else own)]
         if absent and file.survey.columns:
             raise SpecError(
@@ -244,10 +223,12 @@ def _as_trained(retyped: Mapping[str, RetypedColumn], batch: Batch) -> Batch:
     names = {column: name for name, column in match_names(retyped, batch.columns).items()}
     kept = {column: values if column in names else pa.nulls(len(values)) for column, values in batch.columns.items()}
     batch = nan_as_missing(replace(batch, columns=kept))
+    warnings = {}
     for column, name in names.items():
-        values, feature = batch.columns[column], retyped[name].feature
-        batch.columns[column] = retyped[name].restore(values, batch.was_typed(column))
+        values, feature, own = batch.columns[column], retyped[name].feature, retyped[name].afresh()
+        batch.columns[column] = own.restore(values, batch.was_typed(column))
+        warnings.update({f"{kind}: {name}": text for kind, text in own.warnings.items()})
         if feature.shape and feature.dtype == "string" and is_text(values.type):
             # pandas leaves a CSV's lists as their text.
             batch.written |= {column}
-    return batch
+    return replace(batch, warnings=warnings)

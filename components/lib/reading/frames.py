@@ -22,9 +22,10 @@ from .base.reader import BATCH_ROWS, Batch, Reader
 from .conversion import (
     convert_all,
     count_rows,
+    join_surveys,
     long_integer_columns,
     raise_faults,
-    survey,
+    survey_batches,
     with_long_integers,
     with_missing,
 )
@@ -57,7 +58,7 @@ def to_table(data: object, declared: Mapping[str, FeatureSettings] | None = None
     if not (rows := _count_rows(columns)):
         raise DataError("The data has no rows.", fix="give at least one column and one row")
     reader = _FrameReader(columns, DataOptions(missing=()), rows)
-    files = survey(_WHERE, [reader])
+    files = [join_surveys(reader, (survey for read in reader.batches for _, survey in survey_batches(read, reader)))]
     plan = infer_plan(files, reader.options, declared)
     table, faults = _converted(reader, plan)
     mixed = {name for batch in reader.batches for name in batch.written}

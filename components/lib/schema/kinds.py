@@ -40,11 +40,16 @@ def name_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
-def infer_kinds(rows: pa.Table, features: Sequence[Feature]) -> list[Feature]:
-    """Give the features of an in-memory feature table their kinds."""
-    sample = sample_rows(rows, sample_share(rows.num_rows, rows.nbytes))
-    constant = constant_columns([rows], [feature.name for feature in features]) if rows.num_rows > 1 else set()
-    guesses = guess_kinds(features, sample, rows.num_rows, constant)
+def infer_kinds(tables: Iterable[pa.Table], total_rows: int, features: Sequence[Feature]) -> list[Feature]:
+    """Give features their kinds, from tables of them that hold about `total_rows` rows in all."""
+    samples: list[pa.Table] = []
+    constant = {feature.name for feature in features} if total_rows > 1 else set()
+    for rows in tables:
+        samples.append(sample_rows(rows, sample_share(total_rows, rows.nbytes * total_rows // rows.num_rows)))
+        constant = constant_columns([samples[0], rows], list(constant))
+    if not samples:
+        return list(features)
+    guesses = guess_kinds(features, pa.concat_tables(samples), total_rows, constant)
     return [feature.model_copy(update={"kind": guesses[feature.name].kind}) for feature in features]
 
 

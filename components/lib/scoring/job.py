@@ -16,10 +16,9 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import OutputSummary, Scoring
-from shapeline.components.lib.artifacts.table import SourceFile
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.core.faults import Fault, merge_faults
+from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.reading.base.options import DataOptions
@@ -134,7 +133,7 @@ class ScoringJob:
         columns = kept_columns(self.opened.kept, batch, rows, bad)
         columns += [pa.array(values, _arrow_type(values)).take(places) for values in predicted.values()]
         if self.allow_bad_rows:
-            reasons = [_reason(batch.source, bad[row]) if row in bad else None for row in rows.tolist()]
+            reasons = [_reason(batch.place(row), bad[row]) if row in bad else None for row in rows.tolist()]
             columns.append(pa.array(reasons, pa.string()))
         return pa.Table.from_arrays(columns, schema=self.schema)
 
@@ -202,8 +201,8 @@ def _arrow_type(values: np.ndarray) -> pa.DataType:
     return pa.string() if values.dtype == object else pa.float64()
 
 
-def _reason(source: SourceFile, found: Sequence[BadRow]) -> str:
+def _reason(place: Place, found: Sequence[BadRow]) -> str:
     problems = (f"{'the row' if bad.column is None else repr(bad.column)} {bad.problem}: {bad.found}" for bad in found)
     # The file's own name, since its path depends on where the job runs.
-    text = f"{posixpath.basename(source.name)}, {source.unit} {found[0].row}: {', and '.join(problems)}"
+    text = f"{posixpath.basename(place.file)}, {place.unit} {place.row}: {', and '.join(problems)}"
     return text.encode(errors="replace").decode()

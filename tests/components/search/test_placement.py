@@ -49,6 +49,6 @@ def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
         return job.learner.family, device
 
     monkeypatch.setattr(placement, "train_job", train_job)
-    lanes = placement.Lanes(SimpleNamespace(device_report=SimpleNamespace(devices=GPUS)), None)
+    lanes = placement.Lanes(SimpleNamespace(device_report=SimpleNamespace(devices=GPUS), estimators={}), None)
     placed = lanes.train([Job(name, learner, 0, "") for name, learner in candidates], math.inf, "")
     assert sorted(placed) == [("networks", "GPU:0"), ("networks", "GPU:1"), ("trees", "CPU:0")]

@@ -75,6 +75,16 @@ def test_every_comment_of_init_is_a_valid_setting(shapeline, tmp_path):
     assert (list(spec.features), spec.data.decimal, spec.search.time_limit) == (names[1:], ".", 120)
 
 
+def test_init_judges_kinds_by_all_of_the_files(shapeline, tmp_path):
+    for day in range(1, 4):
+        rows = "".join(f"2021-03-0{day},shop{day},EUR,{row}.5{',x' * (day == 3)}\n" for row in range(30))
+        (tmp_path / f"{day}.csv").write_text(f"day,shop,currency,price{',note' * (day == 3)}\n{rows}")
+    text = shapeline("init", tmp_path, "--label", "price").stdout
+    for line in ("day: {kind: datetime}", "shop: {kind: category}", "currency: {kind: ignore}", "{r2: 0.8}"):
+        assert line in text
+    assert "day string (date)" in " ".join(shapeline("inspect", tmp_path).stdout.split())
+
+
 def test_init_refuses_an_unknown_label_and_an_existing_file(shapeline, project):
     data = project.folder / "train.csv"
     assert "did you mean 'species'?" in shapeline("init", data, "--label", "Specie").stderr

@@ -10,7 +10,7 @@ import pytest
 from shapeline.components import load_model
 from shapeline.components.lib.reading import conversion
 from shapeline.components.lib.schema import tfdv
-from tests.fixtures.scoring import IDS, read_rows
+from tests.fixtures.scoring import IDS, NewRows, read_rows
 
 PREDICTED = ["prediction", "probability_Adelie", "probability_Chinstrap", "probability_Gentoo"]
 
@@ -138,3 +138,18 @@ def test_a_changed_column_is_scored_with_a_warning(shapeline, pushed_versions, n
     assert "The newest version is 2." in clean.stderr and "warning" not in clean.stderr
     assert changed.status == 0 and "warning: Feature 'island'" in changed.stderr and "Atlantis" in changed.stderr
     assert len(read_rows(tmp_path / "p.csv")) == 344
+
+
+def test_a_folder_of_small_files_is_scored_as_one_file_is(shapeline, first_run, new_rows, tmp_path):
+    def scored(data):
+        out = tmp_path / "p.csv"
+        assert shapeline("predict", first_run.out, data, "--out", out, "--keep", "id", "--allow-bad-rows").status == 0
+        return read_rows(out)
+
+    new_rows.rows[25]["bill_length_mm"] = "long"
+    whole = scored(new_rows.save())
+    for start in range(0, len(new_rows.rows), 10):
+        NewRows(tmp_path / f"parts/{start:03}.csv", new_rows.rows[start : start + 10]).save()
+
+    whole[25]["no_prediction_reason"] = whole[25]["no_prediction_reason"].replace("new.csv, line 27", "020.csv, line 7")
+    assert scored(tmp_path / "parts") == whole

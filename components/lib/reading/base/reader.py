@@ -19,6 +19,9 @@ Span = TypeVar("Span")
 BATCH_ROWS = 96_000
 BATCH_BYTES = 32 << 20
 """A batch stays within about this many rows and bytes, which bounds the memory of every data step."""
+FILE_STEP = 1 << 40
+"""In a batch of joined files, a row's number is its own plus this for each file that its file comes after the first."""
+_SMALL_FILE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Batch:
     """The fields of Spark's vectors, which models in format version 1 read as features of their own."""
     kept: dict[str, pa.Array] = field(default_factory=dict)
     """The reader's `kept_columns`, as the file has them. A reader fills in only those that `columns` has altered."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """When reading for a model: what the user should know of its values, by a key that names the feature and cause."""
 
     def was_typed(self, name: str) -> np.ndarray:
         """Mark the cells of a column that `typed_rows` lists."""
@@ -94,6 +99,11 @@ class Reader(Generic[Span]):
         self.options = options
         self.notes: list[str] = []
         """What was skipped or assumed in opening the file, as sentences that need not name it."""
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is worth reading together with its neighbours."""
+        return self.stored_bytes is not None and self.stored_bytes <= _SMALL_FILE_BYTES
 
     def spans(self) -> Sequence[Span | None]:
         """Cut the rows into consecutive parts that workers can read apart. A span is any small value that pickles."""

@@ -126,6 +126,13 @@ class Survey:
     known: dict[str, Feature] = field(default_factory=dict)
     skipped: dict[str, int] = field(default_factory=dict)
     notes: dict[str, bool] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    kept_types: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """By kept column: its Arrow types, encoded as text since this travels as JSON."""
+
+    def types_of_kept(self, name: str) -> set[pa.DataType]:
+        encoded = self.kept_types.get(name, ())
+        return {pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text))).types[0] for text in encoded}
 
 
 def add(total: Any, more: Any) -> Any:
@@ -155,7 +162,13 @@ def survey_batch(batch: Batch, markers: tuple[str, ...] | None, where: object) -
             columns[name].wrapped = True
             if column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
                 columns[name].images = _tally_images(name, column.flatten())
-    return dataclasses.replace(survey_rows(batch), columns=columns, known=batch.known)
+    kept_types = {
+        name: {pa.schema([(name, column.type)]).serialize().to_pybytes().hex(): True}
+        for name, column in batch.kept.items()
+    }
+    return dataclasses.replace(
+        survey_rows(batch), columns=columns, known=batch.known, warnings=batch.warnings, kept_types=kept_types
+    )
 
 
 def survey_rows(batch: Batch) -> Survey:

@@ -17,7 +17,7 @@ from shapeline.components.lib.core.wording import counted, shorten
 from shapeline.components.lib.reading.base.arrays import cell_text
 from shapeline.components.lib.reading.base.image_header import pixels_of
 from shapeline.components.lib.reading.base.nested_lists import Nested, is_present, make_list
-from shapeline.components.lib.reading.base.reader import BadRow, Batch
+from shapeline.components.lib.reading.base.reader import FILE_STEP, BadRow, Batch
 from shapeline.components.lib.reading.cells.distinct import Cells, byte_offsets, is_text
 from shapeline.components.lib.reading.cells.lists import read_lists
 
@@ -45,12 +45,15 @@ class Converted:
     """In order of row; a row is there once for each thing that is wrong with it."""
     faults: list[Fault]
     """The same rows, grouped by what is wrong."""
-    source: SourceFile
+    sources: list[SourceFile]
     uncut: pa.Table
     """The table with the rows whose cells did not fit still in it. Those cells hold nothing of use."""
     uncut_rows: np.ndarray
     origin: Batch | None = None
     """When reading for a model: the batch, as the file has it, that holds these rows."""
+
+    def place(self, row: int) -> Place:
+        return _place(self.sources, row)
 
 
 @dataclass
@@ -195,7 +198,7 @@ def convert(batch: Batch, plan: FilePlan, *, check_lengths: bool) -> Converted:
         kept = np.setdiff1d(np.arange(len(rows)), list(values))
         table, rows = table.take(kept), rows[kept]
     bad_rows.sort(key=lambda bad: bad.row)
-    return Converted(table, rows, bad_rows, list(group_faults(bad_rows, plan.source)), plan.source, uncut, batch.rows)
+    return Converted(table, rows, bad_rows, list(_faults(bad_rows, plan.sources)), plan.sources, uncut, batch.rows)
 
 
 def _numbers_in_blocks(batch: Batch, rules: Sequence[Rule]) -> dict[str, pa.Array]:
@@ -240,15 +243,17 @@ def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
     return values.cast(pa.binary()) if is_packed and feature.shape else values
 
 
-def group_faults(bad_rows: Iterable[BadRow], source: SourceFile) -> Iterator[Fault]:
+def _place(sources: Sequence[SourceFile], row: int) -> Place:
+    file, own_row = divmod(row, FILE_STEP)
+    return Place(file=sources[file].name, row=own_row, unit=sources[file].unit)
+
+
+def _faults(bad_rows: Iterable[BadRow], sources: Sequence[SourceFile]) -> Iterator[Fault]:
     groups: dict[tuple[str | None, str], list[BadRow]] = {}
     for bad in bad_rows:
         groups.setdefault((bad.column, bad.problem), []).append(bad)
     for (column, problem), group in groups.items():
-        seen = [
-            FaultExample(place=Place(file=source.name, row=bad.row, unit=source.unit), found=bad.found)
-            for bad in group[:EXAMPLES_KEPT]
-        ]
+        seen = [FaultExample(place=_place(sources, bad.row), found=bad.found) for bad in group[:EXAMPLES_KEPT]]
         expected, fix = group[0].expected, group[0].fix
         yield Fault(column=column, problem=problem, expected=expected, fix=fix, rows=len(group), examples=seen)
 

@@ -59,7 +59,7 @@ class Rule:
 class FilePlan:
     """All that is needed to convert a batch of one file: a rule for each feature."""
 
-    source: SourceFile
+    sources: list[SourceFile]
     rules: list[Rule] = field(default_factory=list)
     is_for_model: bool = False
     """Whether the features are a trained model's, which no key of a spec can change."""
@@ -68,12 +68,17 @@ class FilePlan:
 
 @dataclass
 class SurveyedFile:
-    source: SourceFile
+    sources: list[SourceFile]
+    """The file, or else the files from the first to the last that were joined."""
     survey: Survey
     decimal: str | None
     """The mark that the file's format suggests."""
     file_count: int = 1
     """Small files that agree in their conventions may be counted, and planned, as one."""
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].name + (f" (read with {self.file_count - 1:,} more)" if self.file_count > 1 else "")
 
 
 @dataclass
@@ -94,7 +99,7 @@ def all_names(files: Sequence[SurveyedFile]) -> list[str]:
     for file in files:
         matched = set(match_names(names, file.survey.columns).values())
         names += [column for column in file.survey.columns if column not in matched]
-    limits.check_columns(len(names), files[0].source.name)
+    limits.check_columns(len(names), files[0].name)
     if reserved := next(filter(_RESERVED.fullmatch, names), None):
         raise DataError(f"The name {reserved!r} is reserved.", fix="rename that column")
     return names
@@ -144,7 +149,7 @@ class _Planner:
     def __init__(self, files: Sequence[SurveyedFile], options: DataOptions, names: Sequence[str]) -> None:
         self.files, self.options = files, options
         self.columns = [match_names(names, file.survey.columns) for file in files]
-        self.plan = Plan([FilePlan(file.source, file_count=file.file_count) for file in files])
+        self.plan = Plan([FilePlan(file.sources, file_count=file.file_count) for file in files])
         singles = [[tally.single for tally in file.survey.columns.values()] for file in files]
         self.file_marks = [_agreed(map(_shown_mark, tallies)) for tallies in singles]
         self.file_orders = [_agreed(map(_shown_order, tallies)) for tallies in singles]
@@ -172,10 +177,10 @@ class _Planner:
                 self.options.decimal or _shown_mark(values) or file_mark or _shown_mark(evidence.values) or file.decimal
             )
             if not mark and values.two_way_comma:
-                evidence.number_ambiguity = _number_ambiguity(name, file.source.name, values.two_way_comma)
+                evidence.number_ambiguity = _number_ambiguity(name, file.name, values.two_way_comma)
             order = self.options.date_order or _shown_order(values) or _shown_order(evidence.values) or file_order
             if not order and values.two_way_date:
-                evidence.date_ambiguity = _date_ambiguity(name, file.source.name, values.two_way_date)
+                evidence.date_ambiguity = _date_ambiguity(name, file.name, values.two_way_date)
             conventions = Conventions(
                 mark or MARKS[0],
                 order or ORDERS[0],
@@ -260,7 +265,7 @@ class _Planner:
         self.plan.notes = [note.replace("{}", listed(names), 1) for note, names in self.notes.items()]
         for file, planned in zip(self.files, self.plan.files, strict=True):
             if file.survey.rows and (absent := [rule.feature.name for rule in planned.rules if rule.column is None]):
-                self.plan.notes.append(f"{file.source.name} lacks {listed(absent)}, taken as missing in its rows.")
+                self.plan.notes.append(f"{file.name} lacks {listed(absent)}, taken as missing in its rows.")
         return self.plan
 
 

@@ -1,8 +1,10 @@
 """Giving values back the form that they had in training, where another format or program has changed their type."""
 
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -59,15 +61,17 @@ class RetypedColumn:
     conventions: Conventions
     categories: tuple[str, ...]
     """Those of the training data that another program could retype."""
-    _warnings: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """What the user should be told of the values that it has restored: one of each kind."""
 
     def __post_init__(self) -> None:
         self._spellings = _spellings_of(self.categories)
 
-    @property
-    def warnings(self) -> dict[str, str]:
-        """One of each kind."""
-        return dict(self._warnings)
+    def afresh(self) -> Self:
+        """Give a copy with no warnings, for one batch."""
+        fresh = copy.copy(self)
+        fresh.warnings = {}
+        return fresh
 
     def restore(self, column: pa.Array, was_typed: np.ndarray) -> pa.Array:
         """`was_typed` marks the cells of a text column that were numbers, booleans or dates in their source."""
@@ -101,7 +105,7 @@ class RetypedColumn:
         if len(meant) == 1:
             return meant[0]
         could_be = f"could be any of {listed(meant)}" if meant else "is none of the categories that the model knows"
-        self._warnings.setdefault(
+        self.warnings.setdefault(
             "several" if meant else "none",
             f"{self.feature.name!r} holds {plain}, which did not come as text and {could_be}. "
             f"Read the column as text, as with pandas' dtype={{{self.feature.name!r}: str}}.",
@@ -112,7 +116,7 @@ class RetypedColumn:
         """Text is taken as it is written: `1.10` may well be a new version, and not `1.1`."""
         for cell in text.cast(pa.string()).drop_null().unique().to_pylist():
             if (alike := self._spellings.of(cell.strip())) and cell.strip() not in alike:
-                self._warnings.setdefault(
+                self.warnings.setdefault(
                     "respelt",
                     f"{self.feature.name!r} holds the text {quoted(cell)}, which is taken as a new category. "
                     f"If it is the training data's {quoted(alike[0])}, write it so.",

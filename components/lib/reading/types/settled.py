@@ -17,7 +17,7 @@ from shapeline.components.lib.reading.cells.distinct import MARKERS
 from shapeline.components.lib.reading.cells.markers import marker_numbers, text_markers
 from shapeline.components.lib.reading.cells.numbers import MARKS
 
-from .column_counts import ValueTally, add_all
+from .column_counts import ColumnTally, Survey, ValueTally, add_all
 from .plan import Conventions, FilePlan, Plan, Rule, SurveyedFile
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ def settled_plan(
             Rule(each, columns.get(each.name), settled_conventions(each, contract, options, file.decimal), True)
             for each in features
         ]
-        plan.files.append(FilePlan(file.source, rules))
+        plan.files.append(FilePlan(file.sources, rules))
         if options.decimal is None:
             plan.ambiguities += _doubtful_numbers(file, _tallies(file, (r for r in rules if _has_numbers(r.feature))))
         if options.date_order is None:
@@ -93,13 +93,25 @@ def settled_plan(
     return plan
 
 
+def may_be_doubted(survey: Survey, options: DataOptions, conventions: Mapping[str, Conventions]) -> bool:
+    """Tell whether `settled_plan` could refuse any part of some rows, given each feature's conventions."""
+    for name, column in match_names(conventions, survey.columns).items():
+        own, values = conventions[name], _all_values(survey.columns[column])
+        others = values.needed.keys() - {own.decimal, own.date_order}
+        if not options.decimal and (others.intersection(MARKS) or (values.two_way_comma and not own.knows_decimal)):
+            return True
+        if not options.date_order and (others.intersection(ORDERS) or (values.two_way_date and not own.knows_order)):
+            return True
+    return False
+
+
 def _tallies(file: SurveyedFile, rules: Iterable[Rule]) -> list[tuple[Rule, ValueTally]]:
-    """Count each rule's values, those in lists too."""
-    columns = [(rule, file.survey.columns[rule.column]) for rule in rules if rule.column is not None]
-    return [
-        (rule, add_all(ValueTally(), [tally.single, *(lists.leaves for lists in tally.lists.values())]))
-        for rule, tally in columns
-    ]
+    return [(rule, _all_values(file.survey.columns[rule.column])) for rule in rules if rule.column is not None]
+
+
+def _all_values(tally: ColumnTally) -> ValueTally:
+    """Count a column's values, those in lists too."""
+    return add_all(ValueTally(), [tally.single, *(lists.leaves for lists in tally.lists.values())])
 
 
 def _shown(readable: Mapping[str, int]) -> str | None:
@@ -125,7 +137,7 @@ def _doubtful_numbers(file: SurveyedFile, tallies: Sequence[tuple[Rule, ValueTal
             DataError(
                 f"The numbers of {rule.feature.name!r} can be read in two ways.",
                 expected=f"a decimal {_MARK_NAMES[mark]}" if rule.conventions.knows_decimal else "",
-                found=f"{cell!r} in {file.source.name}, where {reason}",
+                found=f"{cell!r} in {file.name}, where {reason}",
                 fix='give the decimal mark, as in --set data.decimal="," or ".", or pass numbers and not text',
             )
         )
@@ -151,7 +163,7 @@ def _doubtful_dates(file: SurveyedFile, tallies: Sequence[tuple[Rule, ValueTally
         errors.append(
             DataError(
                 f"The dates of {rule.feature.name!r} are ambiguous: the day or the month may come first.",
-                found=f"{cell!r} in {file.source.name}, and {reason}",
+                found=f"{cell!r} in {file.name}, and {reason}",
                 fix="add --set data.date_order=day_first or month_first, or give the dates as 2021-03-04",
             )
         )

@@ -11,21 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shapeline.components.lib.artifacts.model_card import DeviceReport, ModelCard
-from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.for_model import open_for_model, table_for_model
+from tests.fixtures.reading import card_of
 
 LONG = 1234567890123456789
-
-
-def card_of(features, reading=None, labels=(), classes=(), **fields):
-    contract = Contract(features=tuple(features), reading=reading, labels=labels, classes=classes)
-    devices = DeviceReport(devices=[], memory="", mixed_precision=False)
-    return ModelCard(
-        contract=contract, inputs=[], members=[], bias=[], target_mean=[], trace=[], devices=devices, **fields
-    )
 
 
 def categories(*known):

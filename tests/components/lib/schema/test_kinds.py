@@ -23,7 +23,7 @@ def kind_of(name, values, dtype, shape=()):
         name=name, dtype=dtype, shape=shape, kind="category" if dtype in ("string", "bytes") else "number"
     )
     values = [value.tolist() if isinstance(value, np.ndarray | np.generic) else value for value in values]
-    return infer_kinds(pa.table({name: pa.array(values, arrow_type(feature))}), [feature])[0].kind
+    return infer_kinds([pa.table({name: pa.array(values, arrow_type(feature))})], len(values), [feature])[0].kind
 
 
 def ragged(make):
