@@ -21,6 +21,8 @@ from .decoder import LIST_FIELDS, byte_strings, offsets_of
 
 _BATCH_ROWS = 1 << 15
 _BATCH_BYTES = 16 << 20
+_BATCH_CELLS = 1 << 22
+"""However small a value is, its entry holds its feature's name."""
 _JOINED_BYTES = 1 << 20
 """Examples are put together and handed on in runs of this size, so that the writer finds them still in the cache."""
 _SHORT_VALUE_BYTES = 64
@@ -35,16 +37,32 @@ class _Entry(NamedTuple):
     sizes: np.ndarray
 
 
+class _EvenEntry(NamedTuple):
+    """A key whose bytes have one size in every row."""
+
+    header: bytes
+    values: np.ndarray
+    """One for each row, of a dtype whose bytes are those of the wire format."""
+
+
 def encode_examples(rows: pa.Table, manifest: Manifest) -> Iterator[list[bytes]]:
     """Serialize each row. Yields lists of Examples, in the rows' order."""
-    step = min(_BATCH_ROWS, max(1, _BATCH_BYTES * rows.num_rows // max(1, rows.nbytes)))
+    within_bytes = _BATCH_BYTES * rows.num_rows // max(1, rows.nbytes)
+    step = max(1, min(_BATCH_ROWS, _BATCH_CELLS // max(1, rows.num_columns), within_bytes))
     columns = {feature: rows[feature.name] for feature in manifest.contract.features}
     for start in range(0, rows.num_rows, step):
         entries: list[_Entry] = []
+        even: list[_EvenEntry] = []
         for feature, column in columns.items():
             values, encoding = whole(column.slice(start, step)), manifest.encodings[feature.name]
+            if own := _even_entries(values, feature, encoding):
+                even += own
+                continue
+            if even:
+                entries.append(_side_by_side(even))
+                even = []
             entries += _repeated_entries(values, feature, encoding) or _entries(values, feature, encoding)
-        yield from _examples(entries)
+        yield from _examples([*entries, _side_by_side(even)] if even else entries)
 
 
 def _examples(entries: list[_Entry]) -> Iterator[list[bytes]]:
@@ -56,6 +74,33 @@ def _examples(entries: list[_Entry]) -> Iterator[list[bytes]]:
     for start in range(0, len(sizes), step):
         run = [part if isinstance(part, pa.Scalar) else part.slice(start, step) for part in parts]
         yield pc.binary_join_element_wise(*run).to_numpy(zero_copy_only=False).tolist()
+
+
+def _even_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_EvenEntry]:
+    """Give the entries of single floats, or of integers below 128, with none missing. Otherwise return []."""
+    if feature.shape or column.null_count or encoding.kind == "bytes_list":
+        return []
+    values = column.to_numpy(zero_copy_only=False)
+    if encoding.kind == "int64_list":
+        if values.dtype.kind == "M" or values.min() < 0 or values.max() > 0x7F:
+            return []
+        return [_EvenEntry(_entry_header(feature.name, "int64_list", True, 1), values.astype(np.uint8))]
+    with np.errstate(over="ignore", invalid="ignore"):
+        entries = [_EvenEntry(_entry_header(feature.name, "float_list", True, 4), values.astype("<f4", copy=False))]
+    if key := encoding.exact_key:
+        entries.append(_EvenEntry(_entry_header(key, "bytes_list", True, 8), values.astype("<f8", copy=False)))
+    return entries
+
+
+def _side_by_side(entries: list[_EvenEntry]) -> _Entry:
+    """Write the values into copies of one row's bytes. Most columns of a wide table are so handled as a few blocks."""
+    template = np.frombuffer(b"".join(header + bytes(values.itemsize) for header, values in entries), np.uint8)
+    rows, end = len(entries[0].values), 0
+    block = np.tile(template, (rows, 1))
+    for header, values in entries:
+        end += len(header) + values.itemsize
+        block[:, end - values.itemsize : end].view(values.dtype)[:, 0] = values
+    return _Entry([byte_strings(pa.py_buffer(block), np.arange(rows + 1) * end)], np.full(rows, end))
 
 
 def _repeated_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_Entry]:

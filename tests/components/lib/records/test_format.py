@@ -61,6 +61,16 @@ def test_the_same_rows_still_give_the_bytes_of_version_1(store, tmp_path):
     assert (tmp_path / name).read_bytes() == (VERSION_1 / name).read_bytes()
 
 
+def test_a_row_has_the_same_bytes_whether_or_not_its_columns_are_of_even_size(store, tmp_path):
+    even = {"int8": [0, 127], "float32": [0.1, -0.0], "string": ["a", "b"], "float64": [0.1, 1e300], "bool": [True] * 2}
+    even |= {"float16": [0.5, 2.0], "uint64": [128, 1], "int64": [-1, 1]}
+    columns = {Feature(name=dtype, dtype=dtype): cells for dtype, cells in even.items()}
+    store(tmp_path / "even", columns)
+    store(tmp_path / "uneven", {feature: [*cells, None] for feature, cells in columns.items()})
+    alone, beside_a_gap = (next((tmp_path / name).glob("*.tfrecord")).read_bytes() for name in ("even", "uneven"))
+    assert beside_a_gap[: len(alone)] == alone
+
+
 def test_a_newer_format_is_refused(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "records")
     manifest = json.loads((folder / "manifest.json").read_text())
