@@ -219,8 +219,10 @@ def _kept_markers(rows: pa.Table) -> dict[str, list[str]]:
 
 
 def _write_parquet(rows: pa.Table, file: Location) -> None:
+    # Bytes are most often image files, which are compressed already.
+    compression = "none" if pa.binary() in rows.schema.types else "snappy"
     with file.open_write() as sink:
-        pq.write_table(rows, sink, version="2.6", compression="snappy", use_dictionary=False, write_statistics=False)
+        pq.write_table(rows, sink, version="2.6", compression=compression, use_dictionary=False, write_statistics=False)
 
 
 def _unreadable_path(piece: _StagedBatch) -> str:

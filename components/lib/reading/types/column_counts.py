@@ -236,7 +236,7 @@ def _histogram(values: np.ndarray) -> dict[int, int]:
 
 
 def _tally_images(name: str, column: pa.Array) -> ListTally:
-    found = [pixels for content in column.drop_null().to_pylist() if (pixels := pixels_of(name, content))]
+    found = [pixels for cell in column if cell.is_valid and (pixels := pixels_of(name, cell.as_py()))]
     if not found:
         return ListTally()
     sizes = dict(enumerate(map(_histogram, np.array([pixels.shape for pixels in found]).T)))

@@ -139,7 +139,7 @@ class _ColumnConverter:
         nested = Nested.of(column)
         contents, misfits = cast(nested.reshaped((), nested.present).leaves, is_written, self.rule)
         self._reject(rows[misfits], _misfit(feature))
-        for index, content in enumerate(contents.to_pylist()):
+        for index, content in enumerate(cell.as_py() for cell in contents):
             if content is not None and (pixels := pixels_of(feature.name, content)) is None:
                 self._reject(rows[[index]], _misfit(feature))
             elif (

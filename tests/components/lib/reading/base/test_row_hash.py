@@ -40,3 +40,10 @@ def test_each_type_hashes_as_it_did_in_the_first_release(name):
 def test_a_whole_row_hashes_as_it_did_in_any_order_of_columns():
     released = [0x1E046153BB684959, 0xBE05AF4A7E5483DC, 0xAC7094DB59A3ADCF]
     assert hash_rows(ROWS, RELEASED).tolist() == hash_rows(ROWS, reversed(RELEASED)).tolist() == released
+
+
+def test_bytes_hash_alike_beside_short_and_long_ones():
+    def hashes(*cells):
+        return hash_rows(pa.table({"b": pa.array(cells, pa.binary())}), ["b"]).tolist()
+
+    assert hashes(b"a", None, b"", bytes(100_000))[:3] == hashes(b"a", None, b"")
