@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
-from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
@@ -17,7 +17,7 @@ from .settings import SchemaSettings
 
 def inferred_schema(statistics: Location, contract: Contract) -> Schema:
     """Make a schema that every split passes, so that it can be given back unedited as a curated one."""
-    profile = Profile.read(statistics)
+    profile = ProfileFigures.read(statistics)
     splits = [read_statistics(statistics, split) for split in profile.splits] if profile.tfdv_ran else []
     with_domain = _with_domain(splits[0], contract) if splits else set()
     split_features = [by_name(split) for split in splits]

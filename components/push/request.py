@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from shapeline.components.lib.artifacts.model_card import ModelCard, ServingInput
-from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile
+from shapeline.components.lib.artifacts.profile import FeatureProfile, ProfileFigures
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 
@@ -19,7 +19,7 @@ _A_DATE = "2024-01-31T12:00:00"
 
 def example_request(card: ModelCard, statistics: Location) -> str:
     """Make up one row from each feature's median or commonest value, so that the file holds nobody's real row."""
-    profiles = Profile.read(statistics).splits["train"].features
+    profiles = ProfileFigures.read(statistics).splits["train"].features
     instance = {
         each.key: _example(each, card.contract.feature(each.feature), profiles.get(each.feature))
         for each in card.inputs

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError
+from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.learner import Budget, Learner
 from shapeline.components.lib.models.learners.members import Job, Member, MemberStore
@@ -99,6 +100,7 @@ class Lanes:
             budget = Budget((deadline - time.monotonic()) / turns, cancelled, report, threads)
             device, estimators = self._devices[lane], self._estimators[lane]
             members[job.key] = train_job(self._data, job, self._store, budget, device, estimators)
+            return_freed_memory()
             report(1.0)
 
         def run(lane: int) -> None:

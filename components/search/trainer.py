@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.folds import Fold
 from shapeline.components.lib.models.learners.members import Bag, Job, Member, MemberStore
@@ -130,7 +131,8 @@ class Trainer:
 
     def release(self) -> None:
         self._lanes.forget_estimators()
-        # A traced network is a reference cycle, and holds its weights until it is collected. That takes half a second.
+        # A traced network is a reference cycle, and holds its weights until it is collected.
         if time.monotonic() - self._collected > _SECONDS_BETWEEN_COLLECTIONS:
             gc.collect()
+            return_freed_memory()
             self._collected = time.monotonic()

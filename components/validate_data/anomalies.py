@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from shapeline.components.lib.artifacts.findings import Anomaly, Shift
-from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.checks.expectations import Expectations
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
@@ -26,7 +26,7 @@ class SplitFindings:
 def check_splits(
     statistics: Location, expectations: Expectations, options: ValidationOptions, baseline: str
 ) -> SplitFindings:
-    profile = Profile.read(statistics)
+    profile = ProfileFigures.read(statistics)
     contract, curated = expectations.contract, expectations.curated
     column_anomalies = list(against_schema.check_columns(contract, curated, profile)) if curated else []
     if not (profile.tfdv_ran and tfdv.is_available()):

@@ -6,7 +6,7 @@ from typing import Literal
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.findings import Anomaly, Severity
-from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.checks.divergence import Comparison, compare_features, is_comparable
 from shapeline.components.lib.checks.expectations import Expectations
@@ -19,8 +19,8 @@ from .settings import OR_WARN
 
 
 def read_baseline(baseline: Location) -> DatasetFeatureStatistics:
-    folder = find_run_part(baseline, "statistics", Profile.is_in)
-    if folder is None or not Profile.read(folder).tfdv_ran:
+    folder = find_run_part(baseline, "statistics", ProfileFigures.is_in)
+    if folder is None or not ProfileFigures.read(folder).tfdv_ran:
         raise SpecError(
             f"The baseline {baseline} holds no statistics.",
             expected="the folder of an earlier run, made where TensorFlow Data Validation is installed",

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from shapeline.components.api.catalog import MAIN_STEPS
+from shapeline.components.lib.core.memory import collect_seldom
 
 from . import cluster
 from .arguments import DataPath, Overrides, ReadingOverrides, SpecPath, Verbose
@@ -218,7 +219,6 @@ def doctor(verbose: Verbose = False) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # TensorFlow's import and its graphs make millions of lasting objects, which the collector would walk many times.
-    gc.set_threshold(100_000)
+    collect_seldom()
     atexit.register(gc.freeze)
     app(prog_name="shapeline")

@@ -1,6 +1,9 @@
 """`--runner local`: every task in this process. KFP's own SubprocessRunner refuses container components."""
 
+import gc
+
 from shapeline.components.api.catalog import STEPS
+from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.base.options import GpuSettings
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
 from shapeline.pipelines.graph.tasks import CompiledTask
@@ -30,3 +33,7 @@ class LocalExecutor:
         command = task.command_for(given)
         name, *arguments = command[command.index("step") + 1 :]
         run_step(name, arguments)
+        if task.step.name == "search":
+            # Its traced networks are reference cycles, which hold the prepared rows.
+            gc.collect()
+        return_freed_memory()

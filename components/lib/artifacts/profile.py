@@ -1,8 +1,10 @@
 """The statistics in plain form, for readers that have no use for TFDV's protos."""
 
 import functools
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import orjson
 from pydantic import BaseModel
@@ -63,7 +65,19 @@ class Profile(Stored):
     """The splits that have rows."""
 
     @classmethod
+    def _parse(cls, file: Location, text: bytes, loads: Callable[[bytes], Any] = orjson.loads) -> Self:
+        return super()._parse(file, text, loads)
+
+
+def _without_buckets(entry: dict[str, Any]) -> dict[str, Any]:
+    return entry | {"histogram": [], "quantiles": []} if isinstance(entry.get("histogram"), list) else entry
+
+
+class ProfileFigures(Profile):
+    """A profile read without its buckets, of which a wide table has hundreds of thousands."""
+
+    @classmethod
     @functools.lru_cache(maxsize=1)
     def _parse(cls, file: Location, text: bytes) -> Self:
-        """A wide table's has a million numbers, and most steps read it. They share it, so none may change it."""
-        return super()._parse(file, text, orjson.loads)
+        """Several steps read it. They share it, so none may change it."""
+        return super()._parse(file, text, functools.partial(json.loads, object_hook=_without_buckets))

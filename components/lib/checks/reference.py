@@ -8,7 +8,7 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.model_folder import run_record_in
-from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract
@@ -35,8 +35,8 @@ class Reference:
         """Read the folder that holds model.json."""
         card, curated = ModelCard.read(model), _curated_schema(model)
         notes = SchemaNotes(curated=curated is not None)
-        folder = find_run_part(model, "statistics", Profile.is_in)
-        train = read_statistics(folder, "train") if folder and Profile.read(folder).tfdv_ran else None
+        folder = find_run_part(model, "statistics", ProfileFigures.is_in)
+        train = read_statistics(folder, "train") if folder and ProfileFigures.read(folder).tfdv_ran else None
         return cls(card, Expectations(Contract(features=card.contract.inputs), curated, notes), train)
 
     def whole_file_schema(self) -> Schema:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .memory import making_lasting_objects
+
 _NOISY_LOGGERS = ("tensorflow", "apache_beam")
 _IMPORTING = threading.RLock()
 """Two threads would put back each other's stderr, and these libraries' modules import one another in circles."""
@@ -40,13 +42,15 @@ def import_quietly(name: str) -> Any:
     with _IMPORTING:
         if name in sys.modules or is_verbose():
             return importlib.import_module(name)
-        with _native_stderr_dropped(), warnings.catch_warnings(action="ignore"):
+        with _native_stderr_dropped(), warnings.catch_warnings(action="ignore"), making_lasting_objects():
             return importlib.import_module(name)
 
 
 def configure_own_process() -> None:
-    """Choose Keras's backend and silence the libraries' logs. Only a command may: a caller's process is not ours."""
+    """Choose Keras's backend and Arrow's allocator, and silence logs. Only a command may: a caller's is not ours."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Arrow's own allocator would keep what the data steps free from TensorFlow and NumPy.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if not is_verbose():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")

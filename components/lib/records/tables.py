@@ -16,7 +16,7 @@ from .tf_parser import ParsedKeys, key_dtypes
 from .to_arrow import LIST_TYPES, table_of
 
 _KINDS: dict[tf.DType, ListKind] = {tf.string: "bytes_list", tf.float32: "float_list", tf.int64: "int64_list"}
-_BYTES_FOR_A_FEATURE, _MOST_BYTES = 32 << 10, 64 << 20
+_BYTES_FOR_A_FEATURE, _MOST_BYTES = 32 << 10, 32 << 20
 """A table costs Python time for each of its columns, which its rows must outweigh."""
 
 

@@ -3,6 +3,7 @@ import pytest
 
 from shapeline.components.compute_statistics.settings import StatisticsSettings
 from shapeline.components.compute_statistics.step import compute_statistics
+from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core import beam
 from shapeline.components.lib.core.errors import DataError, SpecError
@@ -22,6 +23,14 @@ def test_figures_merged_over_parts_are_numpys(new_job, rng):
     assert (found.mean, found.std) == pytest.approx((present.mean(), present.std()))
     assert found.median == pytest.approx(np.median(present), rel=0.02)
     assert (profile.splits["test"].rows, profile.splits["test"].features["x"].mean) == (2, 2)
+
+
+def test_the_figures_are_read_whole_without_their_buckets(new_job):
+    job = new_job({"histogram": [1.0, 2.0, 4.0], "quantiles": ["a", "b", "a"]})
+    whole = job.profile().splits["train"].features
+    figures = ProfileFigures.read(job.statistics).splits["train"].features
+    assert whole["histogram"].histogram
+    assert figures == {name: each.model_copy(update={"histogram": [], "quantiles": []}) for name, each in whole.items()}
 
 
 def test_histogram_of_sampled_vectors_is_close_to_the_exact_one(new_job, rng):

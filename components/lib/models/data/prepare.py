@@ -31,6 +31,8 @@ ParsedBatch = tuple[Tensors, np.ndarray, np.ndarray]
 """Raw features, labels and row weights."""
 
 _BATCH_BYTES = 16 << 20
+_BATCH_CELLS = 1 << 20
+"""A record repeats the name of each, so a wide table's records are several times the size of their values."""
 _SAMPLE_BYTES = 192 << 20
 _SAMPLE_ROWS = 200_000
 
@@ -90,7 +92,7 @@ class SplitReader:
         self._records, self._manifest, self._contract = records, manifest, manifest.contract
         inputs = self._contract.inputs
         self._roles = [*self._contract.labels, *filter(None, [self._contract.weight])]
-        self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES))
+        self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES), _BATCH_CELLS // len(inputs))
         self._blocks, parser = Blocks(inputs), raw_parser(manifest, self._roles)
 
         def parse(serialized: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:

@@ -70,7 +70,8 @@ class Numbers(ColumnForm):
         self._spans = {
             each.name: slice(end - width, end) for each, width, end in zip(features, widths, ends, strict=True)
         }
-        by_column = [tf.transpose(self._matrix(raw)) for raw in sample]
+        # TensorFlow may never give back what it allocates, so it holds one batch at a time.
+        by_column = [tf.transpose(self._matrix(raw)).numpy() for raw in sample]
         rows = sum(each.shape[1] for each in by_column)
         columns = [_in_order(column) for column in np.hstack(by_column)]
         self._gappy = [index for index, column in enumerate(columns) if len(column) < rows]
@@ -79,7 +80,7 @@ class Numbers(ColumnForm):
         knots = [_knots(column) for column in columns]
         self._knot_counts = np.array([len(each) for each in knots])
         self._knots = np.stack([np.pad(each, (0, _KNOTS + 1 - len(each)), "edge") for each in knots])
-        keys = np.hstack([keys_of(each) for each in by_column])
+        keys = np.hstack([keys_of(tf.constant(each)).numpy() for each in by_column])
         levels = [frequent(column, _LEAST_PER_LEVEL, _MOST_LEVELS) for column in keys]
         self._levelled = [index for index, known in enumerate(levels) if len(known) > 2]
         self._levels = Vocabularies([levels[index] for index in self._levelled])

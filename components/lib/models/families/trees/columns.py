@@ -17,7 +17,7 @@ from .label_means import fit_means, label_columns, look_up
 
 MOST_ROWS, MOST_VALUES = 1_000_000, 50_000_000
 """Of more rows, or of more values as prepared or as columns, trees get a uniform sample."""
-_ROWS_AT_ONCE, _ROWS_TO_SURVEY = 8192, 2000
+_ROWS_AT_ONCE, _VALUES_AT_ONCE, _ROWS_TO_SURVEY = 8192, 2 << 20, 2000
 _FEWEST_KEPT, _ROWS_FOR_A_KEPT_COLUMN = 96, 50
 _VALUES_TO_SCREEN = 20_000_000
 _SCREENING = {
@@ -53,6 +53,7 @@ class TreeColumns:
 
     def __init__(self, design: TreeDesign, data: TrainingData) -> None:
         self._design, self._preprocessor, self._head = design, data.preprocessor, data.head
+        self._rows_at_once = int(np.clip(_VALUES_AT_ONCE // data.scale.values, 1, _ROWS_AT_ONCE))
         self.state: list[np.ndarray] = []
         # The train split decides these, and not a fold, so that every fit has the same learning rate.
         surveyed = data.prepared.train.sample(_ROWS_TO_SURVEY)
@@ -67,7 +68,7 @@ class TreeColumns:
         """For each column that is kept, the most distinct values that it may have."""
 
     def _parts(self, rows: Batch) -> list[Batch]:
-        return list(slices({key: rows[key] for key in self._preprocessor.specs}, _ROWS_AT_ONCE))
+        return list(slices({key: rows[key] for key in self._preprocessor.specs}, self._rows_at_once))
 
     def _inputs(self, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Give the rows' columns, and the ids that get the mean of their labels."""
@@ -82,7 +83,9 @@ class TreeColumns:
 
         some = np.random.default_rng(seed).permutation(len(columns))[: _VALUES_TO_SCREEN // columns.shape[1]]
         model = catboost.CatBoost(CATBOOST | _SCREENING | {"loss_function": loss_name(self._head), "random_seed": seed})
-        model.fit(pool(columns[some], take({key: rows[key] for key in (TARGET, WEIGHT)}, some)))
+        # CatBoost copies all but columns that lie one after another.
+        by_column = columns.T.take(some, axis=1).T
+        model.fit(pool(by_column, take({key: rows[key] for key in (TARGET, WEIGHT)}, some)))
         return np.sort(np.argsort(-model.get_feature_importance(thread_count=1), kind="stable")[: len(self.distinct)])
 
     def fit(self, rows: Batch, seed: int) -> np.ndarray:

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import gc, sys, weakref
+from shapeline.components.lib.core.memory import collect_seldom
+from shapeline.components.lib.core.quiet import import_quietly
+before = gc.get_freeze_count()
+if sys.argv[1] == "True":
+    collect_seldom()
+node = import_quietly("argparse").Namespace()
+node.itself = node
+watched = weakref.ref(node)
+del node
+gc.collect()
+print(gc.get_freeze_count() > before, gc.isenabled(), watched())
+"""
+
+
+@pytest.mark.parametrize("is_command", [True, False])
+def test_only_a_command_freezes_its_imports_and_later_garbage_is_collected(is_command):
+    printed = subprocess.check_output([sys.executable, "-c", PROGRAM, str(is_command)], text=True)
+    assert printed == f"{is_command} True None\n"
