@@ -184,11 +184,9 @@ class TrainedModel:
         return TypedFrames(self.card)
 
     def _table(self, data: Any) -> pa.Table:
-        import pandas as pd
-
         from shapeline.components.lib.reading.for_model import table_for_model
 
-        if isinstance(data, pd.DataFrame) and (table := self._typed_frames.table(data)) is not None:
+        if (table := self._typed_frames.table(data)) is not None:
             return table
         return table_for_model(self.card, data)
 

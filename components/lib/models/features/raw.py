@@ -122,7 +122,8 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
         array = array.flatten()
     if dtype is object:
         array = array.cast(pa.string()) if _is_digits(feature) else array
-        values = pc.fill_null(array.cast(pa.binary()), b"").to_numpy(zero_copy_only=False)
+        contents = array.view(pa.binary()) if array.type == pa.string() else array.cast(pa.binary())
+        values = (contents.fill_null(b"") if array.null_count else contents).to_numpy(zero_copy_only=False)
     else:
         array = array.cast(pa.int64()) if pa.types.is_timestamp(array.type) else array
         values = array.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)

@@ -45,7 +45,8 @@ def without_numbers(values: pa.Array, markers: Sequence[float]) -> pa.Array:
 def without_texts(values: pa.Array, markers: Sequence[str]) -> pa.Array:
     if not markers:
         return values
-    is_marker = pc.is_in(pc.utf8_trim_whitespace(values.cast(pa.string())), pa.array(markers, pa.string()))
+    text = values if values.type == pa.string() else values.cast(pa.string())
+    is_marker = pc.is_in(pc.utf8_trim_whitespace(text), pa.array(markers, pa.string()))
     return _without(values, is_marker.to_numpy(zero_copy_only=False))
 
 

@@ -40,7 +40,7 @@ def cast(values: pa.Array, is_written: bool, rule: Rule) -> Cast:
 
 def _cast(values: pa.Array, is_written: bool, rule: Rule) -> Cast:
     feature = rule.feature
-    target = arrow_type(feature.model_copy(update={"shape": ()}))
+    target = arrow_type(feature.model_copy(update={"shape": ()}) if feature.shape else feature)
     source, is_timestamp = dtype_of(values.type), pa.types.is_timestamp(values.type)
     if values.null_count == len(values):
         return _exact(pa.nulls(len(values), target))
@@ -51,7 +51,7 @@ def _cast(values: pa.Array, is_written: bool, rule: Rule) -> Cast:
         return _exact(pa.array(np.datetime_as_string(moments), mask=~is_present(values)).cast(target))
     if is_text(values.type):
         if not is_written and feature.is_textual and feature.kind != "datetime":
-            return _exact(values.cast(target))
+            return _exact(values if values.type == target else values.cast(target))
         return _cast_cells(Cells(values, rule.conventions.missing), rule, target)
     if source == "float16":
         values = pa.array(values.to_numpy(zero_copy_only=False).astype(np.float32), mask=~is_present(values))
@@ -66,7 +66,8 @@ def _cast(values: pa.Array, is_written: bool, rule: Rule) -> Cast:
     if is_timestamp or pa.types.is_timestamp(target) or feature.encoded_image:
         return Cast(pa.nulls(len(values), target), np.flatnonzero(is_present(values)))
     present = is_present(values)
-    numbers, fits = _narrow(values.fill_null(pa.scalar(0).cast(values.type)).to_numpy(False), feature.dtype)
+    filled = values.fill_null(pa.scalar(0).cast(values.type)) if values.null_count else values
+    numbers, fits = _narrow(filled.to_numpy(False), feature.dtype)
     return Cast(pa.array(numbers, mask=~(present & fits)), np.flatnonzero(present & ~fits))
 
 

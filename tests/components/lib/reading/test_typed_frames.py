@@ -21,6 +21,8 @@ FEATURES = [
     Feature(name="x", dtype="string", kind="category"),
     Feature(name="x", dtype="string", kind="text"),
     Feature(name="x", dtype="string", kind="datetime"),
+    Feature(name="x", dtype="datetime64[ns]", kind="datetime"),
+    Feature(name="x", dtype="datetime64[s]", kind="datetime"),
     Feature(name="x", dtype="bytes", kind="category"),
 ]
 COLUMNS = [
@@ -51,6 +53,17 @@ COLUMNS = [
     pd.Series([["a"], ["b"]]),
     pd.Series([0, 1], dtype="Sparse[int]"),
     pd.Series(pd.to_datetime(["2021-03-04", None], utc=True)),
+    pd.Series(pd.to_datetime(["2021-03-04 10:00:00.5", None])),
+    pd.Series(pd.to_datetime(["2021-03-04"])),
+    pd.Series(["2021-03-04", "2021-03-04T10:20:30+02:00", "2021-03-04 10:20", None]),
+    pd.Series(["2021-02-30"]),
+    pd.Series(["03/04/2021"]),
+    pd.Series(["007", None]),
+    pd.Series(["7"]),
+    pd.Series([2**70], dtype=object),
+    pd.Series([np.float32(0.1), np.nan], dtype=object),
+    pd.Series([True, 2], dtype=object),
+    pd.Series([2**62 + 1, None], dtype=object),
 ]
 
 
@@ -63,22 +76,33 @@ def card_of(*features, markers=None, **fields):
     )
 
 
-@pytest.mark.parametrize("markers", [None, ("-99",)])
+@pytest.mark.parametrize(("markers", "spellings"), [(None, ()), (("-99",), ()), (None, ("007",))])
 @pytest.mark.parametrize("feature", FEATURES, ids=lambda each: f"{each.kind}-{each.dtype}")
-def test_what_it_reads_is_what_the_long_way_reads_with_nothing_to_say(feature, markers):
-    card = card_of(feature, markers=markers)
+def test_what_it_reads_is_what_the_long_way_reads_with_nothing_to_say(feature, markers, spellings):
+    card = card_of(feature, markers=markers, spellings={"x": spellings})
     for column in COLUMNS:
-        frame = pd.DataFrame({"other": object(), "x": column})
-        if (table := TypedFrames(card).table(frame)) is not None:
-            opened = open_for_model(card, frame)
-            assert table.equals(table_for_model(card, frame)), column
-            assert not opened.notes and not opened.warnings
+        frame, cells = pd.DataFrame({"other": object(), "x": column}), column.tolist()
+        for data in (frame, {"x": cells}, [{"x": cell, "other": object()} for cell in cells]):
+            if (table := TypedFrames(card).table(data)) is not None:
+                opened = open_for_model(card, data)
+                assert table.equals(table_for_model(card, data)), data
+                assert not opened.notes and not opened.warnings
 
 
 def test_numbers_and_strings_take_the_short_way():
     card = card_of(Feature(name="x", dtype="int64"), Feature(name="c", dtype="string", kind="category"))
     table = TypedFrames(card).table(pd.DataFrame({"c": ["a", "NA", None], "x": [1, 2.5, None]}))
     assert table.to_pydict() == {"x": [1, 2.5, None], "c": ["a", None, None]}
+
+
+def test_dates_known_codes_and_records_take_the_short_way():
+    day, code = Feature(name="x", dtype="string", kind="datetime"), Feature(name="c", dtype="string", kind="category")
+    frames = TypedFrames(card_of(day, code, Feature(name="n", dtype="float32"), spellings={"c": ("007",)}))
+    row = {"x": "2021-03-04", "c": "007", "n": 1.5}
+    for data in ([row], pd.DataFrame([row]), {name: [cell] for name, cell in row.items()}):
+        assert frames.table(data).to_pylist() == [row]
+    assert frames.table([row, {"x": "2021-03-04"}]) is None
+    assert frames.table({"x": ["2021-03-04"], "c": ["007"], "n": [1.5, 2.5]}) is None
 
 
 def test_what_must_be_reported_is_declined(monkeypatch):
