@@ -1,5 +1,6 @@
 """Joining the batches of small files. A batch costs every later step a fixed time for each column."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +18,12 @@ class FileBatch:
     reader: Reader
     batch: Batch
 
-    @property
+    @functools.cached_property
     def arrays(self) -> dict[tuple[int, str], pa.Array]:
         groups = enumerate([self.batch.columns, self.batch.vector_fields, self.batch.kept])
         return {(group, name): array for group, own in groups for name, array in own.items()}
 
-    @property
+    @functools.cached_property
     def layout(self) -> object:
         """What files must share to be joined, apart from their columns' types."""
         batch, reader = self.batch, self.reader

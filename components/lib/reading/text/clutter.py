@@ -17,6 +17,8 @@ KEEP_THEM = "rows that are empty or repeat the header are not read; data.keep_al
 CODE_FENCE = re.compile(r"\s*```\w*\s*")
 """The line above and below a table that was copied from Markdown."""
 
+_FEW_CELLS = 100
+"""Python compares this many in less time than a call of Arrow takes."""
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 _QUANTITY = re.compile(r"[-+($€£.]*\d.*")
 _UNIT = re.compile(r"(?i)(?![-+]?inf)(\D{1,20}|\D*[a-z^]-?[23]\D{0,10})")
@@ -28,9 +30,14 @@ def rows_equal_to(expected: Sequence[str], cells: Sequence[pa.Array]) -> np.ndar
     for text, column in zip(expected, cells, strict=True):
         if not len(rows):
             break
-        matches = pc.equal(pc.utf8_trim(column.dictionary, BLANKS), text).to_numpy(zero_copy_only=False)
-        rows = rows[matches[column.indices.to_numpy()[rows]]]
+        rows = rows[_are_equal(column.dictionary, text)[column.indices.to_numpy()[rows]]]
     return rows
+
+
+def _are_equal(cells: pa.Array, text: str) -> np.ndarray:
+    if len(cells) <= _FEW_CELLS:
+        return np.array([cell.strip(BLANKS) == text for cell in cells.to_numpy(zero_copy_only=False)], bool)
+    return pc.equal(pc.utf8_trim(cells, BLANKS), text).to_numpy(zero_copy_only=False)
 
 
 def is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
@@ -54,11 +61,11 @@ def drop_total(batch: Batch, unit: str) -> None:
     """Take the row of sums, if there is one, off the last batch of a file."""
     if len(batch.rows) < 3:
         return
-    filled = [(column, cell) for column in batch.columns.values() if (cell := column[-1].as_py().strip())]
-    if len(filled) < 2:
+    filled = ((column, cell) for column in batch.columns.values() if (cell := column[-1].as_py().strip()))
+    if not (first := next(filled, None)) or not _TOTAL.fullmatch(first[1]):
         return
-    (column, title), *sums = filled
-    if not _TOTAL.fullmatch(title) or any(re.search(r"[^\W\d]", cell) for _, cell in sums):
+    (column, title), sums = first, [cell for _, cell in filled]
+    if not sums or any(re.search(r"[^\W\d]", cell) for cell in sums):
         return
     if np.count_nonzero(column.indices.to_numpy() == column.indices[-1].as_py()) == 1:
         batch.notes = [*batch.notes, f"skipped {unit} {batch.rows[-1]:,}, which is headed {title!r}; {KEEP_IT}"]
