@@ -2,11 +2,9 @@
 
 import functools
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import orjson
 from pydantic import BaseModel
 
 from shapeline.components.lib.core.storage import Location
@@ -64,20 +62,31 @@ class Profile(Stored):
     splits: dict[str, SplitProfile]
     """The splits that have rows."""
 
+    left_unread: ClassVar[tuple[str, ...]] = ()
+    """The buckets that a subclass has no use for. A wide table has hundreds of thousands."""
+
     @classmethod
-    def _parse(cls, file: Location, text: bytes, loads: Callable[[bytes], Any] = orjson.loads) -> Self:
-        return super()._parse(file, text, loads)
+    def _loads(cls, text: bytes) -> Any:
+        def lightened(entry: dict[str, Any]) -> dict[str, Any]:
+            is_feature = isinstance(entry.get("histogram"), list)
+            return entry | {key: [] for key in cls.left_unread} if is_feature else entry
+
+        return json.loads(text, object_hook=lightened)
 
 
-def _without_buckets(entry: dict[str, Any]) -> dict[str, Any]:
-    return entry | {"histogram": [], "quantiles": []} if isinstance(entry.get("histogram"), list) else entry
+class ProfileHistograms(Profile):
+    """What the report draws."""
+
+    left_unread = ("quantiles",)
 
 
 class ProfileFigures(Profile):
-    """A profile read without its buckets, of which a wide table has hundreds of thousands."""
+    """What the steps check."""
+
+    left_unread = ("histogram", "quantiles")
 
     @classmethod
     @functools.lru_cache(maxsize=1)
     def _parse(cls, file: Location, text: bytes) -> Self:
         """Several steps read it. They share it, so none may change it."""
-        return super()._parse(file, text, functools.partial(json.loads, object_hook=_without_buckets))
+        return super()._parse(file, text)

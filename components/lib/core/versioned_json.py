@@ -1,7 +1,6 @@
 """JSON files that outlive a release: each carries the version of its format."""
 
 import json
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -33,10 +32,14 @@ class Stored(BaseModel):
         return cls._parse(file, file.read_bytes())
 
     @classmethod
-    def _parse(cls, file: Location, text: bytes, loads: Callable[[bytes], Any] = json.loads) -> Self:
+    def _loads(cls, text: bytes) -> Any:
+        return json.loads(text)
+
+    @classmethod
+    def _parse(cls, file: Location, text: bytes) -> Self:
         newest = cls.model_fields["format_version"].default
         try:
-            content = loads(text)
+            content = cls._loads(text)
             if (version := content["format_version"]) > newest:
                 raise SpecError(
                     f"{file} was written by a newer Shapeline.",
