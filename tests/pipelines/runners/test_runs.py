@@ -62,6 +62,7 @@ def test_a_moved_project_reruns_without_a_step_or_a_heavy_import(finished):
 
 
 def test_a_run_leaves_the_callers_process_as_it_was(project):
+    project.spec.write_text(project.spec.read_text() + "beam: {options: [--direct_num_workers=1]}\n")
     script = """
 import logging, os, sys, warnings
 def state():
