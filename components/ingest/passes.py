@@ -205,9 +205,9 @@ def _write_piece(table: Location, splitter: Splitter, piece: _StagedBatch) -> _W
             parts.append(Part(path=path, split=split, rows=len(chosen), bytes=part.nbytes))
         elif splitter.moves or splitter.by_place:
             (table / path).remove()
-    unreadable, faults = _write_unreadable(table, piece, converted), converted.faults
+    unreadable = _write_unreadable(table, piece, converted)
     long_integers = sorted(long_integer_columns(converted.table))
-    return _Written(parts, unreadable, faults, missing, stats, long_integers, _kept_markers(converted.table))
+    return _Written(parts, unreadable, converted.faults, missing, stats, long_integers, _kept_markers(converted.table))
 
 
 def _kept_markers(rows: pa.Table) -> dict[str, list[str]]:

@@ -60,15 +60,11 @@ def pieces(readers: Sequence[Reader], splits: Sequence[str] = ()) -> Iterator[li
         yield small
 
 
-def may_infer_otherwise(survey: Survey, reader: Reader) -> bool:
-    return may_mix_conventions(survey, reader.options, reader.decimal)
-
-
 def survey_piece(
     readers: Sequence[Reader],
     piece: Sequence[FileSpan],
     wanted: Sequence[str] | None = None,
-    may_differ: MayDiffer = may_infer_otherwise,
+    may_differ: MayDiffer = may_mix_conventions,
 ) -> Iterator[tuple[FileGroup, Batch]]:
     """Give each batch with what it holds, in every column or only in the wanted ones."""
     for run in runs_of_like_files(readers, piece):

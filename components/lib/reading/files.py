@@ -21,9 +21,9 @@ from .conversion import (
     whole_tables,
     with_missing,
 )
-from .file_groups import all_groups, each_file, groups_in, may_infer_otherwise, pieces
+from .file_groups import all_groups, each_file, groups_in, pieces
 from .formats.registry import open_source
-from .types.plan import Plan, SurveyedFile, fixed_plan, infer_plan
+from .types.plan import Plan, SurveyedFile, fixed_plan, infer_plan, may_mix_conventions
 
 _DEFAULTS = DataOptions()
 
@@ -77,7 +77,7 @@ def _survey(
     readers, notes = open_source(source, options)
     name_image_columns(readers, features or ())
     wanted = None if features is None else [feature.name for feature in features]
-    groups = all_groups(readers, (groups_in(readers, wanted, may_infer_otherwise, piece) for piece in pieces(readers)))
+    groups = all_groups(readers, (groups_in(readers, wanted, may_mix_conventions, piece) for piece in pieces(readers)))
     files = [group.as_one_file(readers) for group in groups]
     require_rows(source, files)
     return [group.reader(readers) for group in groups], files, [*notes, *file_notes(each_file(readers, groups))]

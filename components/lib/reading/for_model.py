@@ -31,12 +31,12 @@ from .conversion import (
     require_features,
     whole_tables,
 )
-from .file_groups import FileGroup, all_groups, each_file, groups_in, may_infer_otherwise, pieces
+from .file_groups import FileGroup, all_groups, each_file, groups_in, pieces
 from .formats.registry import open_source
 from .frames import frame_reader
 from .types.column_counts import Survey, add_all
 from .types.convert import Converted
-from .types.plan import Plan, SurveyedFile, fixed_plan
+from .types.plan import Plan, SurveyedFile, fixed_plan, may_mix_conventions
 from .types.retyped import RetypedColumn
 from .types.settled import may_be_doubted, settled_conventions, settled_plan
 
@@ -128,7 +128,7 @@ def open_for_model(
         reader.as_trained = as_trained if card.keeps_conventions else _with_vector_fields
         reader.kept_columns = tuple(keep)
     name_image_columns(readers, features)
-    may_differ = functools.partial(_may_be_doubted, retyped) if card.keeps_conventions else may_infer_otherwise
+    may_differ = functools.partial(_may_be_doubted, retyped) if card.keeps_conventions else may_mix_conventions
     to_survey = list(pieces(readers))
     work = functools.partial(groups_in, readers, names, may_differ)
     groups = all_groups(readers, map_spans("reading", work, to_survey, list[FileGroup]))

@@ -13,6 +13,7 @@ from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.reading.base.names import match_names
 from shapeline.components.lib.reading.base.options import DataOptions, IngestSettings
+from shapeline.components.lib.reading.base.reader import Reader
 from shapeline.components.lib.reading.cells.dates import ORDERS
 from shapeline.components.lib.reading.cells.markers import marker_numbers
 from shapeline.components.lib.reading.cells.numbers import MARKS
@@ -287,8 +288,9 @@ def _as_text(feature: Feature) -> Feature:
     return feature.model_copy(update={"dtype": "string", "kind": "ignore" if feature.kind == "ignore" else "category"})
 
 
-def may_mix_conventions(survey: Survey, options: DataOptions, usual_mark: str | None) -> bool:
+def may_mix_conventions(survey: Survey, reader: Reader) -> bool:
     """Tell whether files that were counted as one might get other conventions if each were counted alone."""
+    options, usual_mark = reader.options, reader.decimal
     marks: set[str | None] = {usual_mark} - {None}
     orders: set[str | None] = set()
     for column in survey.columns.values():
