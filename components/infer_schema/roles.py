@@ -67,6 +67,9 @@ def infer_contract(
         weight=settings.weight,
         task=task,
         classes=classes,
+        id=index.id,
+        split_key=index.split_key,
+        split_time=index.split_time,
     )
     warnings = [
         f"{name!r} gives the label {label!r} away: it alone predicts nearly every row. It stays an input; "

@@ -270,4 +270,7 @@ def _index(
         faults=merge_faults(fault for result in written for fault in result.faults),
         notes=notes,
         eval_split=None if any(piece.split == "eval" for piece in pieces) else settings.split.method,
+        id=settings.id,
+        split_key=settings.split.key,
+        split_time=settings.split.time,
     )

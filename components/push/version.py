@@ -8,6 +8,7 @@ from pathlib import Path
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.versions import Version, newest_version
+from shapeline.components.lib.checks.reference import write_reference
 from shapeline.components.lib.core.storage import Location
 
 from .numbering import add_version
@@ -54,8 +55,7 @@ def push_version(
         (model / SAVED_MODEL).copy_to(content)
         for part in set(model.names()) - _NOT_COPIED_AS_THEY_ARE:
             (model / part).copy_to(content / part)
-        schema.copy_to(content / "schema")
-        statistics.copy_to(content / "statistics")
+        write_reference(content, schema, statistics)
         (evaluation / Metrics.file_name).copy_to(content / Metrics.file_name)
         (content / REQUEST_FILE).write_text(example_request(ModelCard.read(model), statistics))
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")

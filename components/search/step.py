@@ -40,6 +40,7 @@ def search(
     A schema and statistics are kept with the model, so that new data can be checked against what it trained on.
     """
     from shapeline.components.lib.artifacts.model_card import ModelCard
+    from shapeline.components.lib.checks.reference import write_reference
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.models.data.seen_rows import write_seen_rows
     from shapeline.components.lib.models.decisions.apply import apply_decisions
@@ -57,9 +58,7 @@ def search(
         apply_decisions(decisions, folder)
         adanet.store.discard_unused()
         write_seen_rows(records, Model(folder))
-        for name, reference in (("schema", schema), ("statistics", statistics)):
-            if reference:
-                reference.copy_to(Model(folder) / name)
+        write_reference(Model(folder), schema, statistics)
 
 
 def check_pool(schema: Input[Schema], shapes: Output[ShapeReport], settings: SearchSettings) -> None:

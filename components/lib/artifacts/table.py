@@ -68,6 +68,10 @@ class TableIndex(Stored):
     reading: Reading | None = None
     """None in format version 1."""
     eval_split: EvalSplit = None
+    id: str | None = None
+    split_key: str | None = None
+    split_time: str | None = None
+    """As in the contract."""
 
     def parts_of(self, split: str) -> list[Part]:
         return [part for part in self.parts if part.split == split]

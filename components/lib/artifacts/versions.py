@@ -33,6 +33,16 @@ def numbered(folder: Location) -> list[Location]:
     return [folder / name for name in sorted(names, key=int, reverse=True)]
 
 
+def standing_versions(folder: Location) -> list[Location]:
+    """List the whole versions that have not been withdrawn, the newest first."""
+    return [version for version in numbered(folder) if (version / GRAPH_FILE).is_file()]
+
+
+def private_folder(model: Location) -> Location:
+    """Locate what could give a model's training rows back. A version keeps it outside the folder that is served."""
+    return model.parent / ".private" / model.name if Version.is_in(model) else model / "private"
+
+
 def newest_version(folder: Location) -> Location | None:
     """Find the whole version with the highest number."""
     return next((version for version in numbered(folder) if (version / GRAPH_FILE).is_file()), None)

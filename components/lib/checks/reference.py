@@ -53,6 +53,13 @@ class Reference:
         return schema
 
 
+def write_reference(model: Location, schema: Location | None, statistics: Location | None) -> None:
+    """Keep with a model what its new data will be checked against."""
+    for name, part in (("schema", schema), ("statistics", statistics)):
+        if part:
+            part.copy_to(model / name)
+
+
 def _curated_schema(model: Location) -> Schema | None:
     if SchemaNotes.is_in(model / "schema"):
         return Expectations.read(model / "schema").curated

@@ -123,6 +123,10 @@ class Contract(Stored):
     that of the second. For a multi-label of 0/1 values: the columns' names, or the vector's indices."""
     reading: Reading | None = None
     """None in format version 1, and for records that were written from memory."""
+    id: str | None = None
+    split_key: str | None = None
+    split_time: str | None = None
+    """The columns that `data.id`, `data.split.key` and `data.split.time` name. None before format version 3."""
 
     def reading_of(self, feature: Feature) -> ColumnReading:
         return self.reading.columns.get(feature.name, ColumnReading()) if self.reading else ColumnReading()

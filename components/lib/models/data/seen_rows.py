@@ -62,6 +62,15 @@ class SeenRows:
             return cls(_lowest_hashes(model.parent / "records", card), card.features_to_read)
         return None
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns that `contains` reads."""
+        return [feature.name for feature in self._features]
+
+    def contains(self, rows: pa.Table) -> np.ndarray:
+        """Mark the rows that the model learnt from."""
+        return np.isin(_hashes(rows, self._features), self._distinct)
+
     def add(self, rows: pa.Table) -> None:
         hashes = _hashes(rows, self._features)
         hashes = hashes[hashes <= self._highest]

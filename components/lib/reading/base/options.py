@@ -41,6 +41,8 @@ class SplitOptions(Settings):
 class DataOptions(Settings):
     """How the data is read. Whatever is left out is worked out from the files."""
 
+    id: str | None = None
+    """The column that names a row from week to week. By default, a column that is inferred to be an id."""
     split: SplitOptions = SplitOptions()
     """How the splits that have no files of their own are taken from `data.train`."""
     missing: tuple[str, ...] | None = None
