@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from shapeline.components.lib.artifacts.lineage import Origin
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import (
     Evaluation,
@@ -29,6 +30,8 @@ class PushOptions(Settings):
 class PushSettings(PushOptions):
     name: str = "shapeline"
     """The name that the version records."""
+    origin: Origin = Origin()
+    """The spec, the git commit and the Python files that the version records."""
 
 
 def check_destination(folder: Location) -> None:

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Collection, Iterable, Sequence
 from typing import Self
 
+from shapeline.components.lib.artifacts.lineage import SourceHashes
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.seal import Seal, find_damage
@@ -73,7 +74,9 @@ class Receipt(Stored):
 def _output_digest(output: str, seal: Seal) -> str:
     if seal.by_stamp:
         return uuid.uuid4().hex
-    return digest([(path, checksum) for path, checksum in seal.files.items() if path.partition("/")[0] == output])
+    # Only push reads the hashes of the data's files, and it always runs.
+    files = {path: checksum for path, checksum in seal.files.items() if path != f"table/{SourceHashes.file_name}"}
+    return digest([(path, checksum) for path, checksum in files.items() if path.partition("/")[0] == output])
 
 
 class StepCache:

@@ -42,7 +42,8 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Sp
             return Location(given).uri
         return beside_spec.uri
 
-    return validated(Spec, written.values, written.place_of).with_encoders_in(file.parent).relocated(locate)
+    spec = validated(Spec, written.values, written.place_of).loaded_from(file)
+    return spec.with_encoders_in(file.parent).relocated(locate)
 
 
 class _Reading(Settings):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import InitErrorDetails
 
 from shapeline.components.lib.core.contract import Task
@@ -22,6 +22,7 @@ from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.step_api.signature import Step
 
 from .kubeflow import KubeflowOptions
+from .secrets import without_secrets
 from .sections import CODE_KEYS, SECTION_OPTIONS, SOURCES, StepSections, Text
 
 SCORING_KEYS = ("name", "data", "validation", "predict", "beam", "kubeflow")
@@ -63,6 +64,8 @@ class Spec(StepSections):
     seed: int = 0
     """Seeds training and the search. On the CPU, one seed gives one result."""
 
+    _file: Location | None = PrivateAttr(default=None)
+
     @model_validator(mode="after")
     def _roles_differ(self) -> Self:
         if len(set(self.label)) < len(self.label):
@@ -101,9 +104,25 @@ class Spec(StepSections):
         """The name in a form that Kubernetes allows."""
         return "-".join(re.findall(r"[a-z0-9]+", self.name.lower()))[:63].strip("-") or "shapeline"
 
+    @property
+    def file(self) -> Location | None:
+        """The YAML file that it was loaded from."""
+        return self._file
+
+    def loaded_from(self, file: Location) -> Self:
+        copy = self.model_copy()
+        copy._file = file
+        return copy
+
+    def _copy_with(self, values: dict[str, Any]) -> Self:
+        copy = self.model_validate(values)
+        copy._file = self._file
+        return copy
+
     def in_full(self) -> dict[str, Any]:
-        """Give the keys that the job reads, with their defaults written out."""
-        return self.model_dump(mode="json", by_alias=True, include=set(SCORING_KEYS) if self.only_scores else None)
+        """Give the keys that the job reads, with their defaults written out and without secrets, to be recorded."""
+        keys = set(SCORING_KEYS) if self.only_scores else None
+        return without_secrets(self.model_dump(mode="json", by_alias=True, include=keys))
 
     def as_written(self) -> dict[str, Any]:
         """Give the keys that were set, as plain values."""
@@ -155,7 +174,7 @@ class Spec(StepSections):
         for name, source in self.encoders().items():
             if is_hub_name(source) and (folder / source).is_folder():
                 values["features"][name]["pretrained"] = f"./{source}"
-        return self.model_validate(values)
+        return self._copy_with(values)
 
     def relocated(self, locate: Callable[[tuple[str, ...], str], str]) -> Self:
         """Copy the spec with `locate(key, path)` in place of each path, of data, encoders and Python files."""
@@ -170,15 +189,15 @@ class Spec(StepSections):
                 _section(values, key)[key[-1]] = with_text_replaced(written, moved)
         for name, folder in self.encoder_folders().items():
             values["features"][name]["pretrained"] = locate(("features", name, "pretrained"), folder)
-        return self.model_validate(values)
+        return self._copy_with(values)
 
     def without_decisions(self) -> Self:
         """Copy the spec without the keys that `decide` applies, so that changing them trains nothing again."""
         unset = DecisionSettings.model_fields
-        return self.model_validate({key: value for key, value in self.as_written().items() if key not in unset})
+        return self._copy_with({key: value for key, value in self.as_written().items() if key not in unset})
 
     def without_scoring(self) -> Self:
-        return self.model_validate({key: value for key, value in self.as_written().items() if key != "predict"})
+        return self._copy_with({key: value for key, value in self.as_written().items() if key != "predict"})
 
     def settings_for(self, step: Step, **extra: object) -> Settings:
         """Gather a step's settings: the section that they extend, and the top-level keys that they name."""

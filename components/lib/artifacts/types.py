@@ -49,6 +49,9 @@ class Source:
 
 CuratedSchema = Annotated[str, Source("schema", "A curated schema.pbtxt, which replaces inference.")]
 
+_CHAMPION_HELP = "A model folder. The run fails if the new model is clearly worse than that one on the same test rows."
+Champion = Annotated[str, Source("evaluate.champion", _CHAMPION_HELP, run_part="model")]
+
 _MODEL_HELP = "A run's folder, its `model/`, or a `push.to` folder, which stands for its newest version at the time."
 ScoringModel = Annotated[str, Source("predict.model", _MODEL_HELP, run_part="model", parameter="predict_model")]
 

@@ -33,9 +33,9 @@ def numbered(folder: Location) -> list[Location]:
     return [folder / name for name in sorted(names, key=int, reverse=True)]
 
 
-def standing_versions(folder: Location) -> list[Location]:
+def standing_versions(folder: Location, limit: int | None = None) -> list[Location]:
     """List the whole versions that have not been withdrawn, the newest first."""
-    return [version for version in numbered(folder) if (version / GRAPH_FILE).is_file()]
+    return [version for version in numbered(folder) if (version / GRAPH_FILE).is_file()][:limit]
 
 
 def private_folder(model: Location) -> Location:

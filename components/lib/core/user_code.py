@@ -59,6 +59,12 @@ def code_digest(reference: str) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
+def code_hashes(reference: str) -> dict[str, str]:
+    """Give the SHA-256 of each of a reference's files, by its path from the referenced file's folder."""
+    files = code_files(reference)
+    return {file.relative_to(files[0].parent): file.sha256() for file in files}
+
+
 def describe_failure(error: BaseException, reference: str) -> str:
     """Say what the user's code raised, and on which of its own lines."""
     name = Location(split_reference(reference)[0]).name

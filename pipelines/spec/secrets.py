@@ -1,0 +1,54 @@
+"""Keeping a spec's secrets out of what is recorded: run.json, reports and pushed versions."""
+
+import re
+from typing import Any
+
+HIDDEN = "(hidden)"
+
+_SHORTEST_SECRET = 6
+"""A shorter value, such as `1` or `true`, would match much of a message by chance."""
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)")
+_URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
+_HARMLESS_BEAM_OPTION = re.compile(r"--(runner|project|region|direct_running_mode|\w*num_workers|parallelism)")
+
+
+def without_secrets(spec: dict[str, Any]) -> dict[str, Any]:
+    """Copy a spec's values, hiding those of `kubeflow.env` and `beam.options`, and the credentials in any URL."""
+    copy = _without_url_credentials(spec)
+    if env := copy.get("kubeflow", {}).get("env"):
+        copy["kubeflow"]["env"] = dict.fromkeys(env, HIDDEN)
+    if options := copy.get("beam", {}).get("options"):
+        copy["beam"]["options"] = [name + (HIDDEN if secret else "") for name, secret in _split_options(options)]
+    return copy
+
+
+def hide_secrets(text: str, spec: dict[str, Any]) -> str:
+    """Hide a spec's secrets in a message, such as a library's error that quotes its options."""
+    secrets = [*spec.get("kubeflow", {}).get("env", {}).values()]
+    secrets += [secret for _, secret in _split_options(spec.get("beam", {}).get("options", []))]
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, HIDDEN)
+    return _without_url_credentials(text)
+
+
+def _split_options(options: list[str]) -> list[tuple[str, str]]:
+    """Split each of Beam's options into what may be shown and the rest. A value may also follow as its own word."""
+    parts, name = [], ""
+    for option in options:
+        shown, value = "", option
+        if option.startswith("--"):
+            name, equals, value = option.partition("=")
+            shown = name + equals
+        parts.append((option, "") if _HARMLESS_BEAM_OPTION.fullmatch(name) else (shown, value))
+    return parts
+
+
+def _without_url_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_url_credentials(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_url_credentials(each) for each in value]
+    if isinstance(value, str):
+        return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, value))
+    return value
