@@ -9,6 +9,7 @@ from shapeline.components.lib.core.contract import SPLITS, Task
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .decisions import Decision, Intervals
+from .schema_notes import Leak
 
 Scores = dict[str, int | float | None]
 """By the metric's name. None where the rows do not define it, like the AUC of a single class."""
@@ -79,7 +80,7 @@ class Difference(BaseModel):
     challenger: float
     champion: float
     interval: tuple[float, float]
-    """Of the challenger's figure minus the champion's: 95%, by a paired bootstrap."""
+    """Of the challenger's figure minus the champion's: 95%, by a bootstrap."""
 
     @property
     def change(self) -> float:
@@ -93,24 +94,48 @@ class Difference(BaseModel):
 
 
 class Comparison(BaseModel):
-    """The model against the champion, the one that it would replace."""
+    """The model against an earlier one: the champion that it would replace, or the best recent version."""
 
     location: str
     rows: int
+    """Those that neither model learnt from, of the classes that both know. 0 if they share none."""
     differences: dict[str, Difference]
     judged_by: list[str]
     worse_in: list[str]
     """Those of `judged_by` in which the model is clearly worse. Any of them stops it."""
     seen_rows: int | None
-    """How many of the rows the champion trained on. None if it has no record of them."""
+    """How many rows were left out because the earlier model learnt from them. None if it has no record of its rows."""
+    other_class_rows: int = 0
+    """How many were left out because it does not know their class."""
+    obstacle: str = ""
+    """Why both could not be scored on the same rows. Any `differences` are then from the earlier one's metrics.json."""
+    is_unfit: bool = False
+    """Whether the earlier model rests on a leak that this one ignores, so that its figures set no bar."""
 
-    def describe(self, metric: str) -> str:
+    def describe(self, metric: str, whose: str = "the champion's") -> str:
         each = self.differences[metric]
         low, high = each.interval
         return (
-            f"{METRIC_INFO[metric].title} is {each.challenger:.4g} against the champion's {each.champion:.4g}: "
+            f"{METRIC_INFO[metric].title} is {each.challenger:.4g} against {whose} "
+            f"{'recorded ' if self.obstacle else ''}{each.champion:.4g}: "
             f"a difference of {each.change:+.3g} (95% interval {low:+.3g} to {high:+.3g})"
         )
+
+    @property
+    def version(self) -> str:
+        return self.location.rstrip("/").rpartition("/")[2]
+
+
+class RecurringId(BaseModel):
+    """A column of ids that the scored rows share with the train rows, so that the metrics hold for known ids only."""
+
+    column: str
+    known_rows: int
+    unseen_rows: int
+    unseen: Scores | None = None
+    """The metrics for ids that the model has not seen, where they can be measured."""
+    is_estimate: bool = False
+    """Whether `unseen` is of all rows with their id hidden, for want of enough rows with a new one."""
 
 
 class Metrics(Stored):
@@ -118,10 +143,12 @@ class Metrics(Stored):
 
     file_name = "metrics.json"
 
-    format_version: int = 2
+    format_version: int = 3
     task: Task
     split: str
     rows: int
+    seen_rows: int = 0
+    """How many more were left out because the model learnt from them."""
     sampled_rows: int
     """The rows behind the AUCs and each class's `rows`: all of them, unless the split is very large."""
     test: Scores | None = None
@@ -129,6 +156,8 @@ class Metrics(Stored):
     train: Scores | None = None
     confidence: dict[str, tuple[float, float]] = {}
     """The 95% bootstrap interval of each of the model's metrics that varies from one resample to the next."""
+    resampled_by: list[str] = []
+    """The key and time columns whose groups of rows were resampled together."""
     baseline: Scores
     """Of giving every row the train split's class shares, or its mean."""
     members: dict[str, Scores]
@@ -138,12 +167,18 @@ class Metrics(Stored):
     thresholds: list[ThresholdCheck] = []
     learnt_nothing: LearntNothing | None = None
     """None if the model beats guessing, and in version 1, which did not judge that."""
+    label_shift: str = ""
+    """A sentence, if the label's rate or mean is clearly not that of the train split."""
+    leaks: list[Leak] = []
+    recurring_id: RecurringId | None = None
     never_predicted: list[str] = []
     """The classes that some row has and that no row is given."""
     decision: Decision | None = None
     """For a binary task: the class that `precision`, `recall`, `f1` and `pr_auc` are of, and its threshold."""
     intervals: Intervals | None = None
     champion: Comparison | None = None
+    best_recent: Comparison | None = None
+    """None if the champion is the best of the recent versions."""
     warnings: list[str] = []
     """About the rows that were scored."""
 
@@ -156,10 +191,36 @@ class Metrics(Stored):
         return [check for check in self.thresholds if not check.met]
 
     @property
+    def lost_comparisons(self) -> list[str]:
+        """One line for each metric in which an earlier model is clearly better."""
+        lines = [self.champion.describe(name) for name in self.champion.worse_in] if self.champion else []
+        if best := self.best_recent:
+            lines += [best.describe(name, f"version {best.version}'s") for name in best.worse_in]
+        return lines
+
+    @property
     def failed_gates(self) -> list[str]:
-        """One line for each reason why the model must not go further."""
+        """One line for each reason why the run must stop, whether or not it pushes."""
         missed = [f"{check.metric} must be {check.requirement}, and is {check.outcome}" for check in self.missed]
-        return missed + ([self.champion.describe(name) for name in self.champion.worse_in] if self.champion else [])
+        return missed + self.lost_comparisons
+
+    @property
+    def reasons_not_to_push(self) -> list[str]:
+        """The failed gates, and what is only a warning in a run that pushes nothing."""
+        reasons = [*self.failed_gates, *(f"{leak.description} {leak.fix}" for leak in self.leaks)]
+        if found := self.learnt_nothing:
+            reasons.append(f"It does no better than guessing. {found.evidence} {found.causes[0]}")
+        if self.decision and not self.decision.goal_met:
+            reasons.append(
+                f"No threshold is sure to meet decision: {{{self.decision.goal_text}}}. "
+                "Ask for less, give more rows, or improve the model."
+            )
+        if (champion := self.champion) and champion.obstacle and not (champion.differences or champion.is_unfit):
+            reasons.append(
+                f"It cannot be compared with the champion. {champion.obstacle} "
+                "Give newer test rows, or leave evaluate.champion out for this once."
+            )
+        return reasons
 
     @model_serializer(mode="wrap")
     def _without_other_splits(self, serialize: SerializerFunctionWrapHandler) -> dict[str, object]:
