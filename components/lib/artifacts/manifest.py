@@ -37,7 +37,7 @@ class Shard(BaseModel):
 
 class Manifest(Stored):
     file_name = "manifest.json"
-    format_version: int = 2
+    format_version: int = 3
 
     contract: Contract
     encodings: dict[str, Encoding]

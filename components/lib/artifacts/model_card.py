@@ -66,9 +66,17 @@ class MemberCard(BaseModel):
     history: History
 
 
+class Refit(BaseModel):
+    """Says that the model was fitted again on all rows. Its metrics are those of the fit without the test rows."""
+
+    rows: int
+    judged_rows: int
+    """The rows that the fit in the metrics learnt from."""
+
+
 class ModelCard(Stored):
     file_name = "model.json"
-    format_version: int = 2
+    format_version: int = 3
 
     contract: Contract
     inputs: list[ServingInput]
@@ -79,12 +87,13 @@ class ModelCard(Stored):
     target_mean: list[float]
     """The weighted mean over the train split of each class's indicator, or of each regression target."""
     class_weights: list[float] | None = None
-    """In the order of the contract's classes. They multiply the row weights in the loss, and in `target_mean`."""
+    """In the order of the contract's classes. Before format version 3 they weighed the loss and `target_mean`."""
     class_shares: list[float] | None = None
     """With class weights, what `target_mean` would be without them. None in format version 1."""
     decision: Decision | None = None
     """None unless the spec has `positive_class` or `decision`."""
     intervals: Intervals | None = None
+    refit: Refit | None = None
     trace: list[TraceRow]
     devices: DeviceReport
 
@@ -92,6 +101,11 @@ class ModelCard(Stored):
     def keeps_conventions(self) -> bool:
         """Whether it says how to read new rows. For a model in format version 1, each file decides that."""
         return self.format_version > 1
+
+    @property
+    def prediction_weights(self) -> list[float] | None:
+        """What the probabilities are multiplied by to choose a class. Earlier models have that built into them."""
+        return self.class_weights if self.format_version > 2 else None
 
     @property
     def baseline_outputs(self) -> list[float]:

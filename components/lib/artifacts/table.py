@@ -49,7 +49,7 @@ class TableIndex(Stored):
     """What ingest read. A row whose shape differs from its feature's stays in the table, for validate_data to find."""
 
     file_name = "table.json"
-    format_version: int = 2
+    format_version: int = 3
 
     features: list[Feature]
     """With their final dtype and shape. `kind` is `datetime` or `image` where the reader could tell, and otherwise

@@ -112,7 +112,7 @@ class Contract(Stored):
     """
 
     file_name = "contract.json"
-    format_version: int = 2
+    format_version: int = 3
 
     features: tuple[Feature, ...]
     labels: tuple[str, ...] = ()

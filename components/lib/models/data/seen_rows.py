@@ -11,6 +11,7 @@ import pyarrow as pa
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import arrow_type
+from shapeline.components.lib.artifacts.versions import private_folder
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.row_hash import hash_rows
@@ -39,6 +40,12 @@ def _lowest_hashes(records: Location, card: ModelCard) -> np.ndarray:
 def write_seen_rows(records: Location, model: Location) -> None:
     with (model / _FILE).open_write() as stream:
         np.save(stream, _lowest_hashes(records, ModelCard.read(model)))
+
+
+def judged_fit(model: Location) -> Location | None:
+    """Locate the fit that a refitted model's metrics are of, which has not learnt from that run's test rows."""
+    folder = private_folder(model) / "judged"
+    return folder if ModelCard.is_in(folder) else None
 
 
 class SeenRows:

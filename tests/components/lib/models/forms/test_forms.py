@@ -142,14 +142,6 @@ def test_several_targets_come_back_in_their_own_units_and_row_weights_reach_the_
     np.testing.assert_allclose(predicted["prediction_rate"], [-5e-4, 5e-4], atol=1e-4)
 
 
-def test_balanced_class_weights_reach_the_loss(make_records, trained):
-    columns = {"noise": np.random.default_rng(0).normal(size=ROWS), "y": np.where(np.arange(ROWS) % 10, "no", "yes")}
-    records, held_out = make_records(columns, "binary", ["no", "yes"])
-    model = load_model(trained(records, epochs=5, class_weights="balanced"))
-    assert model.card.class_weights == pytest.approx([1 / 1.8, 5])
-    assert model.outputs(held_out)[:, 1].mean() == pytest.approx(0.5, abs=0.1)
-
-
 @pytest.mark.parametrize(
     "text", ["2024-02-29T13:30:00", "1969-12-31T23:00:00", "1850-07-04T00:00:00", "2400-03-01T06:00:00"]
 )
