@@ -52,6 +52,8 @@ def infer_contract(
     for name in declared.keys() - kinds.keys():
         _check_kind(features[name], declared[name])
         kinds[name] = declared[name]
+    if index.id:
+        kinds.setdefault(index.id, "ignore")
 
     sample = sample_train(table, index)
     undeclared = [feature for feature in index.features if feature.name not in kinds]
@@ -71,14 +73,17 @@ def infer_contract(
         split_key=index.split_key,
         split_time=index.split_time,
     )
-    warnings = [
-        f"{name!r} gives the label {label!r} away: it alone predicts nearly every row. It stays an input; "
-        f"if it will not be known when you predict, set features.{name}.kind: ignore."
-        for name, label in (find_leaks(sample, contract) if contract.labels else ())
-    ]
-    warnings += _warn_of_ignored(guesses)
-    constant = [name for name, guess in guesses.items() if guess.reason in ("constant", "blank")]
-    return contract, SchemaNotes(curated=curated is not None, warnings=warnings, constant=constant)
+    named = {name for name, given in settings.features.items() if given.kind}
+    leaks = list(find_leaks(sample, contract, [feature for feature in contract.inputs if feature.name not in named]))
+    ignored = [features[name] for name in features if name in declared and kinds[name] == "ignore"]
+    notes = SchemaNotes(
+        curated=curated is not None,
+        warnings=[*(f"{leak.description} {leak.fix}" for leak in leaks), *_warn_of_ignored(guesses)],
+        constant=[name for name, guess in guesses.items() if guess.reason in ("constant", "blank")],
+        leaks=leaks,
+        ignored_leaks=list(find_leaks(sample, contract, ignored)),
+    )
+    return contract, notes
 
 
 def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> None:
