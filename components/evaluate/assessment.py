@@ -120,6 +120,7 @@ def scored_rows(card: ModelCard, table: pa.Table, outputs: np.ndarray) -> Scored
         positive=contract.classes.index(decision.positive_class) if decision else 1,
         threshold=decision.threshold if decision else None,
         margins=card.intervals.margins if card.intervals else None,
+        class_weights=card.prediction_weights,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -32,36 +33,51 @@ class ScoredRows:
     threshold: float | None = None
     margins: Sequence[float] | None = None
     """Of a regression's intervals."""
+    class_weights: Sequence[float] | None = None
+    answers: np.ndarray | None = None
+    """The index of each row's predicted class, if it is known otherwise than from `outputs`."""
+    keys: np.ndarray | None = None
+    times: np.ndarray | None = None
+    """A hash of each row's `split.key`, and its `split.time` as a number. Rows that share one are not independent."""
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        names = ("labels", "outputs", "weights", "answers", "keys", "times")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def __getitem__(self, rows: np.ndarray) -> "ScoredRows":
-        return replace(self, labels=self.labels[rows], outputs=self.outputs[rows], weights=self.weights[rows])
+        return replace(self, **{name: values[rows] for name, values in self._arrays.items()})
 
     def with_outputs(self, outputs: np.ndarray) -> "ScoredRows":
         return replace(self, outputs=outputs)
 
     def guessed(self, answer: Sequence[float]) -> "ScoredRows":
-        """Give every row the same outputs, with none of the model's threshold or intervals."""
-        return replace(self, outputs=np.broadcast_to(answer, self.outputs.shape), threshold=None, margins=None)
+        """Give every row the same outputs, with none of the model's threshold, class weights or intervals."""
+        outputs = np.broadcast_to(answer, self.outputs.shape)
+        return replace(self, outputs=outputs, threshold=None, margins=None, class_weights=None)
 
     @classmethod
     def joined(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
-        arrays = zip(*((part.labels, part.outputs, part.weights) for part in parts), strict=True)
-        labels, outputs, weights = map(np.concatenate, arrays)
-        return replace(parts[0], labels=labels, outputs=outputs, weights=weights)
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._arrays
+        }
+        return replace(parts[0], **arrays)
 
     @property
     def nbytes(self) -> int:
-        return self.labels.nbytes + self.outputs.nbytes + self.weights.nbytes
+        return sum(values.nbytes for values in self._arrays.values())
 
     @property
     def predicted(self) -> np.ndarray:
         """What `predict` answers: class indices [rows], or a multi-label's flags [rows, K]."""
         if self.task == "multilabel":
             return self.outputs > 0.5
-        return predicted_classes(self.outputs, self.positive, self.threshold)
+        if self.answers is not None:
+            return self.answers
+        return predicted_classes(self.outputs, self.positive, self.threshold, self.class_weights)
 
     @property
     def headline_columns(self) -> Sequence[int]:

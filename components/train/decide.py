@@ -1,6 +1,6 @@
 """The steps of `positive_class`, `decision` and `intervals`. They stand apart so that changing those trains nothing."""
 
-from shapeline.components.lib.artifacts.types import Input, Model, Output, Schema
+from shapeline.components.lib.artifacts.types import Champion, Input, Model, Output, Schema
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
 
 
@@ -11,10 +11,14 @@ def check_decision(schema: Input[Schema], settings: DecisionSettings) -> None:
     settings.check(Contract.read(schema))
 
 
-def decide(trained: Input[Model], model: Output[Model], settings: DecisionSettings) -> None:
+def decide(trained: Input[Model], model: Output[Model], settings: DecisionSettings, champion: Champion = "") -> None:
     """Choose the threshold or the intervals on the model's held-out rows, and export the model with them."""
+    from shapeline.components.lib.artifacts.run_parts import run_part_folder
+    from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.models.decisions.apply import apply_decisions
 
+    # check_evaluation has refused a champion that should be there and is not.
+    earlier = run_part_folder(Location(champion), "model") if champion else None
     with model.local_output() as folder:
         trained.copy_to(Model(folder))
-        apply_decisions(settings, folder)
+        apply_decisions(settings, folder, earlier)

@@ -8,6 +8,7 @@ from shapeline.components.lib.models.base.options import TrainSettings
 def train(records: Input[Records], model: Output[Model], settings: TrainSettings) -> None:
     """Check shapes from the records to the labels, train one model, and export it."""
     from shapeline.components.lib.artifacts.manifest import Manifest
+    from shapeline.components.lib.models.data.seen_rows import write_seen_rows
     from shapeline.components.lib.models.data.training_data import open_training_data
     from shapeline.components.lib.models.decisions.apply import apply_decisions
     from shapeline.components.lib.models.export import export_model
@@ -30,6 +31,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         write_tensorboard({job.name: member.outcome.history}, folder)
         export_model(data, Ensemble.of(member), trace, folder)
         apply_decisions(decisions, folder)
+        write_seen_rows(records, Model(folder))
         data.leave_for_next_step()
 
 

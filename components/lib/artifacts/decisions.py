@@ -10,7 +10,7 @@ class Decision(BaseModel):
     goal: dict[str, str | float] = {}
     """The spec's `decision`."""
     goal_met: bool = True
-    """On the held-out rows."""
+    """On the held-out rows; a minimum, by its lower confidence bound."""
     held_out_rows: int = 0
     held_out_precision: float | None = None
     held_out_recall: float | None = None

@@ -1,11 +1,12 @@
 """What the Evaluation artifact holds: metrics.json for programs, and diagnostics.json for the report."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from shapeline.components.lib.core.contract import SPLITS, Task
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .decisions import Decision, Intervals
@@ -181,6 +182,12 @@ class Metrics(Stored):
     """None if the champion is the best of the recent versions."""
     warnings: list[str] = []
     """About the rows that were scored."""
+
+    @classmethod
+    def of_model(cls, model: Location) -> Self | None:
+        """Read the metrics that a pushed version holds, or that lie beside a run's `model/`."""
+        folder = model.parent if model.name == "model" else model
+        return cls.read(folder) if cls.is_in(folder) else None
 
     @property
     def scores(self) -> Scores:

@@ -58,7 +58,8 @@ def _predictions(head: Head, logits: tf.Tensor) -> Tensors:
         return {"logits": logits, "prediction": outputs[:, 0] if head.width == 1 else outputs}
     if head.task == "multilabel":
         return {"logits": logits, "probabilities": outputs, "prediction": outputs > 0.5}
-    return {"logits": logits, "probabilities": outputs, "prediction": tf.gather(head.names, tf.argmax(outputs, axis=1))}
+    chosen = tf.argmax(outputs if head.class_weights is None else outputs * np.array(head.class_weights), axis=1)
+    return {"logits": logits, "probabilities": outputs, "prediction": tf.gather(head.names, chosen)}
 
 
 def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
@@ -143,8 +144,7 @@ def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], 
     ensemble = ensemble.without_zeros()
     keys = serving_keys(data.contract.inputs)
     _save(data, ensemble, keys, folder / SAVED_MODEL)
-    if data.head.task in ("binary", "regression"):
-        HeldOut.of(data, ensemble).write(Location(folder))
+    HeldOut.of(data, ensemble).write(Location(folder))
     ModelCard(
         contract=data.contract,
         spellings=_spellings(data.preprocessor),
@@ -164,7 +164,7 @@ def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], 
         bias=np.broadcast_to(ensemble.bias, data.head.width).tolist(),
         target_mean=data.head.mean.tolist(),
         class_weights=data.head.class_weights,
-        class_shares=data.head.class_shares,
+        class_shares=data.head.mean.tolist() if data.head.class_weights else None,
         trace=trace,
         devices=data.device_report,
     ).write(Location(folder))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from google.protobuf.message import DecodeError
 
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_run_part
@@ -66,9 +67,12 @@ class TrainedModel:
         with saved_model.local_copy() as path:
             try:
                 self._saved = tf.saved_model.load(str(path))
-            except (OSError, ValueError, tf.errors.OpError) as error:
-                found = str(error).strip().splitlines()[0]
-                raise SpecError(f"{saved_model} does not load.", found=found, fix="run the pipeline again") from error
+            except (OSError, ValueError, LookupError, RuntimeError, DecodeError, tf.errors.OpError) as error:
+                raise SpecError(
+                    f"{saved_model} is damaged: it does not load.",
+                    found=str(error).strip().partition("\n")[0],
+                    fix="restore it, or run the pipeline again",
+                ) from error
 
     def _repr_html_(self) -> str | None:
         """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
@@ -162,17 +166,21 @@ class TrainedModel:
             for index, name in enumerate(self.output_names)
         }
 
+    def predicted_classes(self, probabilities: np.ndarray) -> np.ndarray:
+        """Give the index of the class that a binary or multi-class model answers for each row of `outputs`."""
+        decision = self.card.decision
+        positive = self.output_names.index(decision.positive_class) if decision else 1
+        threshold = decision.threshold if decision else None
+        return predicted_classes(probabilities, positive, threshold, self.card.prediction_weights)
+
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
         outputs, names, task = self.outputs(rows), np.array(self.output_names, object), self.card.contract.task
         if task == "regression":
             return self._regression_columns(outputs)
         if task == "multilabel":
             prediction = np.array(["|".join(names[row > 0.5]) for row in outputs], object)
-        elif decision := self.card.decision:
-            positive = self.output_names.index(decision.positive_class)
-            prediction = names[predicted_classes(outputs, positive, decision.threshold)]
         else:
-            prediction = names[outputs.argmax(axis=1)]
+            prediction = names[self.predicted_classes(outputs)]
         return {"prediction": prediction} | {
             f"probability_{name}": outputs[:, index] for index, name in enumerate(names)
         }

@@ -53,12 +53,10 @@ def scikit_learns_areas(truth, outputs, weights):
     ("task", "coefficients", "positive", "threshold"),
     [("binary", TWO, 1, None), ("binary", TWO, 0, 0.2), ("binary", TWO, 1, 0.9), ("multiclass", THREE, 1, None)],
 )
-def test_class_metrics_equal_scikit_learns_under_row_weights_alone(
-    linear_model, task, coefficients, positive, threshold
-):
+def test_class_metrics_equal_scikit_learns_under_row_weights(linear_model, task, coefficients, positive, threshold):
     width = len(coefficients[0])
-    model = linear_model(task, coefficients, weight="w", class_weights=[1.0, 3.0, 0.5][:width])
-    model.card.class_shares = shares = [0.7, 0.3] if task == "binary" else [0.5, 0.3, 0.2]
+    model = linear_model(task, coefficients, weight="w")
+    model.card.target_mean = shares = [0.7, 0.3] if task == "binary" else [0.5, 0.3, 0.2]
     if threshold:
         model.card.decision = Decision(positive_class=f"c{positive}", threshold=threshold)
     table, labels = model.draw(500)
@@ -192,7 +190,7 @@ def test_scores_of_another_split_are_not_filed_under_test(linear_model, tmp_path
 
     content = json.loads((tmp_path / "metrics.json").read_text())
     assert "test" not in content
-    assert content["format_version"] == 2
+    assert content["format_version"] == 3
     assert content["eval"] == Metrics.read(Location(tmp_path)).scores == metrics.eval
 
 

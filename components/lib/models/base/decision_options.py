@@ -18,9 +18,9 @@ class DecisionGoal(Settings):
     maximize: Literal["f1", "balanced_accuracy"] | None = None
     """The metric to make as high as it can be on the held-out rows."""
     min_precision: Share | None = None
-    """Find as many positive rows as can be found with at least this precision."""
+    """Find as many positive rows as can be found with 95% confidence of at least this precision."""
     min_recall: Share | None = None
-    """Be as precise as can be while finding at least this share of the positive rows."""
+    """Be as precise as can be with 95% confidence of finding at least this share of the positive rows."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Predict the positive class at this probability or more."""
 
@@ -38,7 +38,7 @@ def _as_class_name(value: object) -> object:
 PositiveClassKey = Annotated[
     str | None,
     BeforeValidator(_as_class_name),
-    Field(description="The class that a binary task's precision, recall and `decision` are of. By default the rarer."),
+    Field(description="What precision, recall and `decision` are of. By default the champion's class, or the rarer."),
 ]
 DecisionKey = Annotated[
     DecisionGoal | None,
@@ -83,7 +83,7 @@ class DecisionSettings(Settings):
         """Give `positive_class` as the contract spells it, so that `true` names `True` and `1.0` names `1`."""
         if (written := self.positive_class) is None or written in contract.classes:
             return written
-        alike = [name for name in contract.classes if _loosely(name) == _loosely(written)]
+        alike = [name for name in contract.classes if plain_class_name(name) == plain_class_name(written)]
         if len(alike) != 1:
             raise SpecError(
                 f"`positive_class` is not a class of {quoted(contract.labels[0])}.",
@@ -94,5 +94,5 @@ class DecisionSettings(Settings):
         return alike[0]
 
 
-def _loosely(name: str) -> str:
-    return name.casefold().removesuffix(".0")
+def plain_class_name(name: str) -> str:
+    return name.strip().casefold().removesuffix(".0")

@@ -44,9 +44,8 @@ class Head:
     deviation: np.ndarray
     """Regression learns targets standardised by `mean` and this, so that one learning rate suits any unit."""
     class_weights: list[float] | None = None
+    """They choose the predicted class. In the loss they would bend the probabilities."""
     mean_weight: float = 1.0
-    class_shares: list[float] | None = None
-    """With class weights, what `mean` would be without them."""
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
@@ -68,17 +67,12 @@ class Head:
             # Squares are taken about the first row, or a large offset would cancel the spread away.
             origin = labels[0] if origin is None else origin
             sums, squares = sums + weights @ (labels - origin), squares + weights @ (labels - origin) ** 2
-        shares = sums / (total or 1)
-        by_class = resolve_class_weights(class_weights, contract, shares)
-        if by_class is not None:
-            sums *= by_class
-            total = sums.sum()
         if not total > 0:
-            raise DataError("Every row of the train split has a weight of 0.", fix="check `weight` and class_weights")
+            raise DataError("Every row of the train split has a weight of 0.", fix="check `weight`")
         deviation = np.sqrt(np.maximum(squares / total - (sums / total) ** 2, 0))
         mean = sums / total + (0 if origin is None else origin)
-        deviation, class_shares = np.where(deviation > 0, deviation, 1), shares.tolist() if by_class else None
-        return cls(require_task(contract), names, mean, deviation, by_class, total / rows, class_shares)
+        by_class = resolve_class_weights(class_weights, contract, mean)
+        return cls(require_task(contract), names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows)
 
     @property
     def width(self) -> int:
@@ -102,9 +96,8 @@ class Head:
         return scaled.reshape(len(labels), self.width).astype(np.float32)
 
     def weights(self, labels: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
-        """Combine row and class weights, scaled to a mean of 1 on the train split."""
-        by_class = 1 if self.class_weights is None else np.array(self.class_weights)[labels]
-        return (row_weights * by_class / self.mean_weight).astype(np.float32)
+        """Scale row weights to a mean of 1 on the train split."""
+        return (row_weights / self.mean_weight).astype(np.float32)
 
     def prior_logits(self) -> np.ndarray:
         """Give the logits of a model that knows only the labels."""

@@ -1,6 +1,7 @@
 """Labels and weights as the numbers that losses and metrics take."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,10 @@ from shapeline.components.lib.core.arrow import levels, whole
 from shapeline.components.lib.core.contract import Contract, class_name
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 
+from .decision_options import plain_class_name
 from .options import ClassWeights
+
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 
 
 def _innermost(column: pa.ChunkedArray) -> pa.Array:
@@ -54,11 +58,33 @@ def label_values(rows: pa.Table, contract: Contract) -> np.ndarray:
     return np.concatenate([values.reshape(len(rows), -1) for values in numbers], axis=1)
 
 
-def predicted_classes(probabilities: np.ndarray, positive: int, threshold: float | None) -> np.ndarray:
-    """Give the index of each row's class: the likeliest, unless a binary task has a threshold."""
+def predicted_classes(
+    probabilities: np.ndarray, positive: int, threshold: float | None, class_weights: Sequence[float] | None = None
+) -> np.ndarray:
+    """Give the index of each row's class: by a binary task's threshold, or else the likeliest after class weights."""
     if threshold is None:
-        return probabilities.argmax(axis=1)
+        return (probabilities if class_weights is None else probabilities * class_weights).argmax(axis=1)
     return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+
+
+def matching_classes(classes: Sequence[str], earlier: Sequence[str]) -> dict[str, str]:
+    """Pair classes with an earlier model's, which may spell them otherwise: `True` and `true`, or `1` and `1.0`."""
+    known = set(earlier)
+    pairs = {name: name for name in classes if name in known}
+    for key in (plain_class_name, _as_flag) if 2 in (len(classes), len(earlier)) else (plain_class_name,):
+        ours = _by_unique_key([name for name in classes if name not in pairs], key)
+        theirs = _by_unique_key(list(known - set(pairs.values())), key)
+        pairs |= {name: theirs[plain] for plain, name in ours.items() if plain in theirs}
+    return {name: pairs[name] for name in classes if name in pairs}
+
+
+def _as_flag(name: str) -> str:
+    return _FLAGS.get(plain_class_name(name), name)
+
+
+def _by_unique_key(names: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
+    counts = Counter(map(key, names))
+    return {key(name): name for name in names if counts[key(name)] == 1}
 
 
 def row_weights(rows: pa.Table, contract: Contract) -> np.ndarray:

@@ -98,7 +98,7 @@ class TrainOptions(FitOptions):
     time_limit: Duration | None = None
     """The longest that the model trains, such as `90s` or `2m`."""
     class_weights: ClassWeights = None
-    """`balanced`, or a weight for some of the classes. They steer training and the search, and weigh no metric."""
+    """`balanced`, or a weight for some of the classes. They move `prediction`, and leave the probabilities true."""
     image_size: Annotated[int, Field(ge=4, le=1024)] = 64
     """Images whose longer side is above this many pixels are scaled down to it."""
 

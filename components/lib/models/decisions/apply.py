@@ -17,6 +17,7 @@ from shapeline.components.lib.models.features.raw import Tensors
 
 from .conformal import choose_intervals
 from .held_out import HeldOut
+from .positive_class import default_positive_class
 from .threshold import choose_decision
 
 
@@ -65,7 +66,13 @@ def _tell(card: ModelCard) -> None:
         progress.warn(warning)
 
 
-def apply_decisions(settings: DecisionSettings, folder: Path) -> None:
+def _build_in(card: ModelCard, folder: Path) -> None:
+    if card.intervals or (card.decision and card.decision.threshold is not None):
+        _rewrite_signatures(card, folder / SAVED_MODEL)
+    card.write(Location(folder))
+
+
+def apply_decisions(settings: DecisionSettings, folder: Path, champion: Location | None = None) -> None:
     """Change a model folder, as `export_model` wrote it, to answer as the settings ask."""
     if not settings.given_keys:
         return
@@ -76,11 +83,18 @@ def apply_decisions(settings: DecisionSettings, folder: Path) -> None:
         card.intervals = choose_intervals(settings.intervals, HeldOut.read(model))
     else:
         positive_class = settings.positive_in(card.contract)
-        card.decision = Decision(positive_class=card.rarer_class if positive_class is None else positive_class)
+        card.decision = Decision(
+            positive_class=default_positive_class(card, champion) if positive_class is None else positive_class
+        )
     if settings.decision and card.decision:
         classes = card.contract.classes
         card.decision = choose_decision(settings.decision, classes, card.decision.positive_class, HeldOut.read(model))
     _tell(card)
-    if card.intervals or (card.decision and card.decision.threshold is not None):
-        _rewrite_signatures(card, folder / SAVED_MODEL)
-    card.write(model)
+    _build_in(card, folder)
+
+
+def carry_decisions(judged: Location, folder: Path) -> None:
+    """Give a refitted model, as `export_model` wrote it, the decision or the intervals of the one that was judged."""
+    card, chosen = ModelCard.read(Location(folder)), ModelCard.read(judged)
+    card.decision, card.intervals = chosen.decision, chosen.intervals
+    _build_in(card, folder)

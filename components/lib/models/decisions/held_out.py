@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from shapeline.components.lib.artifacts.versions import private_folder
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, size_of
@@ -13,17 +14,18 @@ from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.members import Ensemble
 
 _FILE_NAME = "held_out.npz"
+_MOST_OUTPUTS = 1_000_000
+"""Of a task with no threshold or intervals to choose, whose rows only help to tell it from guessing."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The eval rows of a binary task or a regression, after the train rows if the members have out-of-fold logits."""
+    """The eval rows, after the train rows if the members have out-of-fold logits."""
 
     labels: np.ndarray
-    """Class indices [rows], or targets [rows, K] in their own unit."""
+    """Class indices [rows], or else [rows, K]: flags, or targets in their own unit."""
     outputs: np.ndarray
     weights: np.ndarray
-    """The rows' own, without the class weights."""
     were_fitted_to: bool
     """Whether they are train rows after all, for want of an eval split."""
 
@@ -33,25 +35,31 @@ class HeldOut:
         logits = mix_logits([member.held_out_logits() for member in ensemble.members], ensemble.weights, ensemble.bias)
         parts = [splits.train.whole(), splits.held_out] if len(logits) > size_of(splits.held_out) else [splits.held_out]
         targets, weights = (np.concatenate([part[key] for part in parts]).astype(float) for key in (TARGET, WEIGHT))
-        labels = targets * head.deviation + head.mean if head.task == "regression" else targets[:, 0].astype(int)
-        if not data.contract.weight:
-            weights = np.ones(len(labels))
-        elif head.class_weights:
-            by_class = np.array(head.class_weights)[labels]
-            weights = np.divide(weights * head.mean_weight, by_class, out=np.ones(len(labels)), where=by_class > 0)
+        labels = targets * head.deviation + head.mean if head.task == "regression" else targets
+        if head.task in ("binary", "multiclass"):
+            labels = targets.ravel().astype(int)
         kept = weights > 0
         is_eval_empty = not data.manifest.rows("eval")
         if is_eval_empty and len(parts) > 1:
             kept[splits.train.count :] = False
-        return cls(labels[kept], head.outputs(logits).numpy()[kept], weights[kept], is_eval_empty and len(parts) == 1)
+        rows = np.flatnonzero(kept)
+        if head.task in ("multiclass", "multilabel"):
+            rows = rows[:: 1 + len(rows) * head.width // _MOST_OUTPUTS]
+        outputs = head.outputs(logits.numpy()[rows]).numpy()
+        return cls(labels[rows], outputs, weights[rows], is_eval_empty and len(parts) == 1)
+
+    @staticmethod
+    def file_in(model: Location) -> Location:
+        earlier = model / _FILE_NAME
+        return earlier if earlier.is_file() else private_folder(model) / _FILE_NAME
 
     @classmethod
     def read(cls, folder: Location) -> Self:
-        with np.load(io.BytesIO((folder / _FILE_NAME).read_bytes()), allow_pickle=False) as arrays:
+        with np.load(io.BytesIO(cls.file_in(folder).read_bytes()), allow_pickle=False) as arrays:
             return cls(arrays["labels"], arrays["outputs"], arrays["weights"], bool(arrays["were_fitted_to"]))
 
     def write(self, folder: Location) -> None:
-        with (folder / _FILE_NAME).open_write() as stream:
+        with self.file_in(folder).open_write() as stream:
             np.savez(stream, format_version=1, **vars(self))
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """Choosing a binary task's threshold on the held-out rows."""
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
 from shapeline.components.lib.artifacts.decisions import Decision
@@ -12,6 +12,9 @@ from .held_out import HeldOut
 
 _FEW_ROWS = 10
 _ROUNDING = 1e-9
+_CONFIDENCE = 0.95
+_FLAWLESS_ROWS = 20
+"""So many rows called positive with no mistake meet any `min_precision`, since no count of rows proves one of 1."""
 
 
 class _Cuts:
@@ -25,10 +28,29 @@ class _Cuts:
         halfway = (lowest_in + highest_out) / 2
         self.thresholds = np.where(halfway > highest_out, halfway, lowest_in)
         true, false = (np.bincount(ranks, weights * outcome).cumsum() for outcome in (truth, 1.0 - truth))
+        self._true, self._false = true, false
+        self._true_squares, self._false_squares = (
+            np.bincount(ranks, weights**2 * outcome).cumsum() for outcome in (truth, 1.0 - truth)
+        )
         self.precision = true / (true + false)
         self.recall = true / true[-1]
         self.f1 = 2 * true / (true + false + true[-1])
         self.balanced_accuracy = (self.recall + 1 - false / false[-1]) / 2
+
+    @property
+    def rows_called(self) -> np.ndarray:
+        """Unequal weights make rows count for fewer (Kish's effective size)."""
+        return (self._true + self._false) ** 2 / (self._true_squares + self._false_squares)
+
+    @property
+    def positive_rows(self) -> float:
+        return float(self._true[-1] ** 2 / self._true_squares[-1])
+
+
+def _lower_bound(shares: np.ndarray, rows: np.ndarray | float) -> np.ndarray:
+    """Give Clopper and Pearson's one-sided bound: new rows reach at least this share, with _CONFIDENCE."""
+    hits = shares * rows
+    return np.where(hits > 0, special.betaincinv(np.maximum(hits, _ROUNDING), rows - hits + 1, 1 - _CONFIDENCE), 0)
 
 
 def _standard_error(metric: str, truth: np.ndarray, called: np.ndarray, weights: np.ndarray) -> float:
@@ -59,15 +81,26 @@ def _maximizing(metric: str, truth: np.ndarray, probability: np.ndarray, weights
     return float(cuts.thresholds[np.where(scores >= scores.max() - error, expected, -1).argmax()])
 
 
-def _threshold(goal: DecisionGoal, truth: np.ndarray, probability: np.ndarray, weights: np.ndarray) -> float:
-    if goal.maximize:
-        return _maximizing(goal.maximize, truth, probability, weights)
-    cuts = _Cuts(truth, probability, weights)
-    if goal.min_precision:
-        is_allowed, gain = cuts.precision >= min(goal.min_precision, cuts.precision.max()) - _ROUNDING, cuts.recall
-    else:
-        is_allowed, gain = cuts.recall + _ROUNDING >= goal.min_recall, cuts.precision
-    return float(cuts.thresholds[np.where(is_allowed, gain, -1).argmax()])
+def _for_precision(least: float, cuts: _Cuts) -> tuple[float, bool]:
+    """Give the threshold with the most recall that is sure of a precision, or else the surest one; and say which."""
+    bounds = _lower_bound(cuts.precision, cuts.rows_called)
+    is_flawless = (cuts.precision == 1) & (cuts.rows_called >= _FLAWLESS_ROWS - _ROUNDING) & (cuts.recall >= 0.5)
+    if (is_sure := (bounds >= least) | is_flawless).any():
+        return float(cuts.thresholds[np.where(is_sure, cuts.recall, -1).argmax()]), True
+    return float(cuts.thresholds[bounds.argmax()]), False
+
+
+def _for_recall(least: float, cuts: _Cuts, of_positives: np.ndarray) -> float:
+    """Give the most precise threshold that is sure of a recall. A low enough one always is."""
+    if (is_sure := _lower_bound(cuts.recall, cuts.positive_rows) >= least).any():
+        return float(cuts.thresholds[np.where(is_sure, cuts.precision, -1).argmax()])
+    below_all = float(cuts.thresholds[cuts.recall.argmax()])
+    if least == 1 or len(of_positives) < 3:
+        return below_all
+    # Too few positive rows to count on, so take a normal tolerance bound of their logits.
+    logits, count = special.logit(of_positives.clip(_ROUNDING, 1 - _ROUNDING)), len(of_positives)
+    factor = stats.nct.ppf(_CONFIDENCE, count - 1, stats.norm.ppf(least) * np.sqrt(count)) / np.sqrt(count)
+    return min(below_all, float(special.expit(logits.mean() - factor * logits.std(ddof=1))))
 
 
 def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class: str, rows: HeldOut) -> Decision:
@@ -88,20 +121,25 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
                 "Give data.eval with both classes, or set decision.threshold."
             )
         return decision
+    if goal.maximize:
+        decision.threshold = _maximizing(goal.maximize, truth, probability, rows.weights)
+    elif goal.min_precision:
+        cuts = _Cuts(truth, probability, rows.weights)
+        decision.threshold, decision.goal_met = _for_precision(goal.min_precision, cuts)
+    elif goal.min_recall:
+        decision.threshold = _for_recall(goal.min_recall, _Cuts(truth, probability, rows.weights), probability[truth])
     if goal.threshold is None:
-        decision.threshold = _threshold(goal, truth, probability, rows.weights)
         decision.warnings += rows.warnings("decision")
     called = probability >= decision.threshold
     right = float(rows.weights[truth & called].sum())
     decision.held_out_precision = right / float(rows.weights[called].sum()) if right else 0.0
     decision.held_out_recall = right / float(rows.weights[truth].sum())
-    if decision.held_out_precision < (goal.min_precision or 0) - _ROUNDING:
-        decision.goal_met = False
+    if not decision.goal_met:
         decision.warnings.append(
-            f"No threshold reaches decision.min_precision of {goal.min_precision} for {name} on the "
-            f"{counted(len(rows), 'held-out row')}. The most precise is used: {decision.threshold:.4g}, with a "
-            f"precision of {decision.held_out_precision:.3f} and a recall of {decision.held_out_recall:.3f}. "
-            "Ask for less, or improve the model."
+            f"No threshold reaches decision.min_precision of {goal.min_precision} for {name} with {_CONFIDENCE:.0%} "
+            f"confidence on the {counted(len(rows), 'held-out row')}. The surest is used: {decision.threshold:.4g}, "
+            f"with a precision of {decision.held_out_precision:.3f} on {counted(int(called.sum()), 'row')} and a "
+            f"recall of {decision.held_out_recall:.3f}. Ask for less, give more rows, or improve the model."
         )
     elif goal.threshold is None and (found := int((truth & called).sum())) < _FEW_ROWS:
         decision.warnings.append(

@@ -9,6 +9,7 @@ import sklearn.metrics
 import tensorflow as tf
 
 from shapeline.components import SpecError, load_model
+from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import Model
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
 from shapeline.components.lib.models.decisions.held_out import HeldOut
@@ -48,7 +49,6 @@ def test_a_threshold_ignores_class_weights_and_is_used_by_every_door(make_record
     decision, out = model.card.decision, model.predict(rows)
     assert decision.positive_class == "bad"
     assert (out["prediction"] == "bad").equals(out["probability_bad"] >= decision.threshold)
-    assert (out["prediction"] == "bad").sum() < (out["probability_bad"] > 0.5).sum()
     scored = {"y_true": rows["y"].to_pylist(), "y_pred": out["prediction"], "sample_weight": weights[800:]}
     assert decision.held_out_precision == pytest.approx(sklearn.metrics.precision_score(**scored, pos_label="bad"))
     assert sklearn.metrics.recall_score(**scored, pos_label="bad") >= 0.5
@@ -56,6 +56,38 @@ def test_a_threshold_ignores_class_weights_and_is_used_by_every_door(make_record
     for outputs in served(folder, records, rows):
         assert [name.decode() for name in outputs["prediction"].numpy()] == out["prediction"].tolist()
         np.testing.assert_allclose(tf.sigmoid(outputs["logits"])[:, 0], out["probability_good"], atol=1e-5)
+
+
+@pytest.mark.parametrize("cuts", [[2.8], [0.5, 2.8]])
+def test_class_weights_move_the_prediction_and_leave_the_probabilities_true(make_records, trained, cuts):
+    features, risk = columns(2000)
+    labels, classes = np.digitize(risk, cuts), range(len(cuts) + 1)
+    task = "binary" if len(cuts) == 1 else "multiclass"
+    records, rows = make_records(features | {"y": labels}, task, classes, kinds={"a.b": "category"})
+
+    folder = trained(records, epochs=15, class_weights="balanced")
+
+    out, shares = load_model(folder).predict(rows), np.bincount(labels[:1600]) / 1600
+    probabilities = out.filter(like="probability").to_numpy()
+    assert probabilities[:, -1].mean() == pytest.approx(shares[-1], abs=0.02)
+    expected = (probabilities / shares).argmax(axis=1)
+    assert out["prediction"].astype(int).tolist() == expected.tolist() != probabilities.argmax(axis=1).tolist()
+    for outputs in served(folder, records, rows):
+        assert outputs["prediction"].numpy().astype(int).tolist() == expected.tolist()
+
+
+def test_the_positive_class_is_the_champions_however_it_is_spelt(make_records, trained, tmp_path):
+    features, risk = columns(300)
+    records, _ = make_records(features | {"y": risk > 0.3}, "binary", (False, True), kinds={"a.b": "category"})
+    plain, champion, folder = trained(records, epochs=2), Model(tmp_path / "1"), Model(tmp_path / "model")
+    card = ModelCard.read(plain)
+    assert card.rarer_class == "False"
+    earlier = card.contract.model_copy(update={"classes": ("false", "true")})
+    card.model_copy(update={"contract": earlier, "target_mean": [0.51, 0.49]}).write(champion)
+
+    decide(plain, folder, DecisionSettings(decision={"min_recall": 0.9}), champion.uri)
+
+    assert ModelCard.read(folder).decision.positive_class == "True"
 
 
 @pytest.mark.parametrize("labels", [("y",), ("y", "z")])

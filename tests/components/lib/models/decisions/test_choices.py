@@ -20,26 +20,44 @@ def decided(truth, probability, weights=None, **goal):
     return choose_decision(DecisionGoal(**goal), ("bad", "good"), "bad", rows)
 
 
-def draw(rows, seed):
-    """One row in twenty is positive, and its score is higher by 1."""
+def draw(rows, seed, gap=1):
+    """One row in twenty is positive, and its score is higher by `gap`."""
     random = np.random.default_rng(seed)
     truth = random.random(rows) < 0.05
-    return truth, special.expit(random.normal(size=rows) + truth - 3)
+    return truth, special.expit(random.normal(size=rows) + gap * truth - 3)
 
 
 @pytest.mark.parametrize(
     ("goal", "weights", "threshold"),
     [
-        ({"min_precision": 0.75}, None, 0.55),
-        ({"min_precision": 0.75}, [1, 1, 3, 1, 1, 1, 1], 0.75),
-        ({"min_recall": 0.5}, None, 0.75),
-        ({"min_recall": 1}, None, 0.35),
-        ({"threshold": 0.123}, None, 0.123),
+        ({"min_precision": 0.7}, [1] * 7, 0.55),
+        ({"min_precision": 0.74}, [1] * 7, 0.75),
+        ({"min_precision": 0.7}, [1, 1, 3, 1, 1, 1, 1], 0.75),
+        ({"min_recall": 0.45}, [1] * 7, 0.75),
+        ({"min_recall": 0.5}, [1] * 7, 0.55),
+        ({"min_recall": 1}, [1] * 7, 0.35),
+        ({"threshold": 0.123}, [1] * 7, 0.123),
     ],
 )
 def test_thresholds_worked_by_hand(goal, weights, threshold):
-    decision = decided([1, 1, 0, 1, 0, 1, 0], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], weights, **goal)
+    """With each row a hundred times, the bounds lie about 0.04 below the shares."""
+    rows = [1, 1, 0, 1, 0, 1, 0], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3], weights
+    decision = decided(*(100 * each for each in rows), **goal)
     assert (decision.threshold, decision.goal_met) == (pytest.approx(threshold), True)
+
+
+@pytest.mark.parametrize("goal", [{"min_precision": 0.5}, {"min_recall": 0.8}, {"min_recall": 0.97}])
+def test_a_minimum_that_is_said_to_be_met_holds_on_new_rows(goal):
+    decisions = [decided(*draw(1000, seed, gap=2.5), **goal) for seed in range(200)]
+    scores = special.logit([each.threshold for each in decisions if each.goal_met]) + 3
+    recall, false_rate = stats.norm.sf(scores - 2.5), stats.norm.sf(scores)
+    reached = recall if "min_recall" in goal else recall / (recall + 19 * false_rate)
+    assert len(reached) > 190
+    assert 0.01 < np.mean(reached < next(iter(goal.values()))) < 0.11
+
+
+def test_a_model_with_no_mistake_meets_any_precision():
+    assert decided([1] * 25 + [0] * 25, np.linspace(0.9, 0.1, 50), min_precision=0.99).goal_met
 
 
 @pytest.mark.parametrize("metric", ["f1", "balanced_accuracy"])
