@@ -1,11 +1,11 @@
-"""Ingest's two passes: `parsing` counts what the files hold, and then each batch is converted, split and written."""
+"""Ingest's passes: `parsing` counts what the files hold, each batch is converted, and then split and written."""
 
 import functools
 import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.beam import map_pieces
-from shapeline.components.lib.core.contract import SPLITS
+from shapeline.components.lib.core.contract import SPLITS, EvalSplit
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.settings import FeatureSettings
@@ -38,18 +38,12 @@ from shapeline.components.lib.reading.formats.registry import open_source
 from shapeline.components.lib.reading.types.convert import Converted, convert
 from shapeline.components.lib.reading.types.plan import FilePlan, Plan, SurveyedFile, all_names, infer_plan
 from shapeline.components.lib.reading.types.settled import settled_reading
+from shapeline.components.lib.schema.row_identity import ROWS_TO_CHOOSE_COLUMNS, RowIdentity
 
+from .assignment import Summarizer, Summary, assign_splits, open_champions
 from .parsing import parse
-from .splits import (
-    SplitStats,
-    Splitter,
-    as_times,
-    check_time_feature,
-    has_recurring_values,
-    time_cutoffs,
-    train_lacks_a_class,
-)
-from .spool import restore
+from .splits import check_time_feature
+from .spool import restore, restore_table, stage_table
 
 _STAGING = ".staging"
 
@@ -68,11 +62,11 @@ class _StagedBatch:
 
 @dataclass
 class _Written:
+    rows: int
     parts: list[Part]
     unreadable: int
     faults: list[Fault]
     missing: list[str]
-    stats: SplitStats
     long_integers: list[str]
     kept_markers: dict[str, list[str]]
     """By column: the strings such as `NA` that are values there."""
@@ -87,7 +81,11 @@ def declared_by(curated_schema: str) -> dict[str, FeatureSettings]:
 
 
 def write_table(
-    table: Location, sources: Mapping[str, str], settings: IngestSettings, curated: Mapping[str, FeatureSettings]
+    table: Location,
+    sources: Mapping[str, str],
+    settings: IngestSettings,
+    curated: Mapping[str, FeatureSettings],
+    champion: Location | None = None,
 ) -> TableIndex:
     """Write the Table artifact from the source of each split; an empty source is taken from train."""
     declared = dict(curated)
@@ -109,11 +107,11 @@ def write_table(
             require_rows(sources[split], [file for file, at in zip(files, splits, strict=True) if at == split])
         plan = _plan([group.as_one_file(readers) for group in groups], settings, declared)
         pieces = list(_staged_batches(groups, splits, plan))
-        written, split_notes = _write_splits(table, pieces, plan, settings, set(opened))
+        written, eval_split, split_notes = _write_splits(table, pieces, plan, settings, declared, champion)
     finally:
         (table / _STAGING).remove()
     notes += [*file_notes(files), *plan.notes, *split_notes]
-    index = _index(files, pieces, written, plan, settings, notes)
+    index = _index(files, pieces, written, plan, settings, eval_split, notes)
     rows = count_rows(files)
     if sum(index.rows_read.values()) != rows:
         raise RuntimeError(f"{rows} rows were read, but ingest accounts for {index.rows_read}")
@@ -133,6 +131,7 @@ def _plan(files: Sequence[SurveyedFile], settings: IngestSettings, declared: Map
     if names:
         require_columns("label", settings.label, names)
         require_columns("features", settings.features, names)
+        require_columns("data.id", [settings.id], names)
         require_columns("data.split", [settings.split.key, settings.split.time], names)
     plan = infer_plan(files, settings, declared, settings)
     plan.raise_ambiguities()
@@ -140,74 +139,103 @@ def _plan(files: Sequence[SurveyedFile], settings: IngestSettings, declared: Map
 
 
 def _write_splits(
-    table: Location, pieces: Sequence[_StagedBatch], plan: Plan, settings: IngestSettings, given: set[str]
-) -> tuple[list[_Written], list[str]]:
-    """Write every piece, and write train's again in the rare case that the plain hash gives a poor split."""
-    features = {feature.name: feature for feature in plan.features}
-    options = settings.split
-    splitter = Splitter(0 if "eval" in given else options.eval, 0 if "test" in given else options.test, options.key)
-    label = features.get(settings.label[0]) if len(settings.label) == 1 and settings.task != "regression" else None
-    if label and (label.is_textual or label.shape in ((), (1,))):
-        splitter = replace(splitter, label=label.name)
-    train = [piece for piece in pieces if piece.split == "train"]
+    table: Location,
+    pieces: Sequence[_StagedBatch],
+    plan: Plan,
+    settings: IngestSettings,
+    declared: Mapping[str, FeatureSettings],
+    champion: Location | None,
+) -> tuple[list[_Written], EvalSplit, list[str]]:
+    """Convert and write every piece. Also give how the eval split was made, and notes."""
+    options, given = settings.split, {piece.split for piece in pieces}
+    may_move = "eval" in given or options.eval or (options.test and "test" not in given)
+    to_split = [piece for piece in pieces if may_move and piece.split != "test"]
+    champions = open_champions(None if "test" in given else champion)
+    summarizer = _summarizer(table, to_split, plan, settings, declared, [each.seen.identity for each in champions])
+    work = functools.partial(_convert_piece, table, summarizer)
+    written = map_pieces("converting", work, pieces, _Written, table, settings.beam)
+    waiting = [
+        (piece, result) for piece, result in zip(pieces, written, strict=True) if result.rows and not result.parts
+    ]
+    if summarizer is None:
+        return written, None if "eval" in given else options.method, []
+    train, eval_ = (
+        [Summary(_folder_of(table, piece), result.rows) for piece, result in waiting if piece.split == split]
+        for split in ("train", "eval")
+    )
+    assignment = assign_splits(train, eval_, summarizer, champions, settings, given)
+    ends = np.cumsum([result.rows for _, result in waiting])
+    for (piece, _), splits in zip(waiting, np.split(assignment.splits, ends[:-1]), strict=True):
+        (_folder_of(table, piece) / "splits").write_bytes(splits.tobytes())
+    split_piece = functools.partial(_split_piece, table)
+    parts = map_pieces("splitting", split_piece, [piece for piece, _ in waiting], list[Part], table, settings.beam)
+    for (_, result), own in zip(waiting, parts, strict=True):
+        result.parts = own
+    return written, None if assignment.keeps_eval else options.method, assignment.notes
 
-    def write(chosen: Sequence[_StagedBatch]) -> list[_Written]:
-        work = functools.partial(_write_piece, table, splitter)
-        return map_pieces("splitting", work, chosen, _Written, table, settings.beam)
 
+def _summarizer(
+    table: Location,
+    pieces: Sequence[_StagedBatch],
+    plan: Plan,
+    settings: IngestSettings,
+    declared: Mapping[str, FeatureSettings],
+    champions: Sequence[RowIdentity],
+) -> Summarizer | None:
+    """Choose, from the first rows, the columns that identify a row. None if no rows are to be split."""
+    features, options = {feature.name: feature for feature in plan.features}, settings.split
     if options.time in features:
         check_time_feature(features[options.time])
-        times = [_times(table, piece, options.time) for piece in train]
-        splitter = replace(splitter, time=options.time, cutoffs=time_cutoffs(times, splitter.eval, splitter.test))
-    written = write(pieces)
-    notes: list[str] = []
-    if splitter.time is not None or not (splitter.eval or splitter.test):
-        return written, notes
-    if splitter.repeats_too_much(SplitStats.total(piece.stats for piece in written)):
-        splitter = replace(splitter, by_place=True)
-        written[: len(train)] = write(train)
-        notes.append("So many rows are alike that they were split by their place in the file as well as their content.")
-    stats = SplitStats.total(piece.stats for piece in written)
-    keeps_values = label is not None and (settings.task is not None or has_recurring_values(label, stats))
-    splitter = splitter.with_moves(stats, keeps_values)
-    if splitter.moves:
-        written[: len(train)] = write(train)
-    if label is not None and not keeps_values:
-        kind = settings.features.get(label.name, FeatureSettings()).kind
-        if train_lacks_a_class(label, kind, SplitStats.total(piece.stats for piece in written)):
-            splitter = splitter.with_moves(stats, True)
-            written[: len(train)] = write(train)
-    return written, notes
+    first: list[pa.Table] = []
+    for piece in pieces:
+        if piece.split == "train" and sum(map(len, first)) < ROWS_TO_CHOOSE_COLUMNS:
+            batch = restore(table / _STAGING / piece.name)
+            first.append(convert(batch, piece.plan, check_lengths=False).table[:ROWS_TO_CHOOSE_COLUMNS])
+    if not any(map(len, first)):
+        return None
+    sample = pa.concat_tables(filter(len, first))[:ROWS_TO_CHOOSE_COLUMNS]
+    kinds = {name: feature.kind for name, feature in declared.items() if feature.kind}
+    roles = {"id": settings.id, "key": options.key, "time": options.time}
+    identity = RowIdentity.infer(plan.features, sample, kinds, settings.label, **roles)
+    label = features.get(settings.label[0]) if len(settings.label) == 1 and settings.task != "regression" else None
+    may_hold_classes = label and (label.is_textual or label.shape in ((), (1,)))
+    return Summarizer(identity, champions, options.time, label if may_hold_classes else None)
 
 
-def _times(table: Location, piece: _StagedBatch, time: str) -> np.ndarray:
-    plan = replace(piece.plan, rules=[rule for rule in piece.plan.rules if rule.feature.name == time])
-    return as_times(convert(restore(table / _STAGING / piece.name), plan, check_lengths=False).table[time])
+def _folder_of(table: Location, piece: _StagedBatch) -> Location:
+    return table / _STAGING / "converted" / piece.name
 
 
-def _write_piece(table: Location, splitter: Splitter, piece: _StagedBatch) -> _Written:
+def _convert_piece(table: Location, summarizer: Summarizer | None, piece: _StagedBatch) -> _Written:
+    """Convert a piece. Write it if its split is settled, and otherwise stage it."""
     converted = convert(restore(table / _STAGING / piece.name), piece.plan, check_lengths=False)
-    rows, count = converted.table, len(converted.rows)
+    rows, count, parts = converted.table, len(converted.rows), []
     missing = [name for name, column in zip(rows.column_names, rows.columns, strict=True) if column.null_count]
-    splits, stats = np.full(count, SPLITS.index(piece.split)), SplitStats()
-    if count and piece.split == "train" and (splitter.eval or splitter.test):
-        splits, stats = splitter.assign(rows, piece.file, converted.rows)
     if count:
         files, places = np.divmod(converted.rows, FILE_STEP)
         rows = rows.append_column(FILE_COLUMN, pa.array((piece.file + files).astype(np.int32)))
         rows = rows.append_column(ROW_COLUMN, pa.array(places))
-    parts = []
-    for number, split in enumerate(SPLITS):
-        path, chosen = f"{split}/{piece.name}.parquet", np.flatnonzero(splits == number)
-        if len(chosen):
-            part = rows if len(chosen) == count else rows.take(chosen)
-            _write_parquet(part, table / path)
-            parts.append(Part(path=path, split=split, rows=len(chosen), bytes=part.nbytes))
-        elif splitter.moves or splitter.by_place:
-            (table / path).remove()
+        if summarizer and piece.split != "test":
+            summarizer.stage(rows, _folder_of(table, piece))
+            stage_table(rows, _folder_of(table, piece) / "rows")
+        else:
+            parts = [_write_part(table, piece, piece.split, rows)]
     unreadable = _write_unreadable(table, piece, converted)
     long_integers = sorted(long_integer_columns(converted.table))
-    return _Written(parts, unreadable, converted.faults, missing, stats, long_integers, _kept_markers(converted.table))
+    return _Written(count, parts, unreadable, converted.faults, missing, long_integers, _kept_markers(converted.table))
+
+
+def _split_piece(table: Location, piece: _StagedBatch) -> list[Part]:
+    rows = restore_table(_folder_of(table, piece) / "rows")
+    splits = np.frombuffer((_folder_of(table, piece) / "splits").read_bytes(), np.int8)
+    chosen = {split: np.flatnonzero(splits == number) for number, split in enumerate(SPLITS)}
+    return [_write_part(table, piece, split, rows.take(each)) for split, each in chosen.items() if len(each)]
+
+
+def _write_part(table: Location, piece: _StagedBatch, split: str, rows: pa.Table) -> Part:
+    path = f"{split}/{piece.name}.parquet"
+    _write_parquet(rows, table / path)
+    return Part(path=path, split=split, rows=len(rows), bytes=rows.nbytes)
 
 
 def _kept_markers(rows: pa.Table) -> dict[str, list[str]]:
@@ -247,6 +275,7 @@ def _index(
     written: Sequence[_Written],
     plan: Plan,
     settings: IngestSettings,
+    eval_split: EvalSplit,
     notes: list[str],
 ) -> TableIndex:
     parts = [part for result in written for part in result.parts]
@@ -269,7 +298,7 @@ def _index(
         unreadable_files=[_unreadable_path(p) for p, result in zip(pieces, written, strict=True) if result.unreadable],
         faults=merge_faults(fault for result in written for fault in result.faults),
         notes=notes,
-        eval_split=None if any(piece.split == "eval" for piece in pieces) else settings.split.method,
+        eval_split=eval_split,
         id=settings.id,
         split_key=settings.split.key,
         split_time=settings.split.time,

@@ -30,3 +30,12 @@ def restore(file: Location) -> Batch:
     names, written, wrapped, bad_rows = _Details.validate_json(content.schema.metadata[b"details"])
     columns = dict(zip(names, content.columns[1:], strict=True))
     return Batch(columns, content.column(0).to_numpy(), written=written, wrapped=wrapped, bad_rows=bad_rows)
+
+
+def stage_table(table: pa.Table, file: Location) -> None:
+    with file.open_write() as sink, pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def restore_table(file: Location) -> pa.Table:
+    return pa.ipc.open_stream(file.read_bytes(), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()

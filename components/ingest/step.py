@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from shapeline.components.lib.artifacts.types import CuratedSchema, Output, Source, Table
+from shapeline.components.lib.artifacts.types import Champion, CuratedSchema, Output, Source, Table
 from shapeline.components.lib.reading.base.options import IngestSettings
 
 _SPLIT_OFF = "Without it, rows are split from the training data by a stable hash."
@@ -17,14 +17,26 @@ def ingest(
     eval_data: EvalData = "",
     test_data: TestData = "",
     curated_schema: CuratedSchema = "",
+    champion: Champion = "",
 ) -> None:
-    """Read data files into typed, split Parquet that remembers each row's file and line."""
+    """Read data files into typed, split Parquet that remembers each row's file and line.
+
+    The rows that the champion learnt from stay out of the test split.
+    """
+    from shapeline.components.lib.artifacts.model_folder import find_model
+    from shapeline.components.lib.artifacts.run_parts import unless_empty
     from shapeline.components.lib.core import progress
+    from shapeline.components.lib.core.storage import Location
+    from shapeline.components.lib.reading.base.source_hashes import hash_sources
 
     from .passes import declared_by, write_table
 
     sources = {"train": train_data, "eval": eval_data, "test": test_data}
-    index = write_table(table, sources, settings, declared_by(curated_schema))
+    champion = unless_empty("evaluate.champion", champion, settings.allow_empty)
+    in_service = find_model(Location(champion)) if champion else None
+    hashes = hash_sources(sources)
+    index = write_table(table, sources, settings, declared_by(curated_schema), in_service)
+    hashes.write(table)
     for note in index.notes:
         progress.say(note)
     table.metadata.update(rows=index.rows_read, features=len(index.features))

@@ -57,7 +57,7 @@ def search(
         adanet.export(folder)
         apply_decisions(decisions, folder)
         adanet.store.discard_unused()
-        write_seen_rows(records, Model(folder))
+        write_seen_rows(records, Model(folder), known=trained)
         write_reference(Model(folder), schema, statistics)
 
 

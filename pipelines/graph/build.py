@@ -18,6 +18,7 @@ from shapeline.components.lib.step_api.kfp_component import container_component
 from shapeline.components.lib.step_api.signature import settings_text
 from shapeline.components.lib.step_api.workspace import BESIDE_OUTPUTS, PER_TASK
 from shapeline.pipelines.spec.model import Spec
+from shapeline.pipelines.spec.origin import origin_of
 
 from .limits import check_for_kubeflow, check_for_vertex
 from .object_store import launcher_root, viewer_variables
@@ -132,7 +133,7 @@ def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool) -> None:
     viewer = ["mlpipeline_ui_metadata"] if graph.target is Target.KUBEFLOW else []
     _, last = graph.add_judge("evaluate", "model_gate", {}, {"viewer_env": viewer_variables(spec.kubeflow)}, *viewer)
     if spec.push:
-        last = graph.add("push").after(last)
+        last = graph.add("push", settings={"origin": origin_of(spec)}).after(last)
     if spec.predict:
         _add_scoring(graph, spec).after(last)
 

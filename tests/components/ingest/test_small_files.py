@@ -63,11 +63,11 @@ def test_faults_and_notes_of_joined_files_name_their_own_file_and_line(tmp_path,
     assert joined == alone
 
 
-def test_a_split_by_place_is_the_same_for_joined_files(tmp_path, save, run_ingest):
+def test_a_split_of_equal_rows_is_the_same_for_joined_files(tmp_path, save, run_ingest):
     for file in range(8):
         save("a,b\n" + "1,2\n3,4\n" * 10, f"in/{file}.csv")
     joined, alone = joined_and_alone(run_ingest, tmp_path / "in", split={})
-    assert "by their place" in joined[2]["notes"][0]
+    assert "taken for different cases" in joined[2]["notes"][0]
     assert joined == alone
 
 

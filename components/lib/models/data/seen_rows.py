@@ -1,95 +1,300 @@
-"""Hashes of the rows that a model trained on, to tell later whether rows that judge it are new to it."""
+"""The rows that a model learnt from, as hashes. They can give the rows back, so they are kept apart from the model."""
 
+import functools
 import io
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.artifacts.versions import private_folder
 from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.reading.base.names import match_names
 from shapeline.components.lib.reading.base.row_hash import hash_rows
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.schema.row_identity import (
+    ID,
+    KEY,
+    LABEL,
+    TIME,
+    Groups,
+    RowIdentity,
+    are_copies,
+    combined,
+    hides_copies,
+    sample_codes,
+    stamp_bands,
+    value_bands,
+)
 
-_FILE = "seen_rows.v1.npy"
-_MOST_HASHES = 500_000
-"""Of more rows, only the lowest hashes are kept. They are a uniform sample, and pick the same rows in any data."""
+from .row_codes import read_codes
+
+_FILE = "rows.parquet"
+_FORMAT_VERSION = 2
+_VERSION_1_FILE = "seen_rows.v1.npy"
+_LEARNT_SPLITS = ("train", "eval")
+_ROWS_IN_A_GROUP = 1 << 17
+_ROWS_TO_COMPARE = 10_000
+_RANDOM_TRIALS, _MOST_PATTERNS = 80, 4
+_NO_CHANCE = 1e-4
 
 
-def _hashes(rows: pa.Table, features: Sequence[Feature]) -> np.ndarray:
-    columns = {feature.name: rows[feature.name].cast(arrow_type(feature), safe=False) for feature in features}
-    return hash_rows(pa.table(columns), columns)
+class _Header(BaseModel):
+    format_version: int = _FORMAT_VERSION
+    identity: RowIdentity
+    has_declared_id: bool = False
+    source: str = ""
+    """The fingerprint of the records."""
 
 
-def _lowest_hashes(records: Location, card: ModelCard) -> np.ndarray:
-    kept = np.zeros(0, np.uint64)
-    for split in ("train", "eval"):
-        for table in read_tables(records, split):
-            kept = np.concatenate([kept, _hashes(table, card.features_to_read)])
-            if len(kept) > 2 * _MOST_HASHES:
-                kept = np.sort(kept)[:_MOST_HASHES]
-    return np.sort(kept)[:_MOST_HASHES]
+class _Version1Identity(RowIdentity):
+    """Format version 1 has one hash of each row's inputs, for up to 500,000 rows."""
+
+    features: list[Feature]
+
+    def codes(self, rows: pa.Table) -> pa.Table:
+        found = match_names(self.names, rows.column_names)
+        try:
+            typed = {each.name: rows[found[each.name]].cast(arrow_type(each), safe=False) for each in self.features}
+        except (KeyError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return pa.table({})
+        return pa.table({"value0": hash_rows(pa.table(typed), typed)})
 
 
-def write_seen_rows(records: Location, model: Location) -> None:
-    with (model / _FILE).open_write() as stream:
-        np.save(stream, _lowest_hashes(records, ModelCard.read(model)))
+def _write(records: Location, splits: Sequence[str], stream: BinaryIO) -> None:
+    manifest, (identity, parts) = Manifest.read(records), read_codes(records, splits)
+    header = _Header(identity=identity, has_declared_id=bool(manifest.contract.id), source=manifest.fingerprint)
+    waiting = [next(parts)]
+    schema = waiting[0].schema.with_metadata({"header": header.model_dump_json()})
+    with pq.ParquetWriter(stream, schema, version="2.6", compression="none", write_statistics=False) as writer:
+        for part in parts:
+            if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting = []
+            waiting.append(part)
+        writer.write_table(pa.concat_tables(waiting))
+
+
+def _read_header(file: Location) -> _Header:
+    try:
+        with file.open_read() as stream:
+            header = _Header.model_validate_json(pq.ParquetFile(stream).schema_arrow.metadata[b"header"])
+    except (ValueError, KeyError, TypeError) as error:
+        fix = "restore it, or delete it to go on without knowing which rows that model learnt from"
+        raise DataError(f"{file} is damaged.", found=str(error).partition("\n")[0], fix=fix) from error
+    if header.format_version > _FORMAT_VERSION:
+        raise SpecError(f"{file} was written by a newer Shapeline.", fix="upgrade Shapeline")
+    return header
+
+
+def write_seen_rows(
+    records: Location, model: Location, splits: Sequence[str] = _LEARNT_SPLITS, known: Location | None = None
+) -> None:
+    """`known` is a model that has the hashes already, if it learnt from the same records."""
+    file, earlier = private_folder(model) / _FILE, private_folder(known) / _FILE if known else None
+    if earlier and earlier.is_file() and _read_header(earlier).source == Manifest.read(records).fingerprint:
+        earlier.copy_to(file)
+        return
+    with file.open_write() as stream:
+        _write(records, splits, stream)
+
+
+def judged_folder(model: Location) -> Location:
+    return private_folder(model) / "judged"
 
 
 def judged_fit(model: Location) -> Location | None:
     """Locate the fit that a refitted model's metrics are of, which has not learnt from that run's test rows."""
-    folder = private_folder(model) / "judged"
-    return folder if ModelCard.is_in(folder) else None
+    return judged_folder(model) if ModelCard.is_in(judged_folder(model)) else None
+
+
+class _StoredCodes:
+    """A file of codes, read one row group at a time."""
+
+    def __init__(self, file: Location) -> None:
+        self._file = file
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        with self._file.open_read() as stream:
+            stored = pq.ParquetFile(stream)
+            yield from (stored.read_row_group(group, use_threads=False) for group in range(stored.num_row_groups))
+
+    @property
+    def rows(self) -> int:
+        with self._file.open_read() as stream:
+            return pq.ParquetFile(stream).metadata.num_rows
+
+
+def _are_among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return ordered[np.searchsorted(ordered, hashes).clip(max=len(ordered) - 1)] == hashes
+
+
+def _beats_chance(found: int, rows: int, chance: float) -> bool:
+    """Leave a margin, since new rows may be more alike than the rows that gave the chance."""
+    return found > 1.5 * rows * chance + 3 * math.sqrt(rows * chance)
 
 
 class SeenRows:
-    """Counts, batch by batch, the rows whose inputs equal those of a row that a model trained on."""
+    """Finds the rows that a model learnt from: by their id, by their values, or by the values that have not changed.
 
-    def __init__(self, hashes: np.ndarray, features: Sequence[Feature]) -> None:
-        self._distinct, copies = np.unique(hashes, return_counts=True)
-        self._features = features
-        self._highest = hashes[-1] if len(hashes) == _MOST_HASHES else np.iinfo(np.uint64).max
-        # Where different cases can have equal rows, a new row matches as often as a train row matches another.
-        self._chance = (copies[copies > 1].sum() + 1) / (len(hashes) + 2)
-        self._rows = self._checked = self._found = 0
+    Rows of another `data.split.key` or `data.split.time` are never the same row.
+    """
+
+    def __init__(self, header: _Header, codes: Iterable[pa.Table], rows: int) -> None:
+        self.identity = header.identity
+        self._codes, self._rows = codes, rows
+        self._hashes: dict[tuple[str, ...], np.ndarray] = {}
+        self._unchanged: list[list[str]] = []
+        """Sets of bands in which rows have been seen to keep their values, while the others changed."""
+        self._trusts_id = header.has_declared_id
+        self._rows_asked = self._rows_at_last_look = 0
 
     @classmethod
-    def of(cls, model: Location) -> Self | None:
-        """Read a model's hashes, or make them from the records of the run around it. None if it has neither."""
-        card = ModelCard.read(model)
-        if (model / _FILE).is_file():
-            return cls(np.load(io.BytesIO((model / _FILE).read_bytes()), allow_pickle=False), card.features_to_read)
-        if model.name == "model" and Manifest.is_in(model.parent / "records"):
-            return cls(_lowest_hashes(model.parent / "records", card), card.features_to_read)
+    def of(cls, model: Location, records: Location | None = None) -> Self | None:
+        """Read a model's hashes, or make them from the records that it was trained on. None if there are neither."""
+        if (file := private_folder(model) / _FILE).is_file():
+            header, stored = _read_header(file), _StoredCodes(file)
+            return cls(header, stored, stored.rows)
+        if records is None and model.name == "model" and Manifest.is_in(model.parent / "records"):
+            records = model.parent / "records"
+        if records is not None:
+            identity, parts = read_codes(records, _LEARNT_SPLITS)
+            codes = list(parts)
+            header = _Header(identity=identity, has_declared_id=bool(Manifest.read(records).contract.id))
+            return cls(header, codes, sum(map(len, codes)))
+        if (model / _VERSION_1_FILE).is_file():
+            hashes = np.load(io.BytesIO((model / _VERSION_1_FILE).read_bytes()), allow_pickle=False)
+            features = ModelCard.read(model).features_to_read
+            identity = _Version1Identity(columns={"value0": [each.name for each in features]}, features=features)
+            return cls(_Header(identity=identity), [pa.table({"value0": hashes})], len(hashes))
         return None
 
     @property
     def columns(self) -> list[str]:
-        """The columns that `contains` reads."""
-        return [feature.name for feature in self._features]
+        """The columns that `contains` reads, if the rows have them."""
+        return self.identity.names
 
     def contains(self, rows: pa.Table) -> np.ndarray:
-        """Mark the rows that the model learnt from."""
-        return np.isin(_hashes(rows, self._features), self._distinct)
+        """Mark the rows that the model learnt from. None are marked if no more match than chance explains."""
+        return self.among([self.identity.codes(rows)], len(rows))
+
+    count = 0
 
     def add(self, rows: pa.Table) -> None:
-        hashes = _hashes(rows, self._features)
-        hashes = hashes[hashes <= self._highest]
-        nearest = np.searchsorted(self._distinct, hashes).clip(max=len(self._distinct) - 1)
-        self._rows += len(rows)
-        self._checked += len(hashes)
-        self._found += int(np.count_nonzero(self._distinct[nearest] == hashes))
+        self.count += int(self.contains(rows).sum())
 
-    @property
-    def count(self) -> int:
-        """How many of the rows it trained on, or 0 if no more match than chance explains."""
-        expected = self._checked * self._chance
-        if self._found <= expected + 3 * math.sqrt(expected * (1 - self._chance)):
-            return 0
-        return round(self._found * self._rows / self._checked)
+    def among(self, parts: Iterable[pa.Table], rows: int, are_common: np.ndarray | None = None) -> np.ndarray:
+        """Do as `contains` does, for the codes that `identity` made. Rows that `are_common` are known only by id."""
+
+        def matches(bands: Sequence[str]) -> np.ndarray:
+            known = self._hashes_of(bands)
+            return np.concatenate([_are_among(combined(part, bands), known) for part in parts])
+
+        first, seen = next(iter(parts)), np.zeros(rows, bool)
+        if not len(first):
+            return seen
+        fixed = [role for role in (KEY, TIME) if role in first.column_names]
+        bands = [band for band in self._bands if band in first.column_names]
+        self._rows_asked += rows
+        # Looking is slow, and what it finds holds for later batches too.
+        if self._rows_asked >= 2 * self._rows_at_last_look:
+            self._rows_at_last_look, sample = self._rows_asked, sample_codes(parts, rows, _ROWS_TO_COMPARE)
+            self._trusts_id = self._trusts_id or self._ids_last(sample, bands)
+            self._unchanged = self._find_unchanged(sample, bands, fixed) or self._unchanged
+        if 2 * len(bands) >= len(self._bands):
+            equal = matches([*bands, *fixed])
+            if equal.any() and _beats_chance(equal.sum(), rows, self._chance_of_equal_rows([*bands, *fixed])):
+                seen |= equal
+        for unchanged in self._unchanged:
+            seen |= matches(unchanged)
+        if are_common is not None:
+            seen &= ~are_common
+        if self._trusts_id and ID in first.column_names:
+            has_id = np.concatenate([combined(part, [ID]) != 0 for part in parts])
+            seen |= has_id & matches([ID, TIME] if TIME in fixed else [ID])
+        return seen
+
+    @functools.cached_property
+    def _sample(self) -> pa.Table:
+        return sample_codes(self._codes, self._rows)
+
+    @functools.cached_property
+    def _bands(self) -> list[str]:
+        """The bands in which the copies of a row agree."""
+        sample = self._sample
+        values, stamps = value_bands(sample), stamp_bands(sample)
+        is_stamped = bool(stamps) and hides_copies(sample, [*values, *stamps, TIME], stamps)
+        return [*values, *([] if is_stamped else stamps), *([LABEL] if LABEL in sample.column_names else [])]
+
+    def _hashes_of(self, bands: Sequence[str]) -> np.ndarray:
+        if (key := tuple(bands)) not in self._hashes:
+            self._hashes[key] = np.sort(np.concatenate([combined(part, bands) for part in self._codes]))
+        return self._hashes[key]
+
+    def _chance_of_equal_rows(self, bands: Sequence[str]) -> float:
+        """Estimate the share of new cases that equal a row which the model learnt from."""
+        sample, inputs = self._sample, [band for band in bands if band != LABEL]
+        alike = [np.sum((Groups.of(combined(sample, [band])).sizes / len(sample)) ** 2) for band in bands]
+        has_copies = are_copies(combined(sample, inputs), combined(sample, [LABEL]))
+        if has_copies and self._rows * np.prod(alike) < _NO_CHANCE:
+            return 0.0
+        # A new row matches about as often as a known row matches another, but for the copies that every row has.
+        counts = np.bincount(Groups.of(self._hashes_of(bands)).sizes)
+        copies = int(counts.argmax()) if has_copies and 2 * counts.max() > counts.sum() else 1
+        return (self._rows - copies * (counts[copies] if copies < len(counts) else 0) + 1) / (self._rows + 2)
+
+    def _ids_last(self, rows: pa.Table, bands: Sequence[str]) -> bool:
+        """Tell whether rows with the same id mostly agree, as they would not if each export numbered them anew."""
+        if ID not in rows.column_names:
+            return False
+        ids = (combined(each, [ID]) for each in (self._sample, rows))
+        _, old, new = np.intersect1d(*ids, return_indices=True)
+        agreements = []
+        for band in bands if len(old) >= 10 else ():
+            before, after = combined(self._sample, [band])[old], combined(rows, [band])[new]
+            # Pairs are in the order of a hash, so the next row is a random one.
+            if (by_chance := np.mean(before == np.roll(after, 1))) < 0.9:
+                agreements.append((np.mean(before == after) - by_chance) / (1 - by_chance))
+        return bool(agreements) and 2 * np.count_nonzero(np.array(agreements) > 0.9) >= len(agreements)
+
+    def _find_unchanged(self, rows: pa.Table, bands: Sequence[str], fixed: Sequence[str]) -> list[list[str]]:
+        """Find sets of bands in which far more rows match than chance explains, although they differ in others."""
+        whole = [*bands, *fixed]
+        known = self._sample.take(Groups.of(combined(self._sample, whole)).first_rows)
+        rows = rows.take(Groups.of(combined(rows, whole)).first_rows)
+        rows = rows.take(np.flatnonzero(~_are_among(combined(rows, whole), self._hashes_of(whole))))
+        old, new = ({band: combined(each, [band]) for band in whole} for each in (known, rows))
+        trials = []
+        for kept in _subsets(bands) if len(rows) else ():
+            hashes = Groups.of(np.concatenate([sum(each[band] for band in (*kept, *fixed)) for each in (old, new)]))
+            sizes = np.bincount(hashes.of_row[: len(known)], minlength=len(hashes.sizes))
+            chance = (sizes[sizes > 1].sum() + 1) / (len(known) + 2)
+            # A sample understates the chance among all the rows.
+            if 1 - (1 - chance + 1 / (len(known) + 2)) ** (self._rows / len(self._sample)) < 0.5:
+                trials.append(([*kept, *fixed], sizes[hashes.of_row[len(known) :]] > 0, chance))
+        found, left = [], np.ones(len(rows), bool)
+        while trials and len(found) < _MOST_PATTERNS:
+            kept, matched, chance = max(trials, key=lambda trial: (trial[1] & left).sum() - 2 * trial[2] * left.sum())
+            # So many sets were tried that the best needs a wide margin.
+            if not _beats_chance((matched & left).sum() - 2, left.sum(), 2 * chance):
+                break
+            found.append(kept)
+            left &= ~matched
+        return found
+
+
+def _subsets(bands: Sequence[str]) -> list[tuple[str, ...]]:
+    """List sets of at least half of the bands: all that lack one, and a random choice of those that lack more."""
+    random, count = np.random.default_rng(0), len(bands)
+    subsets = [tuple(other for other in bands if other != band) for band in bands]
+    for size in random.integers((count + 1) // 2, count - 1, _RANDOM_TRIALS) if count > 3 else ():
+        subsets.append(tuple(bands[index] for index in sorted(random.permutation(count)[:size])))
+    return sorted((each for each in dict.fromkeys(subsets) if set(each) - {LABEL}), key=len, reverse=True)

@@ -21,14 +21,13 @@ class SplitOptions(Settings):
     key: str | None = None
     """A column, such as a customer's id. Rows that agree in it go to the same split."""
     time: str | None = None
-    """A column of dates or numbers. The latest rows go to `test`, and those before them to `eval`."""
+    """A column of dates or numbers. The latest rows go to `test`, and those before them to `eval`. With `key`, the
+    keys that appeared last do."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         if self.eval + self.test >= 1:
             raise ValueError("eval and test leave no rows for train; together they must be under 1")
-        if self.key is not None and self.time is not None:
-            raise ValueError("a split goes by key or by time, not both")
         return self
 
     @property
@@ -91,6 +90,8 @@ class DataOptions(Settings):
 class IngestSettings(DataOptions):
     label: tuple[str, ...] = ()
     """The label's columns. Their classes stay as written, and each class is kept in `train`."""
+    allow_empty: bool = False
+    """Skip `champion` while no model has been pushed to it."""
     task: Task | None = None
     """What is predicted; by default it follows from the label."""
     features: dict[str, FeatureSettings] = Field(default_factory=dict)

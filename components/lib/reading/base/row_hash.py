@@ -1,7 +1,7 @@
 """A 64-bit hash of each row's values that depends on neither the file's format nor its order of rows or columns."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -23,17 +23,20 @@ def mix(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> np.uint64(31))
 
 
-def hash_rows(table: pa.Table, names: Iterable[str]) -> np.ndarray:
+def hash_rows(
+    table: pa.Table, names: Iterable[str], codes_of: Callable[[pa.Array], np.ndarray] | None = None
+) -> np.ndarray:
+    """Give 0 to a row whose values are all missing. `codes_of` numbers the values of a column that is not a list."""
     total = np.zeros(table.num_rows, np.uint64)
     for name in names:
         column = table[name].chunk(0) if table[name].num_chunks == 1 else table[name].combine_chunks()
         salt = mix(np.array([zlib.crc32(fold(name).encode()) + 1], np.uint64))
-        hashes = mix((_list_codes(column) if is_list(column.type) else _codes(column)) + salt)
+        hashes = mix((_list_codes(column) if is_list(column.type) else (codes_of or value_codes)(column)) + salt)
         total += hashes * is_present(column) if column.null_count else hashes
     return mix(total)
 
 
-def _codes(values: pa.Array) -> np.ndarray:
+def value_codes(values: pa.Array) -> np.ndarray:
     """Give a number one code in every dtype, so that rows stay where they were when new data widens a column."""
     if values.type == pa.binary() and values.get_total_buffer_size() > _LONG_VALUE_BYTES * len(values):
         return np.array([zlib.crc32(cell.as_buffer()) if cell.is_valid else 0 for cell in values], np.uint64)
@@ -59,7 +62,9 @@ def _as_numbers(values: pa.Array) -> np.ndarray:
 
 def _list_codes(column: pa.Array) -> np.ndarray:
     nested = Nested.of(column)
-    leaves = _codes(nested.leaves) if nested.leaves.type in (pa.string(), pa.binary()) else _as_numbers(nested.leaves)
+    leaves = (
+        value_codes(nested.leaves) if nested.leaves.type in (pa.string(), pa.binary()) else _as_numbers(nested.leaves)
+    )
     if leaves.dtype == np.float64:
         with np.errstate(over="ignore"):
             leaves = leaves.astype(np.float32)
