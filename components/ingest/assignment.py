@@ -16,10 +16,18 @@ from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.reading.base.nested_lists import Nested, is_present
 from shapeline.components.lib.reading.base.options import IngestSettings
-from shapeline.components.lib.schema.row_identity import KEY, Groups, Records, RowIdentity, combined, find_records
+from shapeline.components.lib.reading.cells.dates import as_times
+from shapeline.components.lib.schema.row_identity import (
+    KEY,
+    Groups,
+    Records,
+    RowIdentity,
+    find_records,
+    keys_or,
+)
 from shapeline.components.lib.schema.task import MAX_CLASSES, Label, holds_classes
 
-from .splits import EVAL, TRAIN, Splitter, as_times, moments_of_keys
+from .splits import EVAL, TRAIN, Splitter, moments_of_keys
 from .spool import restore_table, stage_table
 
 
@@ -128,8 +136,7 @@ def _groups_and_moments(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     has_key = KEY in summarizer.identity.columns
     if has_key:
-        keys = np.concatenate([combined(codes, [KEY]) for codes in _Staged(summaries, "codes")])
-        names = np.where(keys != 0, keys, names)
+        names = keys_or(_Staged(summaries, "codes"), names)
     if not summarizer.time:
         return names, None
     times = pa.concat_tables(_Staged(summaries, "times"))["time"].to_numpy()

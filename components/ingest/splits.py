@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.reading.cells.dates import nanoseconds
 from shapeline.components.lib.schema.row_identity import Groups
 
 TRAIN, EVAL, TEST = range(3)
@@ -109,15 +106,3 @@ def check_time_feature(feature: Feature) -> None:
             found="lists" if feature.shape else "text that is not all dates",
             fix=f"name another column, or declare features.{feature.name}.kind: datetime to see the cells that are not",
         )
-
-
-def as_times(column: pa.ChunkedArray) -> np.ndarray:
-    """Give float64 values that sort as dates or numbers do; NaN where one is missing."""
-    values = column.combine_chunks()
-    if values.type == pa.string():
-        dates = values.dictionary_encode()
-        times = pa.array([float(nanoseconds(text)) for text in dates.dictionary.to_pylist()], pa.float64())
-        values = times.take(dates.indices)
-    elif pa.types.is_timestamp(values.type):
-        values = values.view(pa.int64())
-    return pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)

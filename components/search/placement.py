@@ -14,6 +14,7 @@ from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.learner import Budget, Learner
+from shapeline.components.lib.models.learners.machine_faults import raise_if_machine_fault
 from shapeline.components.lib.models.learners.members import Job, Member, MemberStore
 from shapeline.components.lib.models.learners.outcome import Outcome
 from shapeline.components.lib.models.learners.training import Estimators, train_job
@@ -80,6 +81,7 @@ class Lanes:
         try:
             job.learner.check(self._data)
         except ModelError as error:
+            raise_if_machine_fault(error, job.name)
             return self._store.put(job, Outcome(failure=str(error)))
         return None
 

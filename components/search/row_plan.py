@@ -63,14 +63,15 @@ def plan_rows(data: TrainingData, settings: SearchSettings, first_fit: Outcome) 
     is_affordable = not scale.main_form.is_slow and not settings.max_steps and not settings.train.time_limit
     refits = _trains_on_eval(data, settings, is_affordable)
     wants_folds = is_affordable and scale.rows >= _FEWEST_ROWS_FOR_FOLDS
-    if refits and eval_split == "random" and scale.rows >= _FEWEST_ROWS_FOR_FOLDS and settings.folds != 2:
+    if refits and eval_split in ("random", "key") and scale.rows >= _FEWEST_ROWS_FOR_FOLDS and settings.folds != 2:
         is_in_memory = len(data.prepared.train.buckets) == 1 and scale.rows <= _MOST_ROWS_FOR_FOLDS
         has_time = _has_time_for_folds(first_fit, settings.time_limit)
         usual = _FOLDS_OF_SMALL_DATA if scale.is_small else _FOLDS
         folds = settings.folds or (usual if wants_folds and is_in_memory and has_time else 1)
-        return RowPlan(folds=min(folds, len(set(data.dealing_order))) if folds > 1 else 1, refits=True)
-    # Random folds would put one key, or the future, on both sides, and so favour the members that memorise most.
-    may_shuffle = not refits or eval_split not in ("key", "time")
+        folds = min(folds, data.fold_groups.count + 1) if folds > 1 else 1
+        return RowPlan(folds=folds if folds > 2 else 1, refits=True)
+    # The newest rows are the best guide to the next, and folds would outweigh them with rows that know their future.
+    may_fold = not refits or eval_split != "time"
     is_scarce = size_of(data.prepared.held_out) < _FEWEST_HELD_OUT_ROWS and scale.is_small
-    train_folds = settings.folds or (_TRAIN_FOLDS if wants_folds and may_shuffle and is_scarce else 1)
-    return RowPlan(train_folds=min(train_folds, scale.rows), refits=refits)
+    train_folds = settings.folds or (_TRAIN_FOLDS if wants_folds and may_fold and is_scarce else 1)
+    return RowPlan(train_folds=min(train_folds, data.fold_groups.count) if train_folds > 1 else 1, refits=refits)

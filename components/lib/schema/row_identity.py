@@ -284,3 +284,9 @@ def _linked(one: Groups, other: Groups) -> Groups:
     size = len(one.sizes) + len(other.sizes)
     links = np.ones(len(one.of_row), bool), (one.of_row, len(one.sizes) + other.of_row)
     return Groups.of(csgraph.connected_components(coo_array(links, (size, size)))[1][one.of_row])
+
+
+def keys_or(parts: Iterable[pa.Table], names: np.ndarray) -> np.ndarray:
+    """Give the hash of each row's key, or else the name of its record."""
+    keys = np.concatenate([combined(part, [KEY]) for part in parts])
+    return np.where(keys != 0, keys, names)

@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import xxhash
-
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.digests import digest
@@ -25,6 +22,7 @@ from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.forms.form import Scale
 from shapeline.components.lib.records.shards import verify_splits
 
+from .fold_groups import FoldGroups
 from .prepare import SplitReader
 from .preprocessor import Preprocessor, values_per_row
 
@@ -80,10 +78,16 @@ class TrainingData:
     preprocessor: Preprocessor
 
     def __init__(
-        self, records: Location, options: TrainOptions, gpu: GpuSettings, scratch: Path, known: Location | None = None
+        self,
+        records: Location,
+        options: TrainOptions,
+        gpu: GpuSettings,
+        scratch: Path,
+        known: Location | None = None,
+        manifest: Manifest | None = None,
     ) -> None:
         self.device_report, self.scratch = devices.configure(gpu), scratch
-        self.manifest = Manifest.read(records)
+        self._records, self.manifest = records, manifest or Manifest.read(records)
         self.contract = self.manifest.contract
         require_task(self.contract)
         check_class_weights(options.class_weights, self.contract)
@@ -116,17 +120,10 @@ class TrainingData:
             _left[self._key] = self._preparation, self.estimators
 
     @functools.cached_property
-    def dealing_order(self) -> np.ndarray:
-        """Give each train row a place. Dealt out by it, folds get like labels, and equal rows stay together."""
-        rows = self.prepared.train.whole()
-        values = [np.ascontiguousarray(each).reshape(len(each), -1).view(np.uint8) for each in rows.values()]
-        hashes = np.array([xxhash.xxh3_64_intdigest(row) for row in np.hstack(values)], np.uint64)
-        distinct, first, group = np.unique(hashes, return_index=True, return_inverse=True)
-        # Where most rows repeat, new rows will too, and folds that kept them together would be no guide.
-        if 2 * len(distinct) < len(hashes):
-            first = group = np.arange(len(hashes))
-        labels = rows[TARGET].reshape(len(hashes), -1)[first, 0]
-        return np.argsort(np.lexsort((hashes[first], labels)))[group]
+    def fold_groups(self) -> FoldGroups:
+        train = self.prepared.train
+        labels = train.whole()[TARGET].reshape(train.count, -1)[:, 0]
+        return FoldGroups.of(self._records, self.contract, train.positions(), labels)
 
     @functools.cached_property
     def raw(self) -> Splits:
@@ -148,8 +145,15 @@ class TrainingData:
 
 @contextmanager
 def open_training_data(
-    records: Location, options: TrainOptions, gpu: GpuSettings, known: Location | None = None
+    records: Location,
+    options: TrainOptions,
+    gpu: GpuSettings,
+    known: Location | None = None,
+    manifest: Manifest | None = None,
 ) -> Iterator[TrainingData]:
-    """Prepare the records. `known` is the folder in which the train step kept the embeddings of their rows."""
+    """Prepare the records. `known` is the folder in which the train step kept the embeddings of their rows.
+
+    A `manifest` that is given takes the place of theirs, to put their shards in other splits.
+    """
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
-        yield TrainingData(records, options, gpu, Path(scratch), known)
+        yield TrainingData(records, options, gpu, Path(scratch), known, manifest)

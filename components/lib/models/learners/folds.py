@@ -16,7 +16,7 @@ class Fold(NamedTuple):
 
     def train_rows(self, data: TrainingData) -> np.ndarray:
         """List the rows of the train split that it holds out."""
-        return np.flatnonzero(data.dealing_order % (self.total - 1) == self.number - 1)
+        return np.flatnonzero(data.fold_groups.fold_of_row(self.total - 1) == self.number - 1)
 
 
 Rows = Fold | Literal["all"] | None

@@ -1,9 +1,6 @@
 """outcome.json: the summary of one fit, for the leaderboard and for the search's next choices."""
 
 import enum
-from typing import Self
-
-from pydantic import model_validator
 
 from shapeline.components.lib.artifacts.model_card import History
 from shapeline.components.lib.core.versioned_json import Stored
@@ -18,13 +15,6 @@ class StopCause(enum.StrEnum):
     NO_GAIN = enum.auto()
     DIVERGED = enum.auto()
     TIME_LIMIT = enum.auto()
-
-
-_VERSION_1_PHRASES = {
-    "stopped early": StopCause.NO_GAIN,
-    "the loss diverged": StopCause.DIVERGED,
-    "the time limit": StopCause.TIME_LIMIT,
-}
 
 
 class Outcome(Stored):
@@ -45,12 +35,3 @@ class Outcome(Stored):
     setup_seconds: float = 0.0
     """The part of `seconds` that a later fold on the same estimator is spared."""
     failure: str = ""
-
-    @model_validator(mode="after")
-    def _read_version_1(self) -> Self:
-        """Recover the stop cause, which version 1 holds only as a sentence."""
-        if self.format_version == 1:
-            for phrase, cause in _VERSION_1_PHRASES.items():
-                if self.history.stop_reason.startswith(phrase):
-                    self.stop_cause = cause
-        return self

@@ -13,6 +13,7 @@ from shapeline.components.lib.models.data.training_data import Splits, TrainingD
 
 from .folds import splits_for
 from .learner import Budget, Estimator, Learner, TrainingFailed
+from .machine_faults import raise_if_machine_fault
 from .members import Job, Member, MemberStore
 from .outcome import Outcome
 
@@ -33,12 +34,11 @@ def check_all(check: Callable[[Model], None], models: Iterable[Model]) -> None:
         raise ModelError("\n\n".join(problems))
 
 
-def _out_of_fold_logits(estimator: Estimator, splits: Splits, folds: int, budget: Budget) -> np.ndarray:
+def _out_of_fold_logits(estimator: Estimator, splits: Splits, fold_of_row: np.ndarray, budget: Budget) -> np.ndarray:
     """Give each train row the logits of a fit that never saw it."""
     whole = splits.train.whole()
-    fold_of_row = np.random.default_rng(0).permutation(splits.train.count) % folds
     rows, logits = [], []
-    for fold in range(folds):
+    for fold in np.unique(fold_of_row):
         inside, outside = np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
         estimator.fit(Splits(RowStore.of(take(whole, inside)), splits.held_out), budget)
         rows.append(outside)
@@ -66,9 +66,11 @@ def train_job(
     logits = []
     try:
         if job.folds > 1:
-            logits.append(_out_of_fold_logits(estimator, splits, job.folds, Budget(budget.seconds, budget.cancelled)))
+            fold_of_row = data.fold_groups.fold_of_row(job.folds)
+            logits.append(_out_of_fold_logits(estimator, splits, fold_of_row, Budget(budget.seconds, budget.cancelled)))
         outcome = estimator.fit(splits, budget)
     except TrainingFailed as error:
+        raise_if_machine_fault(error, job.name)
         return store.put(job, Outcome(failure=str(error), seconds=time.monotonic() - started))
     logits.append(estimator.logits(splits.held_out))
     outcome.seconds, outcome.setup_seconds = time.monotonic() - started, setup_seconds

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from .distinct import DIGIT, Cells
@@ -99,3 +100,15 @@ def nanoseconds(iso: str) -> int:
     since = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - datetime.datetime.fromtimestamp(0, datetime.UTC)
     finer = re.search(r"\.\d{6}(\d+)", iso) if len(iso) > 26 else None
     return since // datetime.timedelta(microseconds=1) * 1000 + (int(finer[1].ljust(3, "0")) if finer else 0)
+
+
+def as_times(column: pa.ChunkedArray) -> np.ndarray:
+    """Give float64 values that sort as dates or numbers do; NaN where one is missing."""
+    values = column.combine_chunks()
+    if values.type == pa.string():
+        dates = values.dictionary_encode()
+        times = pa.array([float(nanoseconds(text)) for text in dates.dictionary.to_pylist()], pa.float64())
+        values = times.take(dates.indices)
+    elif pa.types.is_timestamp(values.type):
+        values = values.view(pa.int64())
+    return pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
