@@ -37,7 +37,7 @@ class Categories(ColumnForm):
         least = 2 if len(keys) >= 50 else 1
         self._vocabularies = Vocabularies([frequent(column, least, _MOST_CATEGORIES) for column in keys.T])
         self.spellings = {
-            feature.name: retypable(np.concatenate([np.ravel(raw[feature.name]) for raw in sample]))
+            feature.name: retypable(np.concatenate([np.ravel(raw[feature.name]) for raw in sample]), least)
             for feature in features
             if raw_dtype(feature) == "string"
         }

@@ -17,7 +17,7 @@ from shapeline.components.lib.reading.cells.spellings import retypable
 
 from .form import Changes, Read, Scale, Specs, TensorForm, UserInput, value_count
 
-_MOST_TOKENS = 30_000
+_LEAST_COUNT, _MOST_TOKENS = 2, 30_000
 _LONGEST_TEXT = 256
 _MOST_COLUMNS = 200
 
@@ -40,10 +40,11 @@ class Tokens(TensorForm):
         lengths = np.concatenate([tokens.row_lengths() for tokens in batches])
         self._length = length_to_keep(lengths, _LONGEST_TEXT if is_text(self.feature) else LONGEST_SEQUENCE)
         keys = np.concatenate([keys_of(tokens.flat_values) for tokens in batches])
-        self._vocabulary = Vocabularies([frequent(keys, 2, _MOST_TOKENS)])
+        self._vocabulary = Vocabularies([frequent(keys, _LEAST_COUNT, _MOST_TOKENS)])
         self.spellings = {}
         if self.feature.kind == "category" and raw_dtype(self.feature) == "string":
-            self.spellings[self.feature.name] = retypable(np.concatenate([tokens.flat_values for tokens in batches]))
+            values = np.concatenate([tokens.flat_values for tokens in batches])
+            self.spellings[self.feature.name] = retypable(values, _LEAST_COUNT)
         self.id_count = self._vocabulary.sizes[0] + 1
         self.note = f"{self.id_count:,} token ids; cut or zero-padded to {self._length}"
 

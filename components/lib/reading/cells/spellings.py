@@ -16,9 +16,13 @@ _RETYPABLE = rf"(?i)^\s*(?:{PLAIN}|true|false|{ISO})\s*$"
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 
 
-def retypable(values: np.ndarray) -> list[str]:
-    """List those of some categories, given as bytes, that another program could retype; the commonest first."""
+def retypable(values: np.ndarray, least: int) -> list[str]:
+    """List those of some categories, given as bytes, that another program could retype; the commonest first.
+
+    One that occurs less than `least` times is not in the model's vocabulary, and may be one person's number.
+    """
     counted = pa.array(values, pa.binary()).value_counts()
+    counted = counted.filter(pc.greater_equal(counted.field("counts"), least))
     found = counted.filter(pc.match_substring_regex(counted.field("values"), _RETYPABLE))
     commonest = np.argsort(-found.field("counts").to_numpy(), kind="stable")[:_MOST_SPELLINGS]
     return list(dict.fromkeys(value.decode().strip() for value in found.field("values").take(commonest).to_pylist()))
