@@ -59,6 +59,7 @@ _IN_ORDER_OF_A_RUN = (
     StepEntry("decide", part_of="train", module="decide", exported=False),
     StepEntry("evaluate", section="evaluate"),
     StepEntry("model_gate", part_of="evaluate", exported=False),
+    StepEntry("refit", part_of="search", exported=False),
     StepEntry("push", section="push", loads_tensorflow=False),
     StepEntry("validate_new_data", part_of="validate_data", module="new_data", exported=False, is_reusable=False),
     StepEntry("predict", section="predict", dataset_port="data"),

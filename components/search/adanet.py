@@ -24,6 +24,7 @@ from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
 from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
+from shapeline.components.lib.models.forms.form import Scale
 from shapeline.components.lib.models.learners.learner import Learner, SearchSoFar
 from shapeline.components.lib.models.learners.members import Job, Member, MemberStore, ScoredMember, with_ancestors
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
@@ -47,6 +48,15 @@ def _unless_failed(member: Member) -> Member:
     if member.outcome.failure:
         raise ModelError(member.outcome.failure)
     return member
+
+
+def candidate_job(
+    name: str, learner: Learner, iteration: int, settings: SearchSettings, scale: Scale, data: str
+) -> Job:
+    seed = derive_seed(settings.seed, iteration, name)
+    # Under a step limit all iterations read one stream, each from where the last stopped.
+    order_seed = derive_seed(settings.seed) if settings.max_steps else seed
+    return Job(f"{iteration}-{name}", learner.configured(settings, scale, order_seed, iteration - 1), seed, data)
 
 
 class AdaNet:
@@ -149,14 +159,11 @@ class AdaNet:
         return learners
 
     def _jobs(self, iteration: int) -> list[Job]:
-        data, settings, jobs = self._data, self._settings, []
-        for name, learner in self._learners(iteration).items():
-            seed = derive_seed(settings.seed, iteration, name)
-            # Under a step limit all iterations read one stream, each from where the last stopped.
-            order_seed = derive_seed(settings.seed) if settings.max_steps else seed
-            configured = learner.configured(settings, data.scale, order_seed, iteration - 1)
-            jobs.append(Job(f"{iteration}-{name}", configured, seed, data.fingerprint, self._trainer.plan.train_folds))
-        return jobs
+        data, folds = self._data, self._trainer.plan.train_folds
+        return [
+            replace(candidate_job(name, learner, iteration, self._settings, data.scale, data.fingerprint), folds=folds)
+            for name, learner in self._learners(iteration).items()
+        ]
 
     def _close_round(self, iteration: int, ensemble: CandidateEnsemble, started: float) -> None:
         mixture, seconds = ensemble.mixture, time.monotonic() - started
@@ -258,7 +265,8 @@ class AdaNet:
         trace = self._trace[:first] + rows + self._trace[first + 1 :]
         needed = {member.job.name for member in with_ancestors(exported.members)}
         leaderboard.write(Location(folder))
-        Architecture.of([each for each in self._tried if each.name in needed]).write(Location(folder))
+        members = [each for each in self._tried if each.name in needed]
+        Architecture.of(members, self._trainer.plan.refits).write(Location(folder))
         write_tensorboard({entry.name: entry.history for entry in leaderboard.entries if entry.history.steps}, folder)
         export_model(self._data, exported, trace, folder)
 

@@ -29,6 +29,8 @@ class MemberDesign(BaseModel):
     design: SerializeAsAny[BaseModel] | None
     """None for a user's model, which the replaying spec must offer under the same name."""
     parents: list[str]
+    chosen: dict[str, float] = {}
+    """What its fit chose on held-out rows. A refit keeps that, and a replay chooses again."""
 
     @field_validator("design", mode="before")
     @classmethod
@@ -39,11 +41,12 @@ class MemberDesign(BaseModel):
 class Architecture(Stored):
     file_name = "architecture.json"
 
-    format_version: int = 2
+    format_version: int = 3
     members: list[MemberDesign]
+    trained_on_eval: bool = False
 
     @classmethod
-    def of(cls, members: Sequence[ScoredMember]) -> "Architecture":
+    def of(cls, members: Sequence[ScoredMember], trained_on_eval: bool) -> "Architecture":
         return cls(
             members=[
                 MemberDesign(
@@ -52,9 +55,11 @@ class Architecture(Stored):
                     family=each.learner.family,
                     design=each.learner.design,
                     parents=[parent.job.name for parent in each.learner.parents],
+                    chosen=each.member.outcome.chosen,
                 )
                 for each in members
-            ]
+            ],
+            trained_on_eval=trained_on_eval,
         )
 
     @classmethod

@@ -48,7 +48,10 @@ class SearchOptions(FitOptions):
     folds: PositiveInt | None = None
     """Judge members by out-of-fold logits over this many folds; 1 for the eval split alone. By default, up to 6."""
     train_on_eval: bool | None = None
-    """Let the exported members learn from the eval split too. By default they do, unless any model is your own."""
+    """Let the exported members learn from the eval split too. By default they do, unless any model is your own.
+
+    Under a split by time, the model that is pushed then learns from the test split too, once it has been judged.
+    """
     parallel: PositiveInt = 1
     """Train each iteration's candidates in this many parallel tasks, followed by a task that selects."""
 
@@ -83,6 +86,11 @@ class SearchSettings(SearchOptions):
     positive_class: PositiveClassKey = None
     decision: DecisionKey = None
     intervals: IntervalsKey = None
+
+
+class RefitSettings(SearchSettings):
+    name: str = "shapeline"
+    """The title of the report."""
 
 
 class CandidateTaskSettings(SearchSettings):

@@ -6,19 +6,23 @@ from typing import Annotated
 from shapeline.components.lib.artifacts.run_parts import unless_empty
 from shapeline.components.lib.artifacts.types import (
     Candidates,
+    Evaluation,
+    Findings,
     Input,
     Model,
     Output,
     Records,
+    Report,
     Schema,
     ShapeReport,
     Source,
     Statistics,
+    Table,
     Workspace,
 )
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
 
-from .settings import CandidateTaskSettings, SearchSettings
+from .settings import CandidateTaskSettings, RefitSettings, SearchSettings
 
 _REPLAY_HELP = "A model folder, whose architecture is trained on this data in place of a search."
 Replay = Annotated[str, Source("search.replay", _REPLAY_HELP, run_part="model")]
@@ -59,6 +63,32 @@ def search(
         adanet.store.discard_unused()
         write_seen_rows(records, Model(folder), known=trained)
         write_reference(Model(folder), schema, statistics)
+
+
+def refit(
+    records: Input[Records],
+    trained: Input[Model],
+    judged: Input[Model],
+    table: Input[Table],
+    statistics: Input[Statistics],
+    schema: Input[Schema],
+    findings: Input[Findings],
+    evaluation: Input[Evaluation],
+    model: Output[Model],
+    report: Output[Report],
+    settings: RefitSettings,
+) -> None:
+    """Fit a model that has passed its evaluation again on all rows, the newest included, and say so in the report."""
+    from shapeline.components.lib.report.page import write_report
+
+    from .refit import refit_model
+
+    with model.local_output() as folder:
+        refit_model(records, trained, judged, folder, settings)
+    checked = {"table": table, "statistics": statistics, "schema": schema, "findings": findings}
+    write_report(
+        report, settings.name, **checked, records=records, model=model, evaluation=evaluation, timings=None, failure=""
+    )
 
 
 def check_pool(schema: Input[Schema], shapes: Output[ShapeReport], settings: SearchSettings) -> None:

@@ -106,7 +106,7 @@ class _Graph:
         return self.add(name, settings={**settings, **for_cluster}, outputs=["verdict", *outputs]), self.add(gate)
 
 
-def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool) -> None:
+def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -> None:
     decides = DecisionSettings.among(spec).given_keys
     graph.add("ingest")
     graph.add("compute_statistics")
@@ -122,7 +122,7 @@ def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool) -> None:
     graph.add("write_tfrecords").after(data_passed, *checks)
     if not spec.label:
         return
-    graph.channels["trained"] = graph.add("train", gpus=spec.gpu.requested).outputs["model"]
+    trained = graph.channels["trained"] = graph.add("train", gpus=spec.gpu.requested).outputs["model"]
     if ends_at_train:
         graph.add("decide", pod_like="evaluate")
         return
@@ -132,6 +132,11 @@ def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool) -> None:
         graph.add("decide", pod_like="evaluate")
     viewer = ["mlpipeline_ui_metadata"] if graph.target is Target.KUBEFLOW else []
     _, last = graph.add_judge("evaluate", "model_gate", {}, {"viewer_env": viewer_variables(spec.kubeflow)}, *viewer)
+    split = spec.reading.split
+    # A test file of the user's own is there to judge next week's model too.
+    if spec.push and may_push and split.time and split.test and not spec.sources()["test_data"]:
+        graph.channels |= {"trained": trained, "judged": graph.channels["model"]}
+        last = graph.add("refit", gpus=spec.gpu.requested, pod_like="search").after(last)
     if spec.push:
         last = graph.add("push", settings={"origin": origin_of(spec)}).after(last)
     if spec.predict:
@@ -211,7 +216,7 @@ def _pipeline(spec: Spec, target: Target, name: str, until: str | None = None) -
             _add_scoring(graph, spec)
             graph.channels["report"] = graph.channels["scoring_report"]
         else:
-            _add_steps(graph, spec, ends_at_train)
+            _add_steps(graph, spec, ends_at_train, may_push=until in (None, "push", "predict"))
         channels = graph.channels | {"metrics": graph.channels.get("evaluation")}
         return outputs(*(channels[name] for name in outputs._fields))
 

@@ -13,6 +13,7 @@ from .data.training_data import TrainingData
 from .families.networks.learner import NetworkLearner
 from .families.networks.shape_check import show_trace, trace_of
 from .families.networks.user_model import user_model_at
+from .forms.form import Scale
 from .learners.learner import Budget
 from .learners.members import Job, Member, MemberStore
 from .learners.training import train_job
@@ -23,20 +24,21 @@ _NAME = "train"
 _EPOCHS_WHEN_TIMED = 1000
 
 
-def _first_learner(data: TrainingData, options: TrainOptions) -> NetworkLearner:
-    scale = data.scale
+def _first_learner(scale: Scale, options: TrainOptions) -> NetworkLearner:
     return NetworkLearner(user_model_at(options.model) if options.model else scale.main_form.first_design(scale))
 
 
 def check_first_model(data: TrainingData, options: TrainOptions) -> list[TraceRow]:
     """Check the network against the prepared rows, and show the shapes from the records to the labels."""
-    trace = trace_of(data, _NAME, _first_learner(data, options).checked_network(data))
+    trace = trace_of(data, _NAME, _first_learner(data.scale, options).checked_network(data))
     show_trace(trace)
     return trace
 
 
-def first_job(data: TrainingData, options: TrainOptions, seed: int) -> Job:
-    learner = _first_learner(data, options).configured(options, data.scale, derive_seed(seed), earlier_iterations=0)
+def first_job(data: TrainingData, options: TrainOptions, seed: int, scale: Scale | None = None) -> Job:
+    """`scale` is that of the data which the network is designed for, if not this."""
+    scale = scale or data.scale
+    learner = _first_learner(scale, options).configured(options, scale, derive_seed(seed), earlier_iterations=0)
     if learner.recipe and options.time_limit and not options.epochs and not options.max_steps:
         learner = replace(learner, recipe=replace(learner.recipe, epochs=_EPOCHS_WHEN_TIMED))
     return Job(_NAME, learner, derive_seed(seed, _NAME), data.fingerprint)

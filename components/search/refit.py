@@ -1,0 +1,103 @@
+"""Fitting a judged ensemble again on every row, with all that its search chose left as it is."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from shapeline.components.lib.artifacts.manifest import Manifest
+from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard, Refit
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.contract import SPLITS
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.models.base.heads import mix_logits
+from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
+from shapeline.components.lib.models.data.seen_rows import judged_folder, write_seen_rows
+from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
+from shapeline.components.lib.models.decisions.apply import carry_decisions
+from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.export import export_model
+from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
+from shapeline.components.lib.models.learners.members import Ensemble, Job, MemberStore
+from shapeline.components.lib.models.learners.outcome import Outcome, StopCause
+
+from .adanet import candidate_job
+from .generators import pool_proposals
+from .placement import Lanes
+from .replay import Architecture
+from .settings import SearchSettings
+
+
+def refit_model(records: Location, trained: Location, judged: Location, folder: Path, settings: SearchSettings) -> None:
+    """Write the refitted model to `folder` or, where there can be none, the judged one."""
+    manifest, card, architecture = Manifest.read(records), ModelCard.read(judged), Architecture.read(judged)
+    judged.copy_to(model := Location(folder))
+    if reason := _why_not(manifest, architecture, settings):
+        progress.say(f"The model stays as it was judged, without the test rows: {reason}.")
+        return
+    shards = {"train": [shard for split in SPLITS for shard in manifest.splits.get(split, ())]}
+    all_rows = manifest.model_copy(update={"splits": shards | {"eval": manifest.splits["test"]}})
+    with open_training_data(records, settings.train, settings.gpu, trained / STORE_FOLDER, all_rows) as data:
+        jobs = _jobs(data, card, architecture, settings, manifest.rows("train"))
+        members = Lanes(data, MemberStore(Location(data.scratch / "members"))).train(jobs, math.inf, "refitting")
+        ensemble = Ensemble(tuple(members), tuple(np.array(each.weight) for each in card.members), np.array(card.bias))
+        if reason := _failure(data, ensemble):
+            progress.warn(f"The model stays as it was judged, as its fit on all rows failed: {reason}")
+            return
+        (model / SAVED_MODEL).remove()
+        export_model(data, ensemble, card.trace, folder)
+    counts = Refit(rows=all_rows.rows("train"), judged_rows=all_rows.rows("train") - manifest.rows("test"))
+    refitted = ModelCard.read(model)
+    # Only the judged fit's learning curves have rows that were held out.
+    for new, old in zip(refitted.members, card.members, strict=True):
+        new.history = old.history
+    refitted.model_copy(update={"refit": counts}).write(model)
+    carry_decisions(judged, folder)
+    HeldOut.read(judged).write(model)
+    write_seen_rows(records, model, SPLITS)
+    judged.copy_to(judged_folder(model))
+    progress.say(f"Refitted on all {counts.rows:,} rows. The metrics are of the fit without the test rows.")
+
+
+def _why_not(manifest: Manifest, architecture: Architecture, settings: SearchSettings) -> str:
+    if not manifest.rows("test"):
+        return "there are none"
+    # The next challenger would lack the eval rows too, and so be no fair rival to a champion that had every row.
+    if not architecture.trained_on_eval:
+        return "it did not learn from the eval split either (see search.train_on_eval)"
+    pool = dict(pool_proposals(settings.pool))
+    if any(each.iteration and not each.design and each.name not in pool for each in architecture.members):
+        return "only the search can make your generator's models again"
+    return ""
+
+
+def _jobs(
+    data: TrainingData, card: ModelCard, architecture: Architecture, settings: SearchSettings, train_rows: int
+) -> list[Job]:
+    """Give each member's job, with the epochs, trees and penalties that it chose on held-out rows."""
+    # A chosen epoch means something only in the schedule that the train split was given.
+    scale, pool = replace(data.scale, rows=train_rows), dict(pool_proposals(settings.pool))
+    jobs = {}
+    for each in architecture.members:
+        if each.iteration:
+            learner = architecture.learners(each.iteration, pool, {})[each.name]
+            job = candidate_job(each.name, learner, each.iteration, settings, scale, data.fingerprint)
+        else:
+            job = first_job(data, settings.train, settings.seed, scale)
+        history = next(member.history for member in card.members if member.name == job.name)
+        jobs[job.name] = replace(job, learner=job.learner.settled(Outcome(history=history, chosen=each.chosen)))
+    return [jobs[member.name] for member in card.members]
+
+
+def _failure(data: TrainingData, ensemble: Ensemble) -> str:
+    """No rows are left to judge a refit, but it must at least do well on the test rows that it has now learnt."""
+    for member in ensemble.members:
+        if member.outcome.failure or member.outcome.stop_cause is StopCause.DIVERGED:
+            return " ".join(member.outcome.failure.split()) or member.outcome.history.stop_reason
+    logits = mix_logits([member.held_out_logits() for member in ensemble.members], ensemble.weights, ensemble.bias)
+    rows, guesses = data.prepared.held_out, np.tile(data.head.prior_logits(), (len(logits), 1))
+    loss, of_guessing = (
+        data.head.loss_and_slope(np.asarray(each), rows[TARGET], rows[WEIGHT])[0] for each in (logits, guesses)
+    )
+    return "" if loss < of_guessing else "it does no better than guessing."
