@@ -3,13 +3,14 @@
 import functools
 from typing import TYPE_CHECKING
 
+from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.reader import FileSpan
 from shapeline.components.lib.scoring.formats import OutputFormat
 from shapeline.components.lib.scoring.job import ScoringJob, Tally
-from shapeline.components.lib.scoring.target import job_target, remove_other_formats
+from shapeline.components.lib.scoring.target import job_target, refuse_training_data, remove_other_formats
 
 if TYPE_CHECKING:
     from .step import PredictSettings
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 def score_on_beam(model: Location, data: str, out: Location, scratch: Location, settings: "PredictSettings") -> Scoring:
     """`scratch` is a folder that the workers can write. Nothing reaches `out` until every row is done."""
     target = job_target(out, settings.format, data)
+    refuse_training_data(target, ModelCard.read(model).contract)
     on_beam = functools.partial(map_pieces, scratch=scratch, settings=settings.beam)
     job = ScoringJob.open(model, data, settings.data, settings.keep, settings.allow_bad_rows, on_beam)
     schema, staging, tally = job.schema, scratch / ".parts", Tally()

@@ -2,19 +2,23 @@
 
 from typing import Annotated
 
+from pydantic import PositiveInt
+
 from shapeline.components.lib.artifacts.lineage import Origin
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import (
+    Champion,
     Evaluation,
     Input,
     Model,
     Output,
     Pushed,
+    Report,
     Schema,
     Source,
     Statistics,
+    Table,
 )
-from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError, SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
@@ -25,6 +29,9 @@ Destination = Annotated[str, Source("push.to", _TO_HELP, is_written=True, parame
 
 class PushOptions(Settings):
     """Where a model goes once it has passed every gate. Without this section it stays in the run's folder."""
+
+    keep: PositiveInt | None = None
+    """How many versions to keep, the newest first. Older ones are deleted after a push. By default all are kept."""
 
 
 class PushSettings(PushOptions):
@@ -52,24 +59,26 @@ def push(
     to: Destination,
     pushed: Output[Pushed],
     settings: PushSettings,
+    champion: Champion = "",
+    table: Input[Table | None] = None,
+    report: Input[Report | None] = None,
 ) -> None:
-    """Write the model as the next numbered version, unless it failed a gate or is the newest version already."""
+    """Write the model as the next numbered version, unless it failed a gate, is the newest already, or was withdrawn.
+
+    The version also records the table's hashes and dates, and holds the report, if those are given.
+    """
     from shapeline.components.lib.artifacts.metrics import Metrics
-    from shapeline.components.lib.artifacts.versions import PushResult
 
-    from .version import push_version, version_holding
+    from .candidate import Candidate
+    from .lineage import lineage_of
+    from .publish import publish
 
-    folder = Location(to)
+    folder, metrics = Location(to), Metrics.read(evaluation)
     check_destination(folder)
-    if failed := Metrics.read(evaluation).failed_gates:
-        raise ModelError(
-            "The model was not pushed, as it did not pass its evaluation.",
-            found="\n".join(failed),
-            fix="see the report of the evaluate step",
-        )
-    existing = version_holding(model, folder)
-    version = existing or push_version(model, schema, statistics, evaluation, folder, settings.name)
-    progress.say(f"Nothing to push: {version} is this model." if existing else f"Pushed {version}.")
-    result = PushResult(location=version.uri, version=int(version.name), is_new=not existing)
+    if reasons := metrics.reasons_not_to_push:
+        raise ModelError("The model was not pushed.", found="\n".join(reasons), fix="see the report")
+    lineage = lineage_of(settings.origin, ModelCard.read(model), metrics, statistics, table)
+    candidate = Candidate(settings.name, model, schema, statistics, evaluation, report, lineage)
+    result = publish(candidate, folder, champion, settings.keep)
     result.write(pushed)
-    pushed.metadata.update(result.model_dump(exclude={"format_version"}))
+    pushed.metadata.update(result.model_dump(exclude={"format_version"}, exclude_none=True))

@@ -13,7 +13,7 @@ import typer
 from shapeline.components.api.catalog import MAIN_STEPS
 from shapeline.components.lib.core.memory import collect_seldom
 
-from . import cluster
+from . import cluster, versions
 from .arguments import DataPath, Overrides, ReadingOverrides, SpecPath, Verbose
 
 app = typer.Typer(
@@ -174,6 +174,8 @@ def inspect(
         show_description(path, reading_options(overrides or []), as_json)
 
 
+app.command()(versions.versions)
+app.command()(versions.rollback)
 app.command(name="compile")(cluster.compile_spec)
 app.command()(cluster.submit)
 app.command()(cluster.fetch)

@@ -5,18 +5,24 @@ from pathlib import Path
 
 from shapeline.components.evaluate.settings import EvaluationOptions, EvaluationSettings
 from shapeline.components.evaluate.thresholds import raise_if_stopped
+from shapeline.components.lib.artifacts.metrics import Diagnostics, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.model_folder import find_model, run_record_in
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.disk import full_disk_explained
+from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import printable
 from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.scoring.target import refuse_as_output
 from shapeline.pipelines.console.summary import metrics_summary
 from shapeline.pipelines.console.terminal import open_display
 from shapeline.pipelines.run_folder.paths import display_path
 from shapeline.pipelines.spec.load import set_by_flags
+
+_REPORT = "report.html"
+_RESULTS = (Diagnostics.file_name, Metrics.file_name, _REPORT)
 
 
 class _Evaluation(EvaluationOptions):
@@ -30,9 +36,7 @@ class _Sections(Settings):
 
 def evaluate_file(model_folder: str, data: str, out: str, overrides: Sequence[str]) -> None:
     model, folder = find_model(Location(model_folder)), Location(out)
-    if folder.is_file() or run_record_in(folder) or ModelCard.is_in(folder):
-        problem = "is a file" if folder.is_file() else "holds a model's own results, which would be overwritten"
-        raise SpecError(f"Cannot write to {out}: it {problem}.", fix="give --out a folder of its own")
+    _check_out(folder, data)
     sections = set_by_flags(_Sections, overrides, {})
     champion = find_model(Location(sections.evaluate.champion)) if sections.evaluate.champion else None
     name = f"{Path(model_folder).name} on {Path(data).name}"
@@ -40,6 +44,33 @@ def evaluate_file(model_folder: str, data: str, out: str, overrides: Sequence[st
     with open_display("Evaluating") as display, progress.listening(display):
         from shapeline.components.evaluate.new_data import evaluate_new_data
 
-        metrics = evaluate_new_data(model, data, folder, sections.data, settings, champion)
-    print(printable(f"{metrics_summary(metrics)}\n\nThe report is {display_path(folder / 'report.html')}."))
+        with full_disk_explained(folder):
+            metrics = evaluate_new_data(model, data, folder, sections.data, settings, champion)
+    print(printable(f"{metrics_summary(metrics)}\n\nThe report is {display_path(folder / _REPORT)}."))
     raise_if_stopped(metrics)
+
+
+def _check_out(out: Location, data: str) -> None:
+    """Refuse a folder in which the results would replace anything but those of an earlier evaluation."""
+    if out.is_file():
+        problem = "is a file"
+    elif run_record_in(out) or ModelCard.is_in(out):
+        problem = "holds a model's own results, which would be overwritten"
+    elif foreign := [name for name in _RESULTS if (out / name).exists() and not _is_earlier_result(out, name)]:
+        problem = f"already holds {foreign[0]}, which `shapeline evaluate` did not write"
+    else:
+        for name in _RESULTS:
+            refuse_as_output(out / name, data)
+        return
+    raise SpecError(f"Cannot write to {out}: it {problem}.", fix="give --out a folder of its own")
+
+
+def _is_earlier_result(out: Location, name: str) -> bool:
+    try:
+        # Only an evaluation writes this file, and it writes it first.
+        Diagnostics.read(out)
+        if name == Metrics.file_name:
+            Metrics.read(out)
+    except (DataError, SpecError):
+        return False
+    return name != _REPORT or ((out / name).is_file() and b"Shapeline report" in (out / name).read_bytes())

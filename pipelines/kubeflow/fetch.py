@@ -98,7 +98,7 @@ def _record(run: RemoteRun, spec: Spec, model: Location | None) -> RunRecord:
     ]
     return RunRecord(
         status="succeeded" if succeeded else "failed",
-        failure="" if succeeded else run.failure(),
+        failure="" if succeeded else spec.hide_secrets(run.failure()),
         spec={key: value for key, value in spec.in_full().items() if key != "kubeflow"},
         runner="kubeflow",
         until=None,

@@ -9,6 +9,13 @@ from typing import NamedTuple, Self
 from shapeline import components
 from shapeline.components.api.catalog import STEPS
 from shapeline.components.lib.artifacts.run_parts import run_part_folder
+from shapeline.components.lib.artifacts.versions import (
+    Version,
+    is_version,
+    private_folder,
+    pushed_versions,
+    standing_versions,
+)
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location, map_files
@@ -28,6 +35,8 @@ def source_files(spec: Spec, name: str) -> list[Location]:
     """List the files that the steps read of one of the pipeline's parameters."""
     declared, source = SOURCES[name], spec.sources()[name]
     try:
+        if declared.run_part and (files := _files_of_versions(Location(source))):
+            return files
         if declared.run_part and (part := run_part_folder(Location(source), declared.run_part)):
             return part.files() + (_kept_beside(part) if name == "predict_model" else [])
         if spec.names_own_pushes(name):
@@ -35,6 +44,18 @@ def source_files(spec: Spec, name: str) -> list[Location]:
         return resolve(source)
     except SpecError as error:
         raise SpecError(f"{declared.key}: {error}") from error
+
+
+def _files_of_versions(path: Location) -> list[Location]:
+    """List what steps read of a version, or of a folder that was pushed to. For any other folder, list nothing."""
+    if is_version(path):
+        return [*path.files(), *private_folder(path).files()]
+    pushed = list(pushed_versions(path))
+    # The two differ only if the newest is damaged.
+    read = dict.fromkeys([*pushed[:1], *standing_versions(path, limit=1)])
+    files = [file for version in read for file in (*version.files(), *private_folder(version).files())]
+    # A model is also compared with earlier versions, so it matters which of them are there.
+    return files + [file for version in pushed if version not in read for file in (version / Version.file_name).files()]
 
 
 def _kept_beside(model: Location) -> list[Location]:
@@ -128,6 +149,7 @@ class Fingerprints:
         # The schema says where the weights are, so here the place counts as well as the content.
         self._encoders = {at: digest(at, content_digest(Location(at))) for at in spec.encoder_folders().values()}
         self._sources = {name: _Source(spec, name) for name, source in spec.sources().items() if source}
+        self._own_pushes = [name for name in self._sources if spec.names_own_pushes(name)]
 
     def _code_digests(self) -> dict[str, str]:
         # Hashed anew for each task, because people edit their models while an earlier step is still running.
@@ -135,7 +157,9 @@ class Fingerprints:
 
     def _sources_in(self, step: Step) -> dict[str, _Source]:
         names = sorted(port.channel for port in step.ports if port.source)
-        return {name: self._sources[name] for name in names if name in self._sources}
+        # push changes its own champion.
+        changed_by_step = self._own_pushes if "push_to" in names else ()
+        return {name: self._sources[name] for name in names if name in self._sources and name not in changed_by_step}
 
     def _digest(self, step: Step, parameters: dict[str, str]) -> str:
         # Written out in full, so that spelling out a default changes nothing.

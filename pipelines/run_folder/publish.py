@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import threading
+import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,8 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .lock import Claim, locked
-from .paths import display_path, lies_within
+from .own_files import OwnFiles, remove_all_but
+from .paths import display_path
 from .record import RunRecord
 from .step_cache import StepCache
 
@@ -71,6 +73,18 @@ def _move(source: Location, target: Location) -> None:
         os.rename(source.uri, target.uri)
 
 
+def _link(file: Location, target: Location) -> None:
+    Path(target.parent.uri).mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file.uri, target.uri, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(file.uri, target.uri, follow_symlinks=False)
+
+
+def _is_below(file: Location, folder: Location) -> bool:
+    return file.uri.startswith(f"{folder.uri}/")
+
+
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Put off Ctrl-C and SIGTERM until the block has ended."""
@@ -105,6 +119,7 @@ class RunFolder:
         self.steps = StepCache(self._private / "steps")
         self.workspaces = StepCache(self._private / "workspaces")
         self.scratch = self._private / "scratch"
+        self._own = OwnFiles(root, self._private)
 
     def refuse_unless_ours(self) -> None:
         if self.root.is_file():
@@ -128,7 +143,7 @@ class RunFolder:
 
     def replaces(self, location: Location) -> bool:
         """Say whether a run may clear away what lies at a location."""
-        return any(lies_within(location, self.root / name) for name in (*RESULTS, FAILED, PREVIOUS, _PRIVATE))
+        return any(location.lies_within(self.root / name) for name in (*RESULTS, FAILED, PREVIOUS, _PRIVATE))
 
     @contextmanager
     def claimed(self) -> Iterator[Claim]:
@@ -164,23 +179,23 @@ class RunFolder:
         results = _results_in(artifacts)
         staged = self._stage(results)
         with _uninterrupted():
-            if "model" not in results and (self.root / "model").exists():
+            if "model" not in results and self._has("model"):
                 self._set_aside_results()
             self._swap_in(staged, self.root, entries)
             self.finish(record)
-        files = [file for name in results for file in (self.root / name).files()]
+        files = [file for name in results for file in self._own.within(self.root / name)]
         Seal.of(self.root, files, by_stamp=self.root.is_remote).write(self._private)
 
     def finish(self, record: RunRecord) -> None:
         record.write(self.root)
-        for name in (FAILED, PREVIOUS) if (self.root / "model").exists() else (FAILED,):
+        for name in (FAILED, PREVIOUS) if self._has("model") else (FAILED,):
             if _holds_a_run(self.root / name) and not self._is_source(self.root / name):
-                (self.root / name).remove()
+                self._own.remove(self.root / name)
 
     def publish_failure(self, artifacts: Mapping[str, Location], record: RunRecord) -> Location:
         """Show why a run failed, without its model, and return where: beside an earlier run's results, if any."""
         results = {name: at for name, at in _results_in(artifacts).items() if name not in _ONLY_ON_SUCCESS}
-        has_results = any((self.root / name).exists() for name in _ONLY_ON_SUCCESS)
+        has_results = any(map(self._has, _ONLY_ON_SUCCESS))
         target = self.root / FAILED if has_results or _holds_a_run(self.root, "succeeded") else self.root
         staged = self._stage(results)
         with _uninterrupted():
@@ -188,8 +203,11 @@ class RunFolder:
             record.write(target)
         return target
 
+    def _has(self, result: str) -> bool:
+        return bool(self._own.within(self.root / result))
+
     def _is_source(self, location: Location) -> bool:
-        return any(lies_within(source, location) for source in self._sources)
+        return any(source.lies_within(location) for source in self._sources)
 
     def _stage(self, results: Mapping[str, Location]) -> Mapping[str, Location]:
         """Copy results beside their places, so that a full disk stops the run before anything is replaced."""
@@ -204,17 +222,49 @@ class RunFolder:
         schema_is_curated = self._is_source(target / _SCHEMA)
         if target == self.root and not schema_is_curated:
             self._rescue_edited_schema(unedited=(schema_digest, self.published.schema_digest))
+        names = RESULTS.keys() - ({_SCHEMA} if schema_is_curated else set())
+        new = {
+            target / name / file.relative_to(staged[name])
+            for name in names & staged.keys()
+            for file in staged[name].files()
+        }
+        # An edited schema has been rescued by now.
+        foreign = [file for name in names - {_SCHEMA} for file in self._own.foreign(target / name, new)]
+        foreign = [self._out_of_the_way(file, new) for file in foreign]
+        earlier = {file for name in names for file in self._own.within(target / name)}
+        self._own.add([*new, target / RunRecord.file_name])
         # A folder without run.json does not look complete, should this process be killed among the moves.
         (target / RunRecord.file_name).remove()
-        for name in RESULTS.keys() - ({_SCHEMA} if schema_is_curated else set()):
-            if target.is_remote:
-                (target / name).remove()
-            elif os.path.lexists((target / name).uri):
-                _move(target / name, self.scratch / "old" / name)
-            if name in staged:
-                (_duplicate if target.is_remote else _move)(staged[name], target / name)
+        for name in names - {file.name for file in foreign if file.parent == target}:
+            self._replace(target / name, staged.get(name), [file for file in foreign if _is_below(file, target / name)])
+        self._own.forget(earlier - new)
         if target == self.root:
             Published(entries=entries, schema_digest=schema_digest).write(self._private)
+
+    def _out_of_the_way(self, file: Location, new: Collection[Location]) -> Location:
+        """Rename a file of the user's if a result needs its path, and return where it is now."""
+        if not any(each == file or _is_below(each, file) for each in new):
+            return file
+        renamed = file.parent / f"kept-{uuid.uuid4().hex[:6]}-{file.name}"
+        _move(file, renamed)
+        progress.warn(f"{display_path(file)} is not this run's, and is kept as {display_path(renamed)}.")
+        return renamed
+
+    def _replace(self, result: Location, staged: Location | None, kept: Collection[Location]) -> None:
+        """Put a new result, or none, in the place of an earlier one. `kept` are the user's files inside that."""
+        if result.is_remote:
+            remove_all_but(result, kept)
+            if staged:
+                _duplicate(staged, result)
+            return
+        new = staged or self.scratch / "new" / result.name
+        for file in kept:
+            # Not moved, since the next run clears the scratch folder if this one is killed.
+            _link(file, new / file.relative_to(result))
+        if os.path.lexists(result.uri):
+            _move(result, self.scratch / "old" / result.name)
+        if staged or kept:
+            _move(new, result)
 
     def _rescue_edited_schema(self, unedited: Collection[str]) -> None:
         schema = self.root / _SCHEMA
@@ -229,9 +279,12 @@ class RunFolder:
         """Keep a model that a shorter run has made out of date, with all that belongs to it."""
         previous = self.root / PREVIOUS
         for name in (*RESULTS, RunRecord.file_name):
-            (previous / name).remove()
-            if (self.root / name).exists():
-                (_duplicate if name == _SCHEMA else _move)(self.root / name, previous / name)
+            self._own.remove(previous / name)
+            moves = {file: previous / file.relative_to(self.root) for file in self._own.within(self.root / name)}
+            self._own.add(moves.values())
+            for file, moved in moves.items():
+                (_duplicate if name == _SCHEMA else _move)(file, moved)
+            self._own.forget(moves if name != _SCHEMA else ())
         progress.say(f"The earlier model was made from other data or settings. It is now in {display_path(previous)}.")
 
 

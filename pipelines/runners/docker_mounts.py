@@ -44,11 +44,11 @@ def _folders_written(spec: Spec, out: Location) -> set[str]:
     """List them, and make those that are not there: the engine would make them for root."""
     places = {name: Location(place) for name, place in spec.destinations().items()}
     if spec.predict:
-        from shapeline.components.lib.scoring.target import file_of_job, real_location
+        from shapeline.components.lib.scoring.target import file_of_job
 
         # A file is written beside its place and then renamed, which a mount of the file alone would not allow.
         file = file_of_job(places["predict_out"], spec.predict.format)
-        places |= {"predict_out": file.parent, "through_links": real_location(file).parent}
+        places |= {"predict_out": file.parent, "through_links": file.resolved().parent}
     folders = {folder.uri for folder in (out, *places.values()) if not folder.is_remote}
     for folder in folders:
         os.makedirs(folder, exist_ok=True)

@@ -7,7 +7,6 @@ from shapeline.components.lib.encoders.choice import kind_read_by
 from shapeline.components.lib.reading.base.sources import resolve, root_of
 from shapeline.components.push.step import check_destination
 from shapeline.pipelines.run_folder.fingerprints import source_files
-from shapeline.pipelines.run_folder.paths import lies_within
 from shapeline.pipelines.run_folder.publish import RunFolder
 from shapeline.pipelines.spec.model import Spec
 
@@ -15,9 +14,9 @@ from shapeline.pipelines.spec.model import Spec
 def _would_read(source: str, out: Location) -> bool:
     """Say whether a folder or glob of data takes in the files of a run's folder."""
     root = root_of(source)
-    if not lies_within(out, root):
+    if not out.lies_within(root):
         return False
-    return root == Location(source) or (out.exists() and any(lies_within(file, out) for file in resolve(source)))
+    return root == Location(source) or (out.exists() and any(file.lies_within(out) for file in resolve(source)))
 
 
 def check_run_folder(spec: Spec, folder: RunFolder) -> None:
@@ -44,7 +43,7 @@ def check_push(spec: Spec, out: Location) -> None:
     folder = Location(spec.destinations()["push_to"])
     check_destination(folder)
     is_read = any(_would_read(source, folder) for source in spec.tables().values())
-    if is_read or lies_within(folder, out) or lies_within(out, folder):
+    if is_read or folder.lies_within(out) or out.lies_within(folder):
         raise SpecError(
             f"push.to, {folder}, overlaps {'the data' if is_read else f'the run in {out}'}.",
             fix="give the versions a folder of their own",
@@ -52,12 +51,12 @@ def check_push(spec: Spec, out: Location) -> None:
 
 
 def check_scoring(spec: Spec, folder: RunFolder) -> None:
-    from shapeline.components.lib.scoring.target import job_target, refuse_inside
+    from shapeline.components.lib.scoring.target import job_target, refuse_as_output
 
     assert spec.predict
     places = spec.parameters()
     model, out = Location(places["predict_model"]), Location(places["predict_out"])
-    if lies_within(model, folder.root):
+    if model.lies_within(folder.root):
         raise SpecError(
             f"predict.model, {model}, lies in this run's own folder, which gets its model only when the run has ended.",
             fix="add push.to, and name that folder in predict.model",
@@ -67,6 +66,6 @@ def check_scoring(spec: Spec, folder: RunFolder) -> None:
     source_files(spec, "predict_data")
     file = job_target(out, spec.predict.format, places["predict_data"]).file
     for source in spec.tables().values():
-        refuse_inside(source, file)
+        refuse_as_output(file, source)
     if folder.replaces(file):
         raise SpecError(f"predict.out, {out}, is among the run's own results.", fix="choose another place")

@@ -152,13 +152,16 @@ class Run:
         model = execution.artifacts.get("model")
         return RunRecord(
             status="failed" if failure else "succeeded",
-            failure=failure,
+            failure=self._spec.hide_secrets(failure),
             spec=self._spec.in_full(),
             runner=self._runner,
             until=self._until,
             started=self._started.isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - self._began, 3),
-            steps=execution.steps,
+            steps=[
+                step.model_copy(update={"warnings": list(map(self._spec.hide_secrets, step.warnings))})
+                for step in execution.steps
+            ],
             versions=installed_versions(),
             platform=f"{platform.system()} {platform.machine()}",
             devices=ModelCard.read(model).devices if model and ModelCard.is_in(model) else None,

@@ -13,7 +13,6 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
 from shapeline.components.lib.step_api.workspace import task_workspace
-from shapeline.pipelines.run_folder.paths import lies_within
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +62,7 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
     outputs = [(port, output) for port, output in everything if port.role is Role.OUTPUT]
     for port, output in outputs:
         for other_port, other in everything:
-            if other_port != port and lies_within(other, output):
+            if other_port != port and other.lies_within(output):
                 raise SpecError(f"{port.flag} would overwrite {other_port.flag}.", fix="give it a path of its own")
         if not overwrite and (output.size() if output.is_file() else output.files()):
             raise SpecError(

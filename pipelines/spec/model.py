@@ -22,7 +22,7 @@ from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.step_api.signature import Step
 
 from .kubeflow import KubeflowOptions
-from .secrets import without_secrets
+from .secrets import hide_secrets, without_secrets
 from .sections import CODE_KEYS, SECTION_OPTIONS, SOURCES, StepSections, Text
 
 SCORING_KEYS = ("name", "data", "validation", "predict", "beam", "kubeflow")
@@ -123,6 +123,9 @@ class Spec(StepSections):
         """Give the keys that the job reads, with their defaults written out and without secrets, to be recorded."""
         keys = set(SCORING_KEYS) if self.only_scores else None
         return without_secrets(self.model_dump(mode="json", by_alias=True, include=keys))
+
+    def hide_secrets(self, message: str) -> str:
+        return hide_secrets(message, self.model_dump(mode="json", include={"beam", "kubeflow"}))
 
     def as_written(self) -> dict[str, Any]:
         """Give the keys that were set, as plain values."""

@@ -1,10 +1,14 @@
 """What a pushed version was made from: its spec, its code and its data."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
+
+from .model_card import Refit
+from .profile import ProfileFigures
 
 
 class GitCommit(BaseModel):
@@ -59,6 +63,10 @@ class DataLineage(BaseModel):
     dates: dict[str, DateRange] = {}
     """By column, over all splits. The column of `data.split.time` comes first."""
 
+    @classmethod
+    def from_statistics(cls, statistics: Location) -> Self:
+        return cls(rows={name: split.rows for name, split in ProfileFigures.read(statistics).splits.items()})
+
 
 class Lineage(Origin):
     data: DataLineage
@@ -66,5 +74,7 @@ class Lineage(Origin):
     """Its version."""
     champion: str | None
     """The model that this one was judged against."""
+    refit: Refit | None = None
+    """Set if the model was fitted again on all rows. Its metrics are those of the fit without the test rows."""
     recipe_hash: str | None
     """Of the rows, the spec and the code together. Runs that share it train the same model, but for chance."""

@@ -1,19 +1,46 @@
 """The folder that `push` writes: versions `1/`, `2/` and so on, each a SavedModel with Shapeline's files inside it."""
 
-from shapeline.components.lib.core.storage import Location
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+
+from shapeline.components.lib.core.errors import DataError, ModelError
+from shapeline.components.lib.core.seal import Seal, find_damage
+from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.versioned_json import Stored
+
+from .lineage import Lineage
 
 GRAPH_FILE = "saved_model.pb"
 """What a model server looks for. It is written last, so a version that has it is whole."""
 
+PRIVATE = ".private"
+"""Holds, by number, what could give a version's training rows back."""
+HISTORY = ".history"
+"""Holds, by number, a copy of each version's version.json and metrics.json, which outlives the version."""
+
+_NEEDED_TO_LOAD = (GRAPH_FILE, "model.json", "variables/variables.index")
+
 
 class Version(Stored):
     file_name = "version.json"
+    format_version: int = 2
 
     name: str
     """Of the spec that made it."""
     pushed: str
     """The time, in UTC."""
+    lineage: Lineage | None = None
+    """None for a model that was first pushed in format version 1."""
+    restores: int | None = None
+    """For a rollback: the number under which this model was first pushed."""
+    withdraws: int | None = None
+    """For a rollback: the version that it replaced."""
+
+    @property
+    def is_sealed(self) -> bool:
+        return self.format_version > 1
 
 
 class PushResult(Stored):
@@ -24,7 +51,9 @@ class PushResult(Stored):
     location: str
     version: int
     is_new: bool
-    """False if the newest version was this model already."""
+    """False if the newest version was this model already, or if this model was withdrawn."""
+    withdrawn_as: int | None = None
+    """If this model was not pushed because it was withdrawn: its version. `version` is then the one in service."""
 
 
 def numbered(folder: Location) -> list[Location]:
@@ -33,16 +62,119 @@ def numbered(folder: Location) -> list[Location]:
     return [folder / name for name in sorted(names, key=int, reverse=True)]
 
 
+def pushed_versions(folder: Location) -> Iterator[Location]:
+    """Yield the versions whose push was completed, damaged or not, the newest first."""
+    for version in numbered(folder):
+        if (version / GRAPH_FILE).is_file() or _has_lost_its_graph(version):
+            yield version
+
+
+def _has_lost_its_graph(version: Location) -> bool:
+    # Only in a bucket do the files of a version appear one by one.
+    was_whole = Version.is_in(history_folder(version)) or (not version.is_remote and Version.is_in(version))
+    return was_whole and bool(version.files())
+
+
+def newest_version(folder: Location) -> Location | None:
+    """Find the version in service, which is the one with the highest number."""
+    return next(pushed_versions(folder), None)
+
+
 def standing_versions(folder: Location, limit: int | None = None) -> list[Location]:
-    """List the whole versions that have not been withdrawn, the newest first."""
-    return [version for version in numbered(folder) if (version / GRAPH_FILE).is_file()][:limit]
+    """List the versions that are neither damaged nor withdrawn, the newest first. Each is read in full to check it."""
+    withdrawn = withdrawn_numbers(folder)
+    candidates = (version for version in pushed_versions(folder) if int(version.name) not in withdrawn)
+    return list(itertools.islice((version for version in candidates if not damaged_file(version)), limit))
 
 
 def private_folder(model: Location) -> Location:
     """Locate what could give a model's training rows back. A version keeps it outside the folder that is served."""
-    return model.parent / ".private" / model.name if Version.is_in(model) else model / "private"
+    if not Version.is_in(model):
+        return model / "private"
+    # A link such as `current` stands for the version that it points to.
+    version = model if model.name.isdecimal() else model.resolved()
+    return version.parent / PRIVATE / version.name
 
 
-def newest_version(folder: Location) -> Location | None:
-    """Find the whole version with the highest number."""
-    return next((version for version in numbered(folder) if (version / GRAPH_FILE).is_file()), None)
+def history_folder(version: Location) -> Location:
+    return version.parent / HISTORY / version.name
+
+
+def read_record(version: Location) -> Version | None:
+    """Read a version's version.json or, if that is gone or damaged, its copy."""
+    for folder in (version, history_folder(version)):
+        with suppress(DataError):
+            if Version.is_in(folder):
+                return Version.read(folder)
+    return None
+
+
+def read_records(folder: Location) -> dict[int, Version]:
+    """Read the record of every version that was pushed, even if it was pruned or deleted since, the oldest first."""
+    numbers = sorted({int(each.name) for each in (*pushed_versions(folder), *numbered(folder / HISTORY))})
+    records = map_files(read_record, [folder / str(number) for number in numbers])
+    return {number: record for number, record in zip(numbers, records, strict=True) if record}
+
+
+def first_number(number: int, records: dict[int, Version]) -> int:
+    """Give the number under which a version's model was first pushed."""
+    return (records[number].restores or number) if number in records else number
+
+
+def withdrawn_numbers(folder: Location) -> set[int]:
+    """Give the numbers of the models that a rollback replaced, or that were deleted while they were in service."""
+    if not (newest := newest_version(folder)):
+        return set()
+    records, in_service = read_records(folder), int(newest.name)
+    models: set[int] = set()
+    for number, record in records.items():
+        if number > in_service:
+            models.add(first_number(number, records))
+            continue
+        if record.withdraws:
+            models.add(first_number(record.withdraws, records))
+        models.discard(first_number(number, records))
+    models.discard(first_number(in_service, records))
+    return {number for number in records if first_number(number, records) in models}
+
+
+def is_version(folder: Location) -> bool:
+    return Version.is_in(folder) or ((folder / GRAPH_FILE).is_file() and Seal.is_in(folder))
+
+
+def damaged_file(version: Location) -> Location | None:
+    """Find a file of a version that is gone or has changed since the push."""
+    private = private_folder(version)
+    if not version.is_remote:
+        return _damaged_file(version, private)
+    return _damaged_object(version, private, frozenset((version.listed_stamps() | private.listed_stamps()).items()))
+
+
+@functools.lru_cache(maxsize=64)
+def _damaged_object(version: Location, private: Location, _stamps: object) -> Location | None:
+    """Several steps ask, and each answer costs a download."""
+    return _damaged_file(version, private)
+
+
+def _damaged_file(version: Location, private: Location) -> Location | None:
+    if Seal.is_in(version):
+        return find_damage(version) or find_damage(private)
+    if not (record := read_record(version)):
+        return None
+    if record.is_sealed:
+        return version / Seal.file_name
+    return next((file for name in _NEEDED_TO_LOAD if not (file := version / name).is_file() or not file.size()), None)
+
+
+def describe_damage(version: Location, file: Location) -> str:
+    return f"{file.relative_to(version.parent)} {'has changed since the push' if file.is_file() else 'is missing'}"
+
+
+def refuse_if_damaged(version: Location) -> None:
+    if file := damaged_file(version):
+        raise ModelError(
+            f"The version {version} is damaged.",
+            found=describe_damage(version, file),
+            fix="run the training spec again, which pushes the model as a new version,\n"
+            "or publish an earlier version with `shapeline rollback`",
+        )

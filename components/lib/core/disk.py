@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,18 +40,21 @@ def _free_bytes(folder: Location) -> int:
     return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
 
 
-def _full_folder(error: BaseException, folder: Location, temporary: Location) -> Location:
-    """Choose the folder that the error names, or else the one with less room."""
-    if f"{folder.uri}/" in str(error):
-        return folder
-    if folder.is_remote or f"{temporary.uri}/shapeline-" in str(error):
+def _full_folder(error: BaseException, places: Sequence[Location], temporary: Location) -> Location:
+    """Choose the innermost place that the error names, or else the one with the least room."""
+    local = [place for place in places if not place.is_remote]
+    # Copying names its source first, and its target last.
+    text = str(getattr(error, "filename2", None) or getattr(error, "filename", None) or error)
+    if named := [place for place in local if f"{place.uri}/" in f"{text}/"]:
+        return max(named, key=lambda place: len(place.uri))
+    if f"{temporary.uri}/shapeline-" in text:
         return temporary
-    return min(folder, temporary, key=_free_bytes)
+    return min([*local, temporary], key=_free_bytes)
 
 
 @contextmanager
-def full_disk_explained(folder: Location) -> Iterator[None]:
-    """Run a block that writes below `folder`, and perhaps in the temporary folder."""
+def full_disk_explained(*places: Location) -> Iterator[None]:
+    """Run a block that writes at or below `places`, and perhaps in the temporary folder."""
     try:
         yield
     except NoSpaceError:
@@ -60,8 +63,8 @@ def full_disk_explained(folder: Location) -> Iterator[None]:
         for cause in _with_causes(error):
             if number := _error_number(cause):
                 temporary = Location(tempfile.gettempdir())
-                full = _full_folder(cause, folder, temporary)
-                other = "choose another folder" if full == folder else "set TMPDIR to another folder"
+                full = _full_folder(cause, places, temporary)
+                other = "choose another folder" if full in places else "set TMPDIR to another folder"
                 raise NoSpaceError(
                     f"There is no room to write in {full}.",
                     found=os.strerror(number),

@@ -52,6 +52,11 @@ class Location:
     def __init__(self, uri: "str | os.PathLike[str] | Location") -> None:
         text = uri.uri if isinstance(uri, Location) else os.fspath(uri)
         scheme, separator, rest = text.partition("://")
+        if separator and "@" in rest.partition("/")[0]:
+            raise SpecError(
+                f"Cannot open {scheme}://...@{rest.rpartition('@')[2]}: an address may not hold credentials.",
+                fix="take them out, and give them in the environment, as in AWS_ACCESS_KEY_ID",
+            )
         if separator and scheme not in (*REMOTE_SCHEMES, "file"):
             raise SpecError(f"Cannot open {text}.", fix="give a local path, or an s3://, gs:// or minio:// URI")
         self.is_remote = bool(separator) and scheme != "file"
@@ -82,6 +87,14 @@ class Location:
 
     def relative_to(self, folder: "Location") -> str:
         return self.uri.removeprefix(folder.uri).lstrip("/")
+
+    def resolved(self) -> "Location":
+        """Follow symbolic links."""
+        return self if self.is_remote else Location(os.path.realpath(self.uri))
+
+    def lies_within(self, folder: "Location") -> bool:
+        """Say whether this is the folder or is below it, through symbolic links too."""
+        return f"{self.resolved().uri}/".startswith(f"{folder.resolved().uri.rstrip('/')}/")
 
     def _remote_stamp(self) -> tuple[int, int] | None:
         with object_store.request("read", self.uri) as path:
@@ -200,6 +213,11 @@ class Location:
             copy = target if file == self else target / file.relative_to(self)
             with file.open_read() as source, copy.open_write() as sink:
                 shutil.copyfileobj(source, sink, _COPY_BYTES)
+
+    def copy_in_bucket(self, target: "Location") -> None:
+        """Have the store copy this object to another key of its bucket, with no download."""
+        with object_store.request("copy", self.uri) as path:
+            path.copy(target.uri.partition("://")[2].partition("/")[2])
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""

@@ -1,9 +1,10 @@
 """Which file the predictions go to, and whether writing it would do harm."""
 
-import os
 import re
 from typing import NamedTuple
 
+from shapeline.components.lib.artifacts.versions import GRAPH_FILE
+from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.format import has_suffix
@@ -23,25 +24,28 @@ class Target(NamedTuple):
     format: OutputFormat
 
 
-def real_location(file: Location) -> Location:
-    return file if file.is_remote else Location(os.path.realpath(file.uri))
-
-
 def _is_named_otherwise(out: Location) -> bool:
     suffixes = [suffix for each in FORMATS for suffix in each.suffixes]
     return not format_name(out) and (has_suffix(out, [*suffixes, "json"]) or out.name.lower().endswith(_COMPRESSED))
 
 
 def file_target(out: Location, data: str) -> Target:
-    """Check a file that predictions may replace. With a suffix of no format, it is CSV."""
+    """Check a file for predictions, which replace only earlier ones. With a suffix of no format, it is CSV."""
+    target = Target(out.resolved(), OUTPUT_FORMATS[format_name(out) or "csv"])
     if out.exists() and not out.is_file():
         problem = "is not a plain file"
-    elif real_location(out) in map(real_location, resolve(data)):
+    elif out.resolved() in map(Location.resolved, resolve(data)):
         problem = "is the data that they are made from"
     elif _is_named_otherwise(out):
         problem = "is named as a format that they are not written in"
     else:
-        return Target(real_location(out), OUTPUT_FORMATS[format_name(out) or "csv"])
+        refuse_as_output(out, data)
+        if out.is_file() and not _holds_predictions(target):
+            raise SpecError(
+                f"{out} is not an earlier scoring's, so it was left alone.",
+                fix="move it, or choose another place for the predictions",
+            )
+        return target
     fix = "name a file such as predictions.csv, predictions.parquet or predictions.jsonl"
     raise SpecError(f"Cannot write predictions to {out}: it {problem}.", fix=fix)
 
@@ -56,33 +60,47 @@ def file_of_job(out: Location, format: str | None) -> Location:
 
 
 def job_target(out: Location, format: str | None, data: str) -> Target:
-    """Check `predict.out`. A job runs unattended, so it replaces only predictions, and never adds to its own data."""
+    """Check `predict.out`, which may also be a folder."""
     file = file_of_job(out, format)
     if file != out and out.is_file():
         raise SpecError(f"predict.out, {out}, is a file.", fix="name a folder, or a .csv, .parquet or .jsonl file")
-    refuse_inside(data, file)
-    target = file_target(file, data)
-    if file.is_file() and not _holds_predictions(target):
-        raise SpecError(
-            f"{file} is not an earlier scoring's, so it was left alone.", fix="move it, or choose another predict.out"
-        )
-    return target
+    return file_target(file, data)
 
 
-def refuse_inside(data: str, file: Location) -> None:
+def refuse_as_output(file: Location, data: str) -> None:
+    """Refuse to write a file that would be read back as data, or that would lie inside a model."""
     if takes_in(data, file):
         raise SpecError(
-            f"The predictions, {file}, would lie inside the data, {data}.",
-            fix="choose a predict.out outside it, or the next run would read them as data",
+            f"{file} would lie inside the data, {data}.",
+            fix="choose a place outside it, or the next run would read the results as data",
         )
+    if model := _model_around(file):
+        raise SpecError(f"{file} would lie inside the model {model}.", fix="choose a place outside it")
+
+
+def refuse_training_data(target: Target, contract: Contract) -> None:
+    """Refuse the model's own training data, which passes for predictions if its last column is named like them."""
+    if target.file.is_file() and set(_column_names(target)) == {feature.name for feature in contract.features}:
+        raise SpecError(
+            f"{target.file} has the columns of the model's training data, so it was left alone.",
+            fix="choose another place for the predictions",
+        )
+
+
+def _model_around(file: Location) -> Location | None:
+    """Find the pushed version or SavedModel that holds a file, directly or in one of its folders."""
+    folder = file.resolved().parent
+    is_bucket = folder.is_remote and "/" not in folder.uri.partition("://")[2]
+    around = [folder] if is_bucket else [folder, folder.parent]
+    return next((each for each in around if (each / GRAPH_FILE).is_file()), None)
 
 
 def remove_other_formats(out: Location, written: Target, data: str) -> None:
     """Delete what an earlier scoring left in a folder in another format, as a reader of the folder would take both."""
     for name, each in OUTPUT_FORMATS.items():
         file = out / f"{_STEM}.{name}"
-        is_earlier = real_location(file) != written.file and file.is_file() and _holds_predictions(Target(file, each))
-        if is_earlier and real_location(file) not in map(real_location, resolve(data)):
+        is_earlier = file.resolved() != written.file and file.is_file() and _holds_predictions(Target(file, each))
+        if is_earlier and file.resolved() not in map(Location.resolved, resolve(data)):
             file.remove()
 
 
@@ -90,11 +108,16 @@ def _holds_predictions(target: Target) -> bool:
     """Tell by the columns, which end in those that a model gives. JSON Lines without rows is an empty file."""
     if not target.file.size():
         return True
-    try:
-        with target.file.open_read() as stream:
-            names = target.format.column_names(stream)
-    except ValueError:
-        return False
+    names = _column_names(target)
     while names and (names[-1] == REASON_COLUMN or names[-1].startswith("probability_")):
         names.pop()
     return bool(names and _PREDICTION.fullmatch(names[-1]))
+
+
+def _column_names(target: Target) -> list[str]:
+    """Name a file's columns, or none if it is not in the format."""
+    try:
+        with target.file.open_read() as stream:
+            return target.format.column_names(stream) if target.file.size() else []
+    except ValueError:
+        return []

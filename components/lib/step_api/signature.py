@@ -122,7 +122,9 @@ class Step:
             if values:
                 arguments[port.name] = tuple(values) if port.takes_many else values[0]
         outputs = {port.name: arguments[port.name] for port in self.ports_of(Role.OUTPUT) if port.name in arguments}
-        with full_disk_explained(next((output.parent for output in outputs.values()), Location("."))):
+        beside_outputs = next((output.parent for output in outputs.values()), Location("."))
+        written = [Location(arguments[port.name]) for port in self.ports if port.source and port.source.is_written]
+        with full_disk_explained(beside_outputs, *written):
             self.function(**arguments, settings=settings)
         return outputs
 

@@ -9,6 +9,9 @@ import tensorflow as tf
 from PIL import Image
 
 from shapeline.components import ModelError, SpecError, load_model
+from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.push.request import example_request
 from shapeline.pipelines import load_spec, run
 
 
@@ -102,8 +105,11 @@ def test_the_example_request_fits_every_form_of_feature(tmp_path):
             print(json.dumps(values), file=file)
     features = {"photo": {"kind": "image"}, "account": {"kind": "category"}, "review": {"kind": "text"}}
     spec = {"name": "forms", "data": {"train": "rows.jsonl"}, "label": "y", "features": features}
-    spec |= {"train": {"epochs": 1}, "search": {"iterations": 0}, "push": {"to": "models"}}
+    spec |= {"train": {"epochs": 1}, "search": {"iterations": 0}}
     (tmp_path / "spec.yaml").write_text(json.dumps(spec))
-    run(tmp_path / "spec.yaml", tmp_path / "out")
-    assert len(load_model(tmp_path / "models").features) == 7
-    assert np.isfinite(answer(tmp_path / "models/1")["probabilities"]).all()
+    run(tmp_path / "spec.yaml", tmp_path / "out", until="search")
+    model = tmp_path / "out/model"
+    card = ModelCard.read(Location(model))
+    (model / "saved_model/request.json").write_text(example_request(card, Location(model / "statistics")))
+    assert len(card.inputs) == 7
+    assert np.isfinite(answer(model / "saved_model")["probabilities"]).all()

@@ -60,3 +60,18 @@ def test_rows_that_cannot_be_judged_are_rejected(evaluate, rows, change, words):
 def test_a_runs_own_metrics_are_never_overwritten(evaluate, rows, first_run):
     ended = evaluate(rows, out=first_run.out)
     assert ended.status == 2 and "would be overwritten" in ended.stderr
+
+
+@pytest.mark.parametrize("name", ["report.html", "metrics.json"])
+def test_only_an_earlier_evaluation_is_replaced(evaluate, rows, tmp_path, name):
+    assert [evaluate(rows).status for _ in range(2)] == [0, 0]
+    (tmp_path / "judged" / name).write_text("{}")
+    ended = evaluate(rows)
+    assert ended.status == 2 and f"already holds {name}" in ended.stderr
+    assert (tmp_path / "judged" / name).read_text() == "{}"
+
+
+def test_the_results_never_lie_inside_the_data(shapeline, first_run, rows, tmp_path):
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    ended = shapeline("evaluate", first_run.out, tmp_path, "--out", tmp_path / "judged")
+    assert ended.status == 2 and "inside the data" in ended.stderr

@@ -88,6 +88,12 @@ class GcsPath:
         blob = self._bucket.blob(self._key, chunk_size=_CHUNK_BYTES)
         blob.upload_from_file(content, size=os.fstat(content.fileno()).st_size, checksum="crc32c", retry=self._retry)
 
+    def copy(self, key: str) -> None:
+        source, target = self._bucket.blob(self._key), self._bucket.blob(key)
+        token, *_ = target.rewrite(source, retry=self._retry)
+        while token:
+            token, *_ = target.rewrite(source, token=token, retry=self._retry)
+
     def remove(self) -> None:
         if self.stamp():
             self._delete(self._key)

@@ -37,6 +37,9 @@ class StorePath(Protocol):
     def upload(self, content: IO[bytes]) -> None:
         """Replace the object with all of a local file, or leave it as it was."""
 
+    def copy(self, key: str) -> None:
+        """Copy the object, on the server, to another key of its bucket."""
+
     def remove(self) -> None:
         """Delete the object or the folder, if it is there."""
 

@@ -97,6 +97,9 @@ class S3Path:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(send).result()
 
+    def copy(self, key: str) -> None:
+        self._store.copy_file(self._path, f"{self._path.partition('/')[0]}/{key}")
+
     def remove(self) -> None:
         kind = self._store.get_file_info(self._path).type.name
         if kind == "File":

@@ -1,8 +1,9 @@
 import pytest
 
+from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.scoring.target import file_target, job_target
+from shapeline.components.lib.scoring.target import file_target, job_target, refuse_training_data
 
 
 @pytest.fixture
@@ -71,3 +72,25 @@ def test_a_job_replaces_only_predictions(tmp_path, data, name, content, is_repla
     else:
         with pytest.raises(SpecError, match="not an earlier scoring's"):
             job_target(out, None, str(data))
+
+
+def test_the_command_replaces_only_predictions_and_never_adds_to_its_data_or_a_model(tmp_path, data):
+    for name, content in {"train.csv": "x,y\n", "earlier.csv": "prediction\n", "models/1/saved_model.pb": "?"}.items():
+        Location(tmp_path / name).write_text(content)
+    refused = {
+        "train.csv": "not an earlier scoring's",
+        "in/scores.csv": "inside the data",
+        "models/1/saved_model.pb": "inside the model",
+        "models/1/variables/p.csv": "inside the model",
+    }
+    for out, reason in refused.items():
+        with pytest.raises(SpecError, match=reason):
+            file_target(Location(tmp_path / out), str(data.parent))
+    assert file_target(Location(tmp_path / "earlier.csv"), str(data.parent)).file.name == "earlier.csv"
+
+
+def test_training_data_whose_label_is_named_prediction_is_not_taken_for_predictions(tmp_path, data):
+    (tmp_path / "train.csv").write_text("x,prediction\n1,2\n")
+    contract = Contract(features=[Feature(name=name, dtype="int64") for name in ("x", "prediction")])
+    with pytest.raises(SpecError, match="training data"):
+        refuse_training_data(file_target(Location(tmp_path / "train.csv"), str(data)), contract)
