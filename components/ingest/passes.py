@@ -91,6 +91,9 @@ def write_table(
     declared = dict(curated)
     for name, feature in settings.features.items():
         declared[name] = declared.get(name, feature).model_copy(update=feature.model_dump(exclude_none=True))
+    if (time := settings.split.time) in declared and declared[time].kind == "ignore":
+        # The model will not read it, but its dates must still be parsed.
+        declared[time] = declared[time].model_copy(update={"kind": None})
     for name, feature in declared.items():
         limits.check_shape(name, feature.shape or (), SpecError)
     opened = {split: open_source(source, settings) for split, source in sources.items() if source or split == "train"}

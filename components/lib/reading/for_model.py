@@ -113,6 +113,8 @@ def open_for_model(
     """
     contract = card.contract
     known = {feature.name: feature for feature in contract.features}
+    if (time := known.get(contract.split_time or "")) and time.is_textual:
+        known[time.name] = time.model_copy(update={"kind": "datetime"})
     features = card.features_to_read
     for name in dict.fromkeys(also):
         if all(name != feature.name for feature in features):

@@ -239,8 +239,10 @@ def _telling_bands(sample: pa.Table) -> tuple[list[str], list[str]]:
     trials = [*([band] for band in values), [band for band in values if _never_recurs(combined(sample, [band]))]]
     whole = combined(sample, values)
     records = [len(Groups.of(whole - combined(sample, bands)).sizes) for bands in trials]
-    fewest = len(Groups.of(whole).sizes) - _FEWEST_COPIES
-    merging = (trials[number] for number in np.argsort(records, kind="stable") if records[number] <= fewest)
+    merged = len(Groups.of(whole).sizes) - np.array(records)
+    # Where rows lie close together, leaving any column out makes some equal. A stamp stands out from the rest.
+    least = _FEWEST_COPIES + 5 * np.sort(merged)[(len(merged) - 2) // 2]
+    merging = (trials[number] for number in np.argsort(-merged, kind="stable") if merged[number] >= least)
     found = next((bands for bands in merging if hides_copies(sample, values, bands)), [])
     return [band for band in values if band not in found], [*stamps, *found]
 

@@ -120,6 +120,8 @@ def test_a_split_by_time_holds_out_the_latest_rows(save, run_ingest):
     result = run_ingest(path, split={"time": "day", "eval": 0.1, "test": 0.2})
     assert sorted(result.column("id", "eval")) == list(range(70, 80))
     assert sorted(result.column("id", "test")) == list(range(80, 100))
+    ignored = run_ingest(path, split={"time": "day", "eval": 0.1, "test": 0.2}, features={"day": {"kind": "ignore"}})
+    assert ignored.splits_by("id") == result.splits_by("id")
     with pytest.raises(SpecError, match="cannot put rows in order"):
         run_ingest(path, split={"time": "note"})
 

@@ -1,5 +1,6 @@
 """The default search: folds over train and eval, candidates that are dropped early, and the last fit on all rows."""
 
+import catboost
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ from shapeline.components import ModelError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.types import Candidates, Model
+from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.models.base.row_store import TARGET, size_of
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.families.linear_head.estimator import HeadEstimator
@@ -93,6 +95,46 @@ def test_folds_hold_out_every_row_once_and_keep_equal_rows_together(make, open_d
         assert splits_for("all", data.prepared, data).train.count == 500
 
 
+def with_roles(records, **roles):
+    manifest = Manifest.read(records)
+    manifest.contract = manifest.contract.model_copy(update=roles)
+    manifest.write(records)
+    return records
+
+
+def test_under_a_split_by_time_a_fold_is_a_stretch_of_time(make, open_data):
+    days = np.random.default_rng(0).permutation(np.arange(500) % 30.0)
+    with open_data(with_roles(make(np.c_[days, np.arange(500)], days), split_time="a")) as data:
+        assert data.fold_groups.fold_of_row(3).tolist() == (days[:400] // 10).tolist()
+
+
+def test_with_a_key_and_a_small_eval_file_the_held_out_errors_are_those_of_new_keys(make, trained, tmp_path):
+    random, keys = np.random.default_rng(0), np.arange(500) // 10
+    records = make(np.c_[keys, random.normal(size=500)], random.normal(size=50)[keys], eval_split=None)
+    start = trained(with_roles(records, split_key="a"), **START)
+    search(records, start, model := Model(tmp_path / "model"), SearchSettings(**QUICK, families=["trees"]))
+    held_out = HeldOut.read(model)
+    assert len(held_out) == 500
+    # Nothing tells a new key's label, which is standard normal. Random folds give 0.3.
+    assert np.std(held_out.outputs[:400] - held_out.labels[:400]) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [("(Error 28: No space left on device) util/system/file.cpp", "machine failed"), ("std::bad_alloc", "Memory ran")],
+)
+def test_a_fault_of_the_machine_stops_the_search_and_is_not_stored(checkers, tmp_path, monkeypatch, cause, message):
+    def fail(*_arguments, **_options):
+        raise catboost.CatBoostError(cause)
+
+    options = {"families": ["trees"], "folds": 1}
+    with monkeypatch.context() as patch, pytest.raises(ShapelineError, match=message) as raised:
+        patch.setattr(catboost.CatBoost, "save_model", fail)
+        grown(checkers, str(tmp_path), **options)
+    assert raised.value.exit_status == 2
+    assert "failed" not in {entry.outcome for entry in grown(checkers, str(tmp_path), **options).entries}
+
+
 @pytest.mark.parametrize(
     ("eval_split", "settings", "expected"),
     [
@@ -103,13 +145,11 @@ def test_folds_hold_out_every_row_once_and_keep_equal_rows_together(make, open_d
         ("random", {"generator": "simple"}, RowPlan(train_folds=3)),
         ("random", {"max_steps": 10}, RowPlan()),
         ("time", {}, RowPlan(refits=True)),
-        ("key", {}, RowPlan(refits=True)),
+        ("key", {}, RowPlan(folds=6, refits=True)),
         (None, {}, RowPlan(train_folds=3, refits=True)),
     ],
 )
-def test_rows_are_shuffled_into_folds_only_where_the_split_was_random(
-    checkers_data, monkeypatch, eval_split, settings, expected
-):
+def test_the_folds_suit_how_the_eval_split_was_made(checkers_data, monkeypatch, eval_split, settings, expected):
     monkeypatch.setattr(checkers_data.manifest, "eval_split", eval_split)
     assert plan_rows(checkers_data, SearchSettings(**settings), Outcome(seconds=1)) == expected
 
