@@ -1,50 +1,68 @@
 """One pass over the test split: the model, its members and the baseline are scored, and rows are kept for the rest."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from shapeline.components.lib.artifacts.decisions import Decision
 from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics, Scores
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics, RecurringId, Scores
 from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.artifacts.schema_notes import Leak, SchemaNotes
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Task
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.models.base.labels import label_values, row_weights
+from shapeline.components.lib.models.data.seen_rows import SeenRows
+from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.decisions.positive_class import default_positive_class
+from shapeline.components.lib.models.load import TrainedModel
+from shapeline.components.lib.records.tables import read_tables
 from shapeline.components.lib.report import concerns
 
-from . import bootstrap, curves, slices, thresholds
+from . import bootstrap, curves, groups, slices, thresholds
 from .early_check import check_settings
 from .guessing import learnt_nothing
 from .importance import permutation_importance
+from .label_shift import label_shift
 from .ranking import Ranking, areas, mean_areas
+from .recurring_ids import id_columns, recurring_id
+from .rivals import Rivals
 from .sampling import Reservoir
 from .scoring import RunningMetrics, ScoredRows
 from .settings import EvaluationSettings
 
-if TYPE_CHECKING:
-    from shapeline.components.lib.models.load import TrainedModel
-
-    from .champion import Contest
-
 OUTPUT_SAMPLE_BYTES = 64 << 20
 FEATURE_SAMPLE_BYTES = 96 << 20
 OUTPUTS_PER_BATCH = 1 << 20
+_LARGEST_LABEL = 1e100
+"""The squares of larger numbers may overflow when they are added up."""
 
 _ENSEMBLE, _BASELINE, _MEAN = ("ensemble",), ("baseline",), ("mean",)
 
 
+@dataclass(frozen=True)
+class Training:
+    """What is known of the rows that a model learnt from."""
+
+    seen: SeenRows | None = None
+    held_out: HeldOut | None = None
+    table: Location | None = None
+    leaks: Sequence[Leak] = ()
+
+
 def assess_saved_model(
-    model: Location, records: Location, settings: EvaluationSettings, champion: Location | None = None
+    model: Location,
+    records: Location,
+    table: Location,
+    notes: SchemaNotes,
+    settings: EvaluationSettings,
+    rivals: Rivals | None,
 ) -> tuple[Metrics, Diagnostics]:
-    from shapeline.components.lib.models.load import load_model
-    from shapeline.components.lib.records.tables import read_tables
-
-    from .champion import Contest
-
     manifest = Manifest.read(records)
     split = next((split for split in ("test", "eval") if manifest.rows(split)), "train")
     if split != "test":
@@ -55,16 +73,27 @@ def assess_saved_model(
 
     def tables() -> Iterator[pa.Table]:
         done = 0
-        for table in read_tables(records, split):
-            yield table
-            done += len(table)
+        for rows in read_tables(records, split):
+            yield rows
+            done += len(rows)
             progress.advance(f"scoring the {split} rows", done, manifest.rows(split))
 
-    challenger = load_model(model)
-    contest = Contest(champion, challenger.card, settings.seed) if champion else None
-    metrics, diagnostics = assess(challenger, tables(), split, settings, contest)
+    training = Training(leaks=notes.leaks)
+    if split == "test":
+        held_out = HeldOut.read(model) if HeldOut.file_in(model).is_file() else None
+        training = Training(SeenRows.of(model), held_out, table, notes.leaks)
+    challenger = load_to_assess(model, rivals.champion if rivals else None)
+    metrics, diagnostics = assess(challenger, tables(), split, settings, training, rivals)
     warn_of_concerns(metrics)
     return metrics, diagnostics
+
+
+def load_to_assess(folder: Location, earlier: Location | None) -> TrainedModel:
+    """Load a model. If it has no positive class of its own, its metrics are of the one that `earlier`'s were."""
+    model = TrainedModel(folder)
+    if model.card.contract.task == "binary" and not model.card.decision:
+        model.card.decision = Decision(positive_class=default_positive_class(model.card, earlier))
+    return model
 
 
 def warn_of_concerns(metrics: Metrics) -> None:
@@ -76,25 +105,33 @@ def warn_of_concerns(metrics: Metrics) -> None:
 
 
 def assess(
-    model: "TrainedModel",
+    model: TrainedModel,
     tables: Iterable[pa.Table],
     split: str,
     settings: EvaluationSettings,
-    contest: "Contest | None" = None,
+    training: Training = Training(),
+    rivals: Rivals | None = None,
 ) -> tuple[Metrics, Diagnostics]:
     contract = model.card.contract
     assert contract.task is not None
     check_settings(settings, contract)
 
     model.keep_embeddings()
-    assessor = _Assessor(model, contract.task, settings)
+    assessor = _Assessor(model, contract.task, settings, training)
     step = max(1, OUTPUTS_PER_BATCH // len(model.output_names))
-    for table in tables:
+    for table in map(assessor.without_seen_rows, tables):
         for start in range(0, len(table), step):
             part = table.slice(start, step)
             scored = assessor.add(part)
-            if contest:
-                contest.add(part, scored)
+            if rivals:
+                rivals.add(part, scored)
+    if assessor.seen_rows and not assessor.rows:
+        raise DataError(
+            f"The model learnt from all of the {assessor.seen_rows:,} {split} rows, so none can show how it does.",
+            expected="rows that are new to the model",
+            found="only rows of its train and eval splits",
+            fix="give other rows; in a spec, leave data.test out to have test rows set aside from data.train",
+        )
     if not assessor.totals:
         raise DataError(
             f"The {split} split cannot be scored.",
@@ -104,19 +141,33 @@ def assess(
         )
     rows = assessor.output_sample.scored()
     metrics = assessor.metrics(split, rows)
-    metrics.champion = contest.comparison() if contest else None
-    return metrics, assessor.diagnostics(rows)
+    if rivals:
+        metrics.champion, metrics.best_recent = rivals.comparisons(metrics)
+    diagnostics = assessor.diagnostics(rows)
+    metrics.recurring_id = assessor.recurring_id(diagnostics)
+    return metrics, diagnostics
 
 
 def scored_rows(card: ModelCard, table: pa.Table, outputs: np.ndarray) -> ScoredRows:
-    """Pair a model's outputs with a table's labels. Class weights steer training only, so they have no part here."""
+    """Pair a model's outputs with a table's labels."""
     contract, decision = card.contract, card.binary_decision
     assert contract.task is not None
+    labels, weights = label_values(table, contract), row_weights(table, contract)
+    for names, values in ((contract.labels, labels), ([contract.weight], weights)):
+        if (is_too_large := ~(np.abs(values) < _LARGEST_LABEL)).any():
+            raise DataError(
+                f"A value of {listed(names)} cannot be scored.",
+                expected=f"finite numbers below {_LARGEST_LABEL:g}",
+                found=f"{values[is_too_large][0]:g}",
+                fix="mend those rows, or leave the value blank",
+            )
     return ScoredRows(
         contract.task,
-        label_values(table, contract),
+        labels,
         outputs,
-        row_weights(table, contract),
+        weights,
+        keys=groups.keys_of(table, contract),
+        times=groups.times_of(table, contract),
         positive=contract.classes.index(decision.positive_class) if decision else 1,
         threshold=decision.threshold if decision else None,
         margins=card.intervals.margins if card.intervals else None,
@@ -129,14 +180,15 @@ def _ordered(scores: Scores) -> Scores:
 
 
 class _Assessor:
-    def __init__(self, model: "TrainedModel", task: Task, settings: EvaluationSettings) -> None:
-        self.model, self.task, self.settings = model, task, settings
+    def __init__(self, model: TrainedModel, task: Task, settings: EvaluationSettings, training: Training) -> None:
+        self.model, self.task, self.settings, self.training = model, task, settings, training
         self.contract = model.card.contract
         self.names = model.output_names if task == "regression" else list(self.contract.classes)
         self.random = np.random.default_rng(abs(settings.seed))
-        self.rows = 0
+        self.rows = self.seen_rows = 0
         self.totals: dict[tuple[str, ...], RunningMetrics] = {}
-        columns = dict.fromkeys([*(feature.name for feature in model.features), *(settings.slices or ())])
+        features = [*model.features, *(id_columns(self.contract) if training.table else ())]
+        columns = dict.fromkeys([*(feature.name for feature in features), *(settings.slices or ())])
         self.output_sample = Reservoir(OUTPUT_SAMPLE_BYTES, (), self.random)
         self.feature_sample = Reservoir(FEATURE_SAMPLE_BYTES, list(columns), self.random)
 
@@ -152,6 +204,12 @@ class _Assessor:
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self.checked(self.model.outputs(table))
+
+    def without_seen_rows(self, table: pa.Table) -> pa.Table:
+        if not self.training.seen or not (is_seen := self.training.seen.contains(table)).any():
+            return table
+        self.seen_rows += int(is_seen.sum())
+        return table.take(np.flatnonzero(~is_seen))
 
     def add(self, table: pa.Table) -> ScoredRows:
         outputs = self.model.outputs_by_member(table)
@@ -181,19 +239,24 @@ class _Assessor:
             scores |= mean_areas([outputs[column] for column in rows.headline_columns])
             baseline |= areas(rows.guessed(card.baseline_outputs))
             never_predicted = [self.names[column] for column in ensemble.never_predicted()]
+        group_columns = {"key": self.contract.split_key, "time": self.contract.split_time}
         return Metrics(
             task=self.task,
             split=split,
             rows=self.rows,
+            seen_rows=self.seen_rows,
             sampled_rows=len(rows),
             **{split: _ordered(scores)},  # type: ignore[arg-type]
             confidence=bootstrap.confidence(_ordered(scores), rows, self.rows, self.settings.seed),
+            resampled_by=[group_columns[name] for name in groups.groupings(rows)],
             baseline=_ordered(baseline),
             mean_of_members=_ordered(self.totals[_MEAN].scores()),
             members={each.name: _ordered(self.totals["member", each.name].scores()) for each in card.members},
             outputs=dict(zip(self.names, outputs, strict=True)),
             thresholds=thresholds.compare(self.settings.thresholds, scores),
-            learnt_nothing=learnt_nothing(card, rows, split),
+            learnt_nothing=learnt_nothing(card, rows, split, self.training.held_out),
+            label_shift=label_shift(card, rows, split),
+            leaks=list(self.training.leaks),
             never_predicted=never_predicted,
             decision=card.binary_decision,
             intervals=card.intervals,
@@ -218,8 +281,25 @@ class _Assessor:
         result.sliced_rows = len(scored)
         if self.settings.slices is None:
             ranked = [self.contract.feature(importance.feature) for importance in result.importance]
-            result.slicings = slices.automatic_slicings(ranked or inputs, table, scored)
+            ids = (self.contract.id, self.contract.split_key)
+            result.slicings = slices.automatic_slicings(
+                [feature for feature in ranked or inputs if feature.name not in ids], table, scored
+            )
         else:
             named = [self.contract.feature(name) for name in self.settings.slices]
             result.slicings = slices.named_slicings(named, table, scored)
         return result
+
+    def recurring_id(self, diagnostics: Diagnostics) -> RecurringId | None:
+        if not self.training.table:
+            return None
+        sample, rows = self.feature_sample.features(), self.feature_sample.scored()
+        guesses = rows.guessed(self.model.card.baseline_outputs)
+        found = recurring_id(
+            self.contract, self.training.table, self.predict, sample, rows, guesses, diagnostics.importance
+        )
+        if found:
+            diagnostics.slicings = [
+                each for each in diagnostics.slicings if each.feature != found.column or self.settings.slices
+            ]
+        return found

@@ -2,14 +2,20 @@
 
 It is a Poisson bootstrap: a resample draws how often each row counts. Of a large split only some rows are kept, and
 each is drawn as often as all the rows that it stands for, so the spread is still that of the whole split.
+
+Rows of one key, or close in time, tend to err alike. So their groups are resampled too, and the widest interval holds.
 """
 
+import copy
+
 import numpy as np
+from scipy import sparse, stats
 
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Scores
 
+from .groups import groupings
 from .ranking import AREAS, Ranking, is_quick_to_rank, mean_areas
-from .scoring import RunningMetrics, ScoredRows
+from .scoring import RunningMetrics, ScoredRows, one_hot
 
 RESAMPLES = 400
 LEVEL = 0.95
@@ -29,12 +35,15 @@ def _thinned(rows: ScoredRows, random: np.random.Generator) -> tuple[ScoredRows,
     return rows[kept], stands_for[kept]
 
 
-def deviations(rows: ScoredRows, split_rows: int, seed: int) -> dict[str, np.ndarray]:
-    """Give each metric's change in each resample, or NaN. `rows` are a uniform sample of `split_rows` rows.
+def _changes(centre: Scores, resamples: list[Scores]) -> dict[str, np.ndarray]:
+    return {
+        name: np.array([each.get(name) for each in resamples], float) - value
+        for name, value in centre.items()
+        if value is not None
+    }
 
-    The same labels and seed give the same resamples, so subtracting two models' deviations pairs them.
-    """
-    random = np.random.default_rng(abs(seed))
+
+def _by_row(rows: ScoredRows, split_rows: int, random: np.random.Generator) -> dict[str, np.ndarray]:
     kept, stands_for = _thinned(rows, random)
     stands_for *= split_rows / len(rows)
     terms = RunningMetrics(kept).terms(kept)
@@ -45,21 +54,49 @@ def deviations(rows: ScoredRows, split_rows: int, seed: int) -> dict[str, np.nda
         running.add_terms(terms, weights)
         return running.scores() | (mean_areas([ranking.areas(weights) for ranking in rankings]) if rankings else {})
 
-    centre = scores(stands_for)
-    resamples = [scores(random.poisson(stands_for)) for _ in range(RESAMPLES)]
-    return {
-        name: np.array([each.get(name) for each in resamples], float) - value
-        for name, value in centre.items()
-        if value is not None
-    }
+    return _changes(scores(stands_for), [scores(random.poisson(stands_for)) for _ in range(RESAMPLES)])
+
+
+def _by_group(rows: ScoredRows, groups: np.ndarray, random: np.random.Generator) -> dict[str, np.ndarray]:
+    """Resample whole groups. Each group's sums are taken once, so no row is left out."""
+    count = int(groups.max()) + 1
+    members = sparse.csr_array(one_hot(groups, rows.weights, count).T)
+    totals = np.bincount(groups, rows.weights, count)
+    averaging = sparse.csr_array(one_hot(groups, rows.weights / np.where(totals > 0, totals, 1)[groups], count).T)
+    means = {name: averaging @ term for name, term in RunningMetrics(rows).terms(rows).items()}
+    counts = np.vstack([np.ones(count), random.multinomial(count, np.full(count, 1 / count), RESAMPLES)])
+    scores, empty = [], RunningMetrics(rows)
+    for each in counts:
+        running = copy.deepcopy(empty)
+        running.add_terms(means, totals * each)
+        scores.append(running.scores())
+    if is_quick_to_rank(rows):
+        by_class = [Ranking(rows, column).resampled_areas(members, counts) for column in rows.headline_columns]
+        scores = [own | mean_areas(areas) for own, areas in zip(scores, zip(*by_class, strict=True), strict=True)]
+    # A bootstrap of few groups is too narrow, by what Student's t adds to the normal (Hesterberg, 2015).
+    effective = max(2.0, totals.sum() ** 2 / np.square(totals).sum())
+    tail = (1 + LEVEL) / 2
+    widening = np.sqrt(effective / (effective - 1)) * stats.t.ppf(tail, effective - 1) / stats.norm.ppf(tail)
+    return {name: widening * changes for name, changes in _changes(scores[0], scores[1:]).items()}
+
+
+def deviations(rows: ScoredRows, split_rows: int, seed: int) -> dict[str, np.ndarray]:
+    """Give each metric's change, or NaN, as [ways to resample, resamples]. `rows` are a sample of `split_rows` rows.
+
+    The same labels and seed give the same resamples, so subtracting two models' deviations pairs them.
+    """
+    random = np.random.default_rng(abs(seed))
+    ways = [_by_row(rows, split_rows, random), *(_by_group(rows, each, random) for each in groupings(rows).values())]
+    return {name: np.array([way.get(name, np.full(RESAMPLES, np.nan)) for way in ways]) for name in ways[0]}
 
 
 def interval(value: float, changes: np.ndarray) -> tuple[float, float] | None:
     """Give the percentile interval, or None where resampling shows no spread, as when every row is right."""
-    changes = changes[~np.isnan(changes)]
+    changes = changes[~np.isnan(changes).all(axis=1)]
     if not len(changes):
         return None
-    low, high = np.quantile(changes, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    lows, highs = np.nanquantile(changes, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
+    low, high = lows.min(), highs.max()
     return None if high - low <= 1e-12 * abs(value) else (float(value + low), float(value + high))
 
 

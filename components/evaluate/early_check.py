@@ -2,14 +2,10 @@
 
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.core.wording import listed
-from shapeline.components.lib.reading.base.names import match_names
 
 from .settings import EvaluationSettings
 from .slices import check_slices
-from .thresholds import check_names
-
-WITHOUT_CHAMPION = "if the change is meant, leave evaluate.champion out for this once"
+from .thresholds import WITHOUT_CHAMPION, check_names
 
 
 def check_settings(settings: EvaluationSettings, contract: Contract) -> None:
@@ -19,20 +15,13 @@ def check_settings(settings: EvaluationSettings, contract: Contract) -> None:
 
 
 def check_champion(champion: Contract, challenger: Contract) -> None:
-    """Refuse a champion that answers another question, or that reads a column which the data lacks."""
+    """Refuse a champion that answers another question."""
     if _question(champion) != _question(challenger):
         raise SpecError(
             "The champion predicts something else, so the two models cannot be compared.",
             expected=_question(challenger),
             found=_question(champion),
             fix=f"check evaluate.champion; {WITHOUT_CHAMPION}",
-        )
-    needed = [feature.name for feature in champion.inputs]
-    found = match_names(needed, [feature.name for feature in challenger.features])
-    if absent := [name for name in needed if name not in found]:
-        raise SpecError(
-            f"The champion reads {listed(absent)}, which the data lacks.",
-            fix=f"keep that in the data, with kind: ignore if the new model must not read it;\n{WITHOUT_CHAMPION}",
         )
 
 

@@ -6,22 +6,31 @@ from scipy import special, stats
 from shapeline.components.lib.artifacts.metrics import LearntNothing
 from shapeline.components.lib.artifacts.model_card import History, ModelCard
 from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP, TRACE_WARNING
 
 from . import scoring
+from .groups import design_effect
+from .ranking import areas
 from .scoring import ScoredRows
 
 _BEYOND_CHANCE = 2.33
 """In standard errors. Chance alone goes further once in a hundred times."""
+_BEYOND_SELECTION = 3.1
+"""For the held-out rows, on which the model is the best of several."""
 _SMALLEST_GAIN = 0.01
+_SMALLEST_AUC = 0.55
 _CLEAR_GAIN = 0.1
 _GREAT_GAIN = 0.5
 _FEW_STEPS = 200
 _FEW_ROWS = 200
 
 
-def _agreement(rows: ScoredRows) -> float:
-    """Measure how the outputs' ranks follow the labels, in standard errors of what shuffled labels would give."""
+def _agreement(rows: ScoredRows) -> tuple[float, float]:
+    """Measure how the outputs' ranks follow the labels, in standard errors of what shuffled labels would give.
+
+    Also give the factor by which keys and time widen that error.
+    """
     count, width = rows.outputs.shape
     truth = stats.rankdata(rows.labels, axis=0) if rows.task == "regression" else rows.pooled()[0].reshape(count, width)
     truth = (truth - np.average(truth, axis=0, weights=rows.weights)) * rows.weights[:, None]
@@ -29,7 +38,20 @@ def _agreement(rows: ScoredRows) -> float:
     # The two forms are equal, and each keeps its matrices to the smaller of the two sizes.
     products = np.square(ranks @ truth.T) if count < width else (ranks.T @ ranks) * (truth.T @ truth)
     variance = products.sum() / max(count - 1, 1)
-    return float((ranks * truth).sum() / np.sqrt(variance)) if variance > 0 else 0.0
+    agreement = float((ranks * truth).sum() / np.sqrt(variance)) if variance > 0 else 0.0
+    return agreement, np.sqrt(design_effect(rows, ranks, truth))
+
+
+def _is_beyond_chance(rows: ScoredRows, held_out: HeldOut | None) -> bool:
+    """Go by the scored rows. If those are too few to show a gain as small as the held-out rows do, go by both."""
+    agreement, widening = _agreement(rows)
+    if agreement > _BEYOND_CHANCE * widening:
+        return True
+    if agreement <= 0 or not held_out or held_out.were_fitted_to:
+        return False
+    earlier, _ = _agreement(ScoredRows(rows.task, held_out.labels, held_out.outputs, held_out.weights))
+    expected = earlier * np.sqrt(len(rows) / len(held_out))
+    return bool(earlier > _BEYOND_SELECTION * widening and agreement > expected - _BEYOND_CHANCE * widening)
 
 
 def _loss_gain(rows: ScoredRows, guesses: ScoredRows) -> float:
@@ -41,17 +63,26 @@ def _loss_gain(rows: ScoredRows, guesses: ScoredRows) -> float:
 
 
 def _is_more_accurate(rows: ScoredRows, guesses: ScoredRows) -> bool:
-    if rows.task == "regression":
-        return False
     plain = rows.weights * (scoring.hits(rows) - scoring.hits(guesses))
     balanced = plain if rows.task == "multilabel" else plain / np.bincount(rows.labels, rows.weights)[rows.labels]
     return any(gains.sum() > _BEYOND_CHANCE * np.linalg.norm(gains) for gains in (plain, balanced))
 
 
-def _untilted(rows: ScoredRows, class_weights: list[float]) -> ScoredRows:
-    """Undo what class weights do to probabilities, which raises the log loss of even a perfect model."""
-    scaled = rows.outputs / np.where(np.array(class_weights) > 0, class_weights, 1)
-    return rows.with_outputs(scaled / scaled.sum(axis=1, keepdims=True))
+def _gain_at_the_new_level(rows: ScoredRows, train_means: np.ndarray) -> float:
+    """Give a regression's gain once it and the guess have followed the label's mean, by adding or by scaling."""
+    means, predicted = (np.average(each, axis=0, weights=rows.weights) for each in (rows.labels, rows.outputs))
+    # The model's error is forgiven only as far as the label itself has moved.
+    levels = means.clip(*np.sort([predicted, predicted + means - train_means], axis=0))
+    factors = np.divide(levels, predicted, out=np.ones(len(means)), where=levels * predicted > 0)
+    guesses, moved = rows.guessed(means.tolist()), (rows.outputs + levels - predicted, rows.outputs * factors)
+    return max(_loss_gain(rows.with_outputs(outputs), guesses) for outputs in moved)
+
+
+def _is_of_use(rows: ScoredRows, guesses: ScoredRows) -> bool:
+    """Tell whether it gains on guessing in a way that a change in the label's rate or level does not hide."""
+    if rows.task == "regression":
+        return _gain_at_the_new_level(rows, guesses.outputs[0]) >= _SMALLEST_GAIN
+    return _is_more_accurate(rows, guesses) or (areas(rows)["auc"] or 0) >= _SMALLEST_AUC
 
 
 def _guessing_loss(card: ModelCard) -> float:
@@ -117,18 +148,18 @@ def _causes(card: ModelCard, rows: ScoredRows, split: str, may_be_chance: bool) 
     return causes
 
 
-def learnt_nothing(card: ModelCard, rows: ScoredRows, split: str) -> LearntNothing | None:
-    """Return None if the outputs follow the labels beyond chance, and gain on guessing in loss or in an accuracy."""
+def learnt_nothing(
+    card: ModelCard, rows: ScoredRows, split: str, held_out: HeldOut | None = None
+) -> LearntNothing | None:
+    """Return None if the outputs follow the labels beyond chance, and by enough to be of use."""
     rows = rows[rows.weights > 0]
     if not len(rows):
         return None
     guesses = rows.guessed(card.baseline_outputs)
     gain = _loss_gain(rows, guesses)
     loss = "squared error" if rows.task == "regression" else "log loss"
-    if card.class_weights and (untilted := _loss_gain(_untilted(rows, card.class_weights), guesses)) > gain:
-        gain, loss = untilted, "log loss, with the class weights' effect undone,"
-    has_gained = gain >= _SMALLEST_GAIN or _is_more_accurate(rows, guesses)
-    if has_gained and _agreement(rows) > _BEYOND_CHANCE:
+    has_gained = gain >= _SMALLEST_GAIN or _is_of_use(rows, guesses)
+    if has_gained and _is_beyond_chance(rows, held_out if split == "test" else None):
         return None
     # A handful of rows cannot rule out luck alone, but can together with the eval split.
     eval_losses = [min(member.history.eval_loss) for member in card.members if member.history.eval_loss]

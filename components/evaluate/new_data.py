@@ -1,7 +1,7 @@
 """`shapeline evaluate`: an existing model's metrics and report on new labelled rows."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +14,7 @@ from shapeline.components.lib.core.contract import Contract, class_name
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.reading.base.names import match_names
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.conversion import whole_tables
 from shapeline.components.lib.reading.for_model import ModelInput, open_for_model, reading_options_for
@@ -31,43 +32,45 @@ def evaluate_new_data(
     settings: EvaluationSettings,
     champion: Location | None,
 ) -> Metrics:
-    """Write metrics.json and report.html into `out`."""
+    """Write metrics.json and report.html into `out`. `champion` is a model's own folder."""
     card = ModelCard.read(model)
     contract = card.contract
     check_settings(settings, contract)
     also = [*_needed_to_score(contract), *(settings.slices or ())]
-    if champion:
-        also += [feature.name for feature in ModelCard.read(champion).contract.inputs]
-    opened = open_for_model(card, data, reading_options_for(model, options), also)
+    options = reading_options_for(model, options)
+    opened = open_for_model(card, data, options, also)
     # The mistakes above are reported before TensorFlow has taken its seconds to load.
     from shapeline.components.lib.models.data.seen_rows import SeenRows
-    from shapeline.components.lib.models.load import TrainedModel
 
-    from .assessment import assess, warn_of_concerns
-    from .champion import Contest
+    from .assessment import Training, assess, load_to_assess, warn_of_concerns
+    from .rivals import Rivals
 
     seen = SeenRows.of(model)
-
-    def tables() -> Iterator[pa.Table]:
-        for table in _labelled(model, opened, contract):
-            if seen:
-                seen.add(table)
-            yield table
-
-    contest = Contest(champion, card, settings.seed) if champion else None
-    metrics, diagnostics = assess(TrainedModel(model), tables(), "test", settings, contest)
-    if unlabelled := opened.rows - metrics.rows:
+    wanted = [*(seen.columns if seen else ()), *filter(None, [contract.split_key, contract.split_time])]
+    if champion:
+        wanted += [feature.name for feature in ModelCard.read(champion).contract.inputs]
+    if more := _further_columns(opened, wanted):
+        opened = open_for_model(card, data, options, [*also, *more])
+    rivals = Rivals(champion, champion, card, settings.seed) if champion else None
+    tables = _labelled(model, opened, contract)
+    metrics, diagnostics = assess(load_to_assess(model, model), tables, "test", settings, Training(seen), rivals)
+    if unlabelled := opened.rows - metrics.rows - metrics.seen_rows:
         missing = (
             f"{counted(unlabelled, 'row has', 'rows have')} no {'label or weight' if contract.weight else 'label'}"
         )
-        metrics.warnings.append(f"{missing}, and the metrics are those of the other {metrics.rows:,}.")
-    if seen and seen.count:
-        metrics.warnings.append(f"The model trained on {seen.count:,} of these rows, so the metrics flatter it.")
+        metrics.warnings.append(f"{missing}, and the metrics are those of {counted(metrics.rows, 'other row')}.")
     warn_of_concerns(metrics)
     diagnostics.write(out)
     metrics.write(out)
     write_report(out / "report.html", settings.name, model=model, evaluation=out)
     return metrics
+
+
+def _further_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
+    """List those of the wanted columns that every file has, and that are not read yet."""
+    read = {feature.name for feature in opened.features}
+    found = [match_names(wanted, file.survey.columns) for file in opened.files]
+    return [name for name in wanted if name not in read and all(name in each for each in found)]
 
 
 def _needed_to_score(contract: Contract) -> list[str]:

@@ -117,7 +117,7 @@ def hits(rows: ScoredRows) -> np.ndarray:
     return (rows.predicted == rows.labels).astype(float)
 
 
-def _one_hot(classes: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+def one_hot(classes: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((values, classes, np.arange(len(classes) + 1)), shape=(len(classes), width))
 
 
@@ -130,9 +130,9 @@ def _class_terms(rows: ScoredRows) -> Terms:
         return terms | {name: each.astype(float) for name, each in (flags | {"exact_match": right == 1}).items()}
     ones, width = np.ones(len(rows)), rows.outputs.shape[1]
     return terms | {
-        "actual": _one_hot(rows.labels, ones, width),
-        "predicted": _one_hot(predicted, ones, width),
-        "right": _one_hot(predicted, right, width),
+        "actual": one_hot(rows.labels, ones, width),
+        "predicted": one_hot(predicted, ones, width),
+        "right": one_hot(predicted, right, width),
     }
 
 

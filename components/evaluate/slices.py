@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +11,18 @@ import pyarrow.compute as pc
 from shapeline.components.lib.artifacts.metrics import Slice, Slicing
 from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.report import numbers
+from shapeline.components.lib.schema.entities import names_an_entity
 
-from .ranking import areas, is_quick_to_rank
-from .scoring import ScoredRows, score
+from .ranking import all_scores
+from .scoring import ScoredRows
 
 AUTOMATIC_FEATURES = 6
 AUTOMATIC_VALUES = 10
 NAMED_VALUES = 50
+FEWEST_ROWS = 5
+"""A value that fewer rows have could point to a person, so only a slice that the spec names quotes it."""
 MISSING = "(missing)"
 
 Groups = list[tuple[str, np.ndarray]]
@@ -59,13 +63,34 @@ def _range(first: pa.Scalar, last: pa.Scalar) -> str:
     return f"{_text(first)} to {_text(last)}"
 
 
-def _by_value(values: pa.Array, codes: np.ndarray, limit: int) -> Groups:
+def _by_value(values: pa.Array, codes: np.ndarray, is_named: bool) -> Groups:
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
+    limit = NAMED_VALUES if is_named else min(AUTOMATIC_VALUES, np.count_nonzero(counts >= FEWEST_ROWS))
     shown = np.sort(np.argsort(-counts, kind="stable")[:limit])
     groups = [(_text(values[code]), codes == code) for code in shown]
     if len(values) > limit:
-        groups.append((f"({len(values) - limit:,} other values)", (codes >= 0) & ~np.isin(codes, shown)))
+        groups.append((f"({counted(len(values) - limit, 'other value')})", (codes >= 0) & ~np.isin(codes, shown)))
     return groups
+
+
+def _by_rounded_quartile(column: pa.ChunkedArray) -> Groups:
+    """Cut at round numbers and leave both ends open, since the least and the greatest value are one row's own."""
+    values = column.cast(pa.float64(), safe=False).to_numpy()
+    finite = values[np.isfinite(values)]
+    if len(np.unique(finite)) < 2:
+        return []
+    low, *quartiles, high = np.quantile(finite, [0, 0.25, 0.5, 0.75, 1], method="higher")
+    if quartiles[-1] == low:
+        # One value fills three quarters of the rows, as zero often does; the rest still make a slice.
+        quartiles.append(finite[finite > low].min())
+    places = 1 - math.floor(math.log10((quartiles[-1] - quartiles[0]) or high - low))
+    edges = np.unique([edge for each in quartiles if (edge := round(float(each), places)) > low])
+    words = [numbers.number(edge, 12) for edge in edges]
+    if not words:
+        return []
+    names = [f"under {words[0]}", *(f"{a} to under {b}" for a, b in pairwise(words)), f"{words[-1]} or more"]
+    codes = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))
+    return [(name, codes == code) for code, name in enumerate(names) if (codes == code).any()]
 
 
 def _by_quartile(values: pa.Array, codes: np.ndarray) -> Groups:
@@ -79,7 +104,7 @@ def _by_quartile(values: pa.Array, codes: np.ndarray) -> Groups:
     ]
 
 
-def _groups(feature: Feature, column: pa.ChunkedArray, limit: int) -> Groups:
+def _groups(feature: Feature, column: pa.ChunkedArray, is_named: bool) -> Groups:
     distinct = pc.unique(column).drop_null()
     if pa.types.is_floating(distinct.type):
         distinct = distinct.filter(pc.invert(pc.is_nan(distinct)))
@@ -87,34 +112,29 @@ def _groups(feature: Feature, column: pa.ChunkedArray, limit: int) -> Groups:
     codes = pc.index_in(column, value_set=distinct).fill_null(-1).to_numpy()
     is_ordered = feature.kind == "datetime" or (feature.kind != "category" and not feature.is_textual)
     if is_ordered and len(distinct) > AUTOMATIC_VALUES:
-        groups = _by_quartile(distinct, codes)
+        is_exact = is_named or feature.kind == "datetime"
+        groups = _by_quartile(distinct, codes) if is_exact else _by_rounded_quartile(column)
     else:
-        groups = _by_value(distinct, codes, limit)
+        groups = _by_value(distinct, codes, is_named)
     return [*groups, (MISSING, codes < 0)] if (codes < 0).any() else groups
 
 
-def _slice(value: str, rows: ScoredRows) -> Slice:
-    scores = score(rows)
-    if scores and is_quick_to_rank(rows):
-        scores |= areas(rows)
-    return Slice(value=value, rows=len(rows), scores=scores)
-
-
 def _slicing(name: str, groups: Groups, rows: ScoredRows) -> Slicing:
-    return Slicing(feature=name, slices=[_slice(value, rows[mask]) for value, mask in groups])
+    slices = [Slice(value=value, rows=mask.sum(), scores=all_scores(rows[mask])) for value, mask in groups]
+    return Slicing(feature=name, slices=slices)
 
 
 def named_slicings(features: Sequence[Feature], table: pa.Table, rows: ScoredRows) -> list[Slicing]:
-    return [_slicing(feature.name, _groups(feature, table[feature.name], NAMED_VALUES), rows) for feature in features]
+    return [_slicing(feature.name, _groups(feature, table[feature.name], is_named=True), rows) for feature in features]
 
 
 def automatic_slicings(ranked: Sequence[Feature], table: pa.Table, rows: ScoredRows) -> list[Slicing]:
-    """Slice by the first few features that divide the rows."""
+    """Slice by the first few features that divide the rows, and are neither prose nor ids."""
 
     def slicings() -> Iterator[Slicing]:
         for feature in ranked:
-            if _is_single_value(feature) and feature.kind != "text":
-                groups = _groups(feature, table[feature.name], AUTOMATIC_VALUES)
+            if _is_single_value(feature) and feature.kind != "text" and not names_an_entity(feature):
+                groups = _groups(feature, table[feature.name], is_named=False)
                 if len(groups) > 1:
                     yield _slicing(feature.name, groups, rows)
 

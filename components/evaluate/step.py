@@ -1,12 +1,12 @@
 """The evaluate step."""
 
-from typing import Annotated
-
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.model_folder import find_model
 from shapeline.components.lib.artifacts.run_parts import unless_empty
+from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.types import (
     Artifact,
+    Champion,
     Curves,
     Evaluation,
     Findings,
@@ -16,11 +16,9 @@ from shapeline.components.lib.artifacts.types import (
     Records,
     Report,
     Schema,
-    Source,
     Statistics,
     Table,
 )
-from shapeline.components.lib.artifacts.versions import newest_version
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.settings import Settings
@@ -28,9 +26,6 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.step_api.verdict import Ruling, Verdict, deferred_to
 
 from .settings import EvaluationSettings
-
-_CHAMPION_HELP = "A model folder. The run fails if the new model is clearly worse than that one on the same test rows."
-Champion = Annotated[str, Source("evaluate.champion", _CHAMPION_HELP, run_part="model")]
 
 
 class UiMetadata(Artifact):
@@ -59,12 +54,13 @@ def evaluate(
 
     from . import kubeflow
     from .assessment import assess_saved_model
+    from .rivals import Rivals
     from .thresholds import raise_if_stopped
 
-    champion = unless_empty("evaluate.champion", champion, settings.allow_empty)
-    metrics, diagnostics = assess_saved_model(
-        model, records, settings, find_model(Location(champion)) if champion else None
-    )
+    notes, rivals = SchemaNotes.read(schema) if SchemaNotes.is_in(schema) else SchemaNotes(curated=False), None
+    if in_service := _find_champion(champion, settings):
+        rivals = Rivals(Location(champion), in_service, ModelCard.read(model), settings.seed, notes.ignored_leaks)
+    metrics, diagnostics = assess_saved_model(model, records, table, notes, settings, rivals)
     diagnostics.write(evaluation)
     metrics.write(evaluation)
     kubeflow.publish(metrics, diagnostics, evaluation, curves)
@@ -96,5 +92,10 @@ def check_evaluation(schema: Input[Schema], settings: EvaluationSettings, champi
 
     contract = Contract.read(schema)
     check_settings(settings, contract)
-    if champion and (newest_version(Location(champion)) or not settings.allow_empty):
-        check_champion(ModelCard.read(find_model(Location(champion))).contract, contract)
+    if in_service := _find_champion(champion, settings):
+        check_champion(ModelCard.read(in_service).contract, contract)
+
+
+def _find_champion(named: str, settings: EvaluationSettings) -> Location | None:
+    source = unless_empty("evaluate.champion", named, settings.allow_empty)
+    return find_model(Location(source)) if source else None

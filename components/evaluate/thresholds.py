@@ -8,6 +8,8 @@ from shapeline.components.lib.core.errors import ModelError, SpecError
 
 from .settings import MetricName
 
+WITHOUT_CHAMPION = "if the change is meant, leave evaluate.champion out for this once"
+
 
 def check_names(limits: Mapping[MetricName, float], task: Task) -> None:
     if unknown := [name for name in limits if name not in metric_names(task)]:
@@ -38,10 +40,11 @@ def raise_if_stopped(metrics: Metrics) -> None:
             found="\n".join(f"{check.metric} {check.outcome}" for check in missed),
             fix="see in the report where it errs; improve the data, search for longer, or relax evaluate.thresholds",
         )
-    if metrics.champion and metrics.champion.worse_in:
+    champion, best = metrics.champion, metrics.best_recent
+    if lost := next((each for each in (champion, best) if each and each.worse_in), None):
         raise ModelError(
-            f"The model is clearly worse than the champion, {metrics.champion.location}, "
-            f"on the {metrics.rows:,} {metrics.split} rows.",
-            found="\n".join(metrics.failed_gates),
-            fix="see in the report where it errs, and what changed in the data; the champion stays as it is",
+            f"The model is clearly worse than {'the champion' if lost is champion else 'the best recent version'}, "
+            f"{lost.location}, on {lost.rows or metrics.rows:,} {metrics.split} rows.",
+            found="\n".join(filter(None, [*metrics.lost_comparisons, lost.obstacle])),
+            fix=f"see in the report where it errs, and what changed in the data;\n{WITHOUT_CHAMPION}",
         )

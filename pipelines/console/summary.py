@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.artifacts.metrics import Metrics
+from shapeline.components.lib.artifacts.metrics import Comparison, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.artifacts.versions import PushResult
@@ -22,6 +22,15 @@ def _score(name: str, value: float | None) -> str:
     return f"{value:.4f}"
 
 
+def _comparison_lines(comparison: Comparison) -> list[str]:
+    lines, source = [], ", as recorded" if comparison.obstacle else ""
+    for name in comparison.judged_by:
+        each = comparison.differences[name]
+        figure = f"{name.replace('_', ' ')} {_score(name, each.champion)}{source}"
+        lines.append(f"{figure}; this model: {each.standing(name)}")
+    return lines or [f"not compared. {comparison.obstacle}"]
+
+
 def _metric_lines(metrics: Metrics) -> list[tuple[str, str]]:
     guess = "the mean" if metrics.task == "regression" else "class shares"
     lines = []
@@ -36,11 +45,17 @@ def _metric_lines(metrics: Metrics) -> list[tuple[str, str]]:
         lines.append(("positive class", quoted(decision.positive_class) + rule))
         if not decision.goal_met:
             lines.append(("warning", f"no threshold meets {decision.goal_text}"))
-    if champion := metrics.champion:
-        for name in champion.judged_by:
-            each = champion.differences[name]
-            text = f"{name.replace('_', ' ')} {_score(name, each.champion)}; this model: {each.standing(name)}"
-            lines.append(("champion", text))
+    for title, comparison in (("champion", metrics.champion), ("best recent", metrics.best_recent)):
+        if comparison:
+            lines += [(title, text) for text in _comparison_lines(comparison)]
+    if metrics.seen_rows:
+        lines.append(("left out", f"{counted(metrics.seen_rows, 'row')} that the model learnt from"))
+    if metrics.label_shift:
+        lines.append(("label", metrics.label_shift))
+    if found := metrics.recurring_id:
+        lines.append(("warning", f"the figures hold for known values of {quoted(found.column)}; see data.split.key"))
+    if leaks := [leak.column for leak in metrics.leaks]:
+        lines.append(("warning", f"the label is given away by {listed(leaks)}; the report says what to set"))
     if metrics.learnt_nothing:
         lines.append(("warning", "the model does no better than guessing; the report gives the likely causes"))
     if names := metrics.never_predicted:
@@ -95,9 +110,10 @@ def closing_summary(record: RunRecord, out: Location) -> str:
     if PushResult.is_in(out):
         pushed = PushResult.read(out)
         next_steps["serve"] = version = display_path(Location(pushed.location))
-        lines.append(
-            ("pushed", f"version {pushed.version}, {version}" if pushed.is_new else f"nothing: {version} is this model")
-        )
+        nothing = f"{version} is this model"
+        if pushed.withdrawn_as:
+            nothing = f"version {pushed.withdrawn_as} was this model, and is withdrawn"
+        lines.append(("pushed", f"version {pushed.version}, {version}" if pushed.is_new else f"nothing: {nothing}"))
     if Scoring.is_in(out):
         scoring = Scoring.read(out)
         lines += _scoring_lines(scoring)

@@ -1,25 +1,64 @@
 """What a user must hear about a model's answers, in the same words in the terminal and in the report."""
 
-from shapeline.components.lib.artifacts.metrics import Metrics
-from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics
+from shapeline.components.lib.core.wording import counted, listed, quoted
 
 from . import numbers
 
 
 def all_concerns(metrics: Metrics) -> list[str]:
-    found = [*metrics.warnings, unfair_comparison(metrics), never_predicted(metrics), *missed_aims(metrics)]
+    found = [
+        *metrics.warnings,
+        seen_rows(metrics),
+        known_ids(metrics),
+        weak_comparison(metrics),
+        never_predicted(metrics),
+        *missed_aims(metrics),
+    ]
     return list(filter(None, found))
 
 
-def unfair_comparison(metrics: Metrics) -> str:
-    if not metrics.champion or metrics.champion.seen_rows == 0:
+def seen_rows(metrics: Metrics) -> str:
+    if not metrics.seen_rows:
         return ""
-    if metrics.champion.seen_rows is None:
-        return "The champion has no record of its train rows. If it trained on these, the comparison flatters it."
     return (
-        f"The champion trained on {metrics.champion.seen_rows:,} of the {metrics.rows:,} {metrics.split} rows, so the "
-        "comparison flatters it. Test on rows that are newer than the champion."
+        f"The model learnt from {metrics.seen_rows:,} of the {metrics.rows + metrics.seen_rows:,} {metrics.split} "
+        f"rows. They are left out, and every figure is of the other {metrics.rows:,}."
     )
+
+
+def known_ids(metrics: Metrics) -> str:
+    if not (found := metrics.recurring_id):
+        return ""
+    share = numbers.percent(found.known_rows / (found.known_rows + found.unseen_rows))
+    text = (
+        f"The figures hold for known values of {quoted(found.column)}: {share} of the {metrics.split} rows have one "
+        "that the model learnt from. "
+    )
+    names = ("r2", "rmse") if metrics.task == "regression" else ("auc", "accuracy")
+    if figures := " and ".join(
+        f"{METRIC_INFO[name].title} is {numbers.metric(value, name)}"
+        for name in names
+        if found.unseen and (value := found.unseen.get(name)) is not None
+    ):
+        if found.is_estimate:
+            text += f"With that column hidden, {figures}; on unseen values the model may do worse still. "
+        else:
+            text += f"On the {counted(found.unseen_rows, 'row')} with an unseen value, {figures}. "
+    return f"{text}To test on unseen values only, set data.split.key: {found.column}."
+
+
+def weak_comparison(metrics: Metrics) -> str:
+    """Say what kept the two models from being compared fairly on the same rows, or return nothing."""
+    if not (champion := metrics.champion):
+        return ""
+    if champion.obstacle and champion.differences:
+        return f"The model is compared with the champion's recorded figures, not on the same rows. {champion.obstacle}"
+    if champion.obstacle:
+        return f"The model is not compared with the champion. {champion.obstacle}"
+    if champion.seen_rows is None:
+        return "The champion has no record of its train rows. If it trained on these, the comparison flatters it."
+    return ""
 
 
 def never_predicted(metrics: Metrics) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics, loss_name
+from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.wording import counted, listed, quoted
 
@@ -29,7 +30,9 @@ def verdict(run: RunOutputs, failure: str) -> Verdict:
     if run.findings and run.findings.verdict == "failed":
         return Verdict("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and (run.metrics.failed_gates or not failure):
-        return _model_verdict(run.metrics, is_class_weighted=bool(run.card and run.card.class_weights))
+        return _model_verdict(run.metrics, has_tilted_probabilities(run.card))
+    if run.metrics and run.metrics.reasons_not_to_push:
+        return Verdict("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
     if failure:
         return Verdict("bad", "The run stopped", "What it had found until then is below.")
     if run.card:
@@ -41,6 +44,11 @@ def verdict(run: RunOutputs, failure: str) -> Verdict:
     if run.findings:
         return Verdict("good", "The data passed", run.findings.summary)
     return Verdict("neutral", "The data is not validated yet", "The run ended before validate_data.")
+
+
+def has_tilted_probabilities(card: ModelCard | None) -> bool:
+    """Tell a model of an earlier release whose class weights were in its loss."""
+    return bool(card and card.class_weights and not card.prediction_weights)
 
 
 def _new_data_verdict(findings: FindingsIndex) -> Verdict:
@@ -78,20 +86,23 @@ def _result(metrics: Metrics) -> str:
         recall, precision = (numbers.percent(scores[name]) for name in ("recall", "precision"))
         positive = quoted(metrics.decision.positive_class)
         text += f" It finds {recall} of the {positive} rows, with a precision of {precision}."
-    return text
+    return " ".join(filter(None, [text, metrics.label_shift, concerns.known_ids(metrics)]))
 
 
-def _model_verdict(metrics: Metrics, is_class_weighted: bool) -> Verdict:
+def _model_verdict(metrics: Metrics, is_tilted: bool) -> Verdict:
     if missed := metrics.missed:
         detail = " ".join(
             f"{METRIC_INFO[check.metric].title} must be {check.requirement}, and is {check.outcome}."
             for check in missed
         )
         return Verdict("bad", f"The model missed {'a threshold' if len(missed) == 1 else 'its thresholds'}", detail)
-    if (champion := metrics.champion) and champion.worse_in:
-        detail = " ".join(f"{champion.describe(name)}." for name in champion.worse_in)
-        return Verdict("bad", "The model is worse than the champion", detail)
+    champion = metrics.champion
+    if lost := metrics.lost_comparisons:
+        rival = "the champion" if champion and champion.worse_in else "the best recent version"
+        return Verdict("bad", f"The model is worse than {rival}", " ".join(f"{line}." for line in lost))
     detail, loss = _result(metrics), loss_name(metrics.task)
+    if leaks := metrics.leaks:
+        return Verdict("doubtful", f"{quoted(leaks[0].column)} gives the label away", f"{detail} {leaks[0].fix}")
     if metrics.learnt_nothing:
         return Verdict("doubtful", "The model does no better than guessing", detail)
     if names := metrics.never_predicted:
@@ -99,11 +110,14 @@ def _model_verdict(metrics: Metrics, is_class_weighted: bool) -> Verdict:
         return Verdict("doubtful", f"The model never predicts {classes}", detail)
     if metrics.decision and not metrics.decision.goal_met:
         return Verdict("doubtful", "No threshold meets the decision's goal", detail)
-    if not is_class_weighted and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
+    if not is_tilted and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
+        if metrics.label_shift:
+            changed = "level" if metrics.task == "regression" else "rate"
+            return Verdict("doubtful", f"The model ranks better than chance, but the label's {changed} changed", detail)
         return Verdict("doubtful", f"{METRIC_INFO[loss].title} is no better than the baseline's", detail)
     if metrics.split != "test":
         return Verdict("doubtful", "The model is untested", detail)
-    if champion:
+    if champion and champion.judged_by:
         first = champion.judged_by[0]
         is_better = champion.differences[first].standing(first) == "better"
         headline = "The model beats the champion" if is_better else "The model is not clearly worse than the champion"
@@ -124,14 +138,14 @@ def cautions(run: RunOutputs) -> list[str]:
             notes.append(f"There are no test rows. The metrics are those of the {metrics.split} split, and flatter it.")
         elif metrics.rows < FEW_ROWS:
             notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are rough.")
-        notes += concerns.all_concerns(metrics)
+        is_in_verdict = not metrics.failed_gates and not metrics.reasons_not_to_push
+        notes += [note for note in concerns.all_concerns(metrics) if not (is_in_verdict and note in _result(metrics))]
     if card := run.card:
         notes += card.warnings
-        if card.class_weights:
+        if has_tilted_probabilities(card):
             notes.append(
-                "train.class_weights tilts the probabilities towards the heavier classes, so they are not the chances "
-                "of each class, and the log loss is higher than it need be."
-                + (" `decision` moves the threshold without that." if card.contract.task == "binary" else "")
+                "An earlier release trained this model, with its class weights in the loss. That tilts its "
+                "probabilities towards the heavier classes, and raises its log loss. Train it again for true ones."
             )
     if (findings := run.findings) and findings.verdict != "failed":
         if rejected := sum(findings.rows_rejected.values()):

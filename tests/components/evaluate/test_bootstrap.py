@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sklearn.metrics
@@ -46,6 +48,27 @@ def test_two_models_resamples_are_paired():
         bootstrap.deviations(each, 30_000, seed=3) for each in (rows, rows.with_outputs(rows.outputs**1.01))
     )
     assert (first["log_loss"] - second["log_loss"]).std() < first["log_loss"].std() / 20
+
+
+@pytest.mark.parametrize("by", ["keys", "times"])
+def test_copies_of_a_row_in_one_group_narrow_no_interval(by):
+    """Twenty copies of each row say no more than one. Time is cut into 30 blocks, so its estimate is rougher."""
+    once = rare_class(600, offset=-1)
+    groups = np.repeat(np.arange(600), 20)
+    expected, found = confidence(once), confidence(replace(once[groups], **{by: groups}))
+    for name in ("log_loss", "auc", "pr_auc", "recall"):
+        assert np.diff(found[name]) == pytest.approx(np.diff(expected[name]), rel=0.15 if by == "keys" else 0.35)
+
+
+def test_intervals_of_fifty_keys_cover_the_true_value(monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
+    keys, covered = np.repeat(np.arange(50), 20), 0
+    for random in map(np.random.default_rng, range(100)):
+        errors = 0.9 * random.normal(size=50)[keys] + np.sqrt(1 - 0.81) * random.normal(size=1000)
+        rows = ScoredRows("regression", errors[:, None], np.zeros((1000, 1)), np.ones(1000), keys=keys)
+        low, high = bootstrap.confidence(score(rows), rows, 1000, seed=0)["mae"]
+        covered += low < np.sqrt(2 / np.pi) < high
+    assert 87 <= covered < 100
 
 
 def test_a_metric_that_no_resample_moves_gets_no_interval():

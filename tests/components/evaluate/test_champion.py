@@ -1,17 +1,13 @@
 import json
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from sklearn.metrics import accuracy_score, log_loss
 
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.evaluate.early_check import check_champion
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.data import seen_rows
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.models.base.labels import matching_classes
 from shapeline.pipelines import load_spec, run
 
 MEASUREMENTS = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")
@@ -47,48 +43,43 @@ def test_a_worse_model_is_stopped_and_the_champion_scores_as_predict_does(finish
     assert "The model is worse than the champion" in (finished.out / "failed/report.html").read_text()
 
 
-def test_a_champion_that_lacks_a_class_loses_and_is_known_to_have_seen_the_rows(finished, first_run, shapeline):
-    rows = pd.read_csv(finished.folder / "train.csv")
-    rows[rows["species"] != "Chinstrap"].to_csv(finished.folder / "two.csv", index=False)
+def test_a_champion_that_lacks_a_class_is_compared_on_its_classes_and_its_new_rows(finished, first_run, shapeline):
+    train, test = (pd.read_csv(finished.folder / f"{split}.csv") for split in ("train", "test"))
+    known = test[test["species"] != "Chinstrap"]
+    learnt = pd.concat([train[train["species"] != "Chinstrap"], known[::3]])
+    learnt.to_csv(finished.folder / "two.csv", index=False)
     two = finished.folder / "two"
-    run(load_spec(finished.spec, ["data.train=two.csv", "data.test=null", "search.iterations=0"]), two)
+    run(load_spec(finished.spec, ["data.train=two.csv", "data.test=null", "data.split.test=0"]), two, until="train")
 
-    out, data = finished.folder / "judged", finished.folder / "train.csv"
-    ended = shapeline("evaluate", first_run.out, data, "--out", out, f"--set=evaluate.champion={two}")
-    comparison = json.loads((out / "metrics.json").read_text())["champion"]
-    assert ended.status == 0, ended.stderr
-    assert comparison["differences"]["accuracy"]["champion"] <= (rows["species"] != "Chinstrap").mean()
-    trained_on = sum(
-        len(table) for split in ("train", "eval") for table in read_tables(Location(two / "records"), split)
-    )
-    assert comparison["seen_rows"] == trained_on
-    assert f"The champion trained on {trained_on} of the 258 test rows" in ended.stderr
+    out, data = finished.folder / "judged", finished.folder / "test.csv"
+    shapeline("evaluate", first_run.out, data, "--out", out, f"--set=evaluate.champion={two}")
 
-
-def test_seen_rows_are_estimated_from_a_sample_and_chance_matches_do_not_count(monkeypatch):
-    features, random = [Feature(name="x", dtype="float64")], np.random.default_rng(0)
-
-    def count(train, test):
-        hashes = np.sort(seen_rows._hashes(pa.table({"x": train}), features))[: seen_rows._MOST_HASHES]
-        seen = seen_rows.SeenRows(hashes, features)
-        seen.add(pa.table({"x": test}))
-        return seen.count
-
-    assert count(random.integers(5000, size=4000), random.integers(5000, size=1000)) == 0
-    monkeypatch.setattr(seen_rows, "_MOST_HASHES", 5000)
-    assert count(np.arange(20_000), np.arange(16_000, 26_000)) == pytest.approx(4000, rel=0.1)
+    comparison, fair = json.loads((out / "metrics.json").read_text())["champion"], known.drop(known.index[::3])
+    counts = [comparison[key] for key in ("rows", "seen_rows", "other_class_rows")]
+    assert counts == [len(fair), len(known[::3]), len(test) - len(known)]
+    for role, folder in (("champion", two), ("challenger", first_run.out)):
+        shared = load_model(folder).predict(fair).iloc[:, [1, -1]].to_numpy()
+        expected = log_loss(fair["species"], shared / shared.sum(axis=1, keepdims=True))
+        assert comparison["differences"]["log_loss"][role] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("classes", "earlier", "expected"),
     [
-        ({"task": "regression"}, "predicts something else"),
-        ({"features": (Feature(name="y", dtype="int64"), Feature(name="other", dtype="int64"))}, "'x', which the data"),
+        ("False True", "false true", "false true"),
+        ("0 1", "False True", "False True"),
+        ("no yes", "No YES maybe", "No YES"),
+        ("a A b", "a b", "a b"),
+        ("0 1 2", "n y z", ""),
     ],
 )
-def test_a_champion_that_cannot_be_compared_is_refused(change, words):
+def test_classes_are_matched_whatever_their_spelling(classes, earlier, expected):
+    assert list(matching_classes(classes.split(), earlier.split()).values()) == expected.split()
+
+
+def test_a_champion_that_predicts_something_else_is_refused():
     features = (Feature(name="x", dtype="int64"), Feature(name="y", dtype="int64"))
     champion = Contract(features=features, labels=("y",), task="binary")
     check_champion(champion, champion.model_copy(update={"task": "multiclass"}))
-    with pytest.raises(SpecError, match=words):
-        check_champion(champion, champion.model_copy(update=change))
+    with pytest.raises(SpecError, match="predicts something else"):
+        check_champion(champion, champion.model_copy(update={"task": "regression"}))

@@ -12,12 +12,12 @@ from shapeline.components.evaluate import curves, importance, kubeflow
 from shapeline.components.evaluate.assessment import assess
 from shapeline.components.evaluate.scoring import ScoredRows
 from shapeline.components.evaluate.settings import EvaluationSettings
-from shapeline.components.evaluate.slices import named_slicings
+from shapeline.components.evaluate.slices import automatic_slicings, named_slicings
 from shapeline.components.lib.artifacts.decisions import Decision
 from shapeline.components.lib.artifacts.metrics import Diagnostics, metric_names
 from shapeline.components.lib.artifacts.types import Curves, Evaluation
 from shapeline.components.lib.core.contract import Feature
-from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.errors import DataError, SpecError
 
 
 def diagnosed(model, table, **settings):
@@ -148,11 +148,32 @@ def test_slices_go_by_importance_unless_the_spec_names_them(linear_model):
     (named,) = diagnosed(model, table, slices=("id",)).slicings
 
     assert (len(automatic), automatic[0].feature) == (6, "x7")
-    assert [one.rows for one in automatic[0].slices] == [100] * 4
+    assert [one.rows for one in automatic[0].slices] == pytest.approx([100] * 4, abs=10)
     assert [one.value for one in named.slices] == ["0", "1"]
     assert named.slices[1].scores["log_loss"] == pytest.approx(
         sklearn.metrics.log_loss(labels[1::2], model.outputs(table)[1::2])
     )
+
+
+def test_automatic_slices_quote_no_id_and_no_value_that_few_rows_have():
+    columns = {
+        "patient_id": ["P1", "P2"] * 20,
+        "town": ["Oslo"] * 20 + ["Bergen"] * 17 + ["Utsira"] * 3,
+        "salary": [31_417 + 1_013 * step for step in range(40)],
+    }
+    features = [Feature(name=name, dtype="string", kind="category") for name in ("patient_id", "town")]
+    rows = ScoredRows("regression", np.zeros((40, 1)), np.ones((40, 1)), np.ones(40))
+    found = automatic_slicings([*features, Feature(name="salary", dtype="int64")], pa.table(columns), rows)
+    assert [{one.value: one.rows for one in slicing.slices} for slicing in found] == [
+        {"Bergen": 17, "Oslo": 20, "(1 other value)": 3},
+        {"under 42000": 11, "42000 to under 52000": 10, "52000 to under 62000": 10, "62000 or more": 9},
+    ]
+
+
+@pytest.mark.parametrize("label", [np.inf, 1e200])
+def test_a_label_that_would_overflow_is_refused(linear_model, label):
+    with pytest.raises(DataError, match="A value of 'c0' cannot be scored"):
+        diagnosed(linear_model("regression", [[1]]), pa.table({"x0": [1.0, 2.0], "c0": [1.0, label]}))
 
 
 DAYS = [datetime.datetime(2024, 1, day) for day in range(1, 13)]

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from scipy import special
 
+from shapeline.components.evaluate import scoring
 from shapeline.components.evaluate.guessing import learnt_nothing
+from shapeline.components.evaluate.label_shift import label_shift
 from shapeline.components.evaluate.scoring import ScoredRows
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import History, TraceRow
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
 
 TASKS = {"binary": [[0, 3]], "multiclass": [[3, 0, -3]], "multilabel": [[3, 1, -3]], "regression": [[3, -2]]}
@@ -66,15 +69,54 @@ def test_a_model_that_ranks_three_rare_rows_first_has_learnt(linear_model):
     assert learnt_nothing(card, rows, "test") is None
 
 
-@pytest.mark.parametrize("slope", [0, 1])
-def test_class_weights_do_not_hide_what_a_model_learnt(linear_model, slope):
-    card, random = linear_model("binary", TASKS["binary"], class_weights=[1 / 1.9, 10]).card, np.random.default_rng(0)
-    card.target_mean = [0.5, 0.5]
-    signal = random.normal(size=2000)
-    labels = (random.random(2000) < special.expit(slope * signal - 3)).astype(int)
-    tilted = special.expit(signal - 3 + np.log(19))
-    rows = ScoredRows("binary", labels, np.column_stack([1 - tilted, tilted]), np.ones(2000))
-    assert (learnt_nothing(card, rows, "test") is None) == bool(slope)
+def test_a_weak_model_whose_labels_rate_halved_still_ranks_better_than_chance(linear_model):
+    card, random = linear_model("binary", TASKS["binary"]).card, np.random.default_rng(0)
+    card.target_mean, signal = [0.79, 0.21], 0.6 * random.normal(size=1000)
+    labels = (random.random(1000) < special.expit(signal - 2.3)).astype(int)
+    positive = special.expit(signal - 1.2)
+    rows = ScoredRows("binary", labels, np.column_stack([1 - positive, positive]), np.ones(1000))
+    assert scoring.loss(rows) > scoring.loss(rows.guessed(card.target_mean))
+    assert learnt_nothing(card, rows, "test") is None
+    assert (
+        label_shift(card, rows, "test")
+        == f"The rate of 'c1' changed from 21.0% in train to {labels.mean():.1%} in test."
+    )
+
+
+@pytest.mark.parametrize(
+    ("of_labels", "of_outputs", "has_learnt"),
+    [((1, -30), (1, 0), True), ((0.4, 0), (1, 0), True), ((1, 0), (1, 30), False), ((1, 0), (3, -200), False)],
+)
+def test_a_regression_is_forgiven_a_move_of_the_label_and_not_one_of_its_own(
+    linear_model, of_labels, of_outputs, has_learnt
+):
+    card, random = linear_model("regression", [[1]]).card, np.random.default_rng(0)
+    card.target_mean, signal = [100.0], 100 + 5 * random.normal(size=(2000, 1))
+    labels, outputs = np.polyval(of_labels, signal + 5 * random.normal(size=(2000, 1))), np.polyval(of_outputs, signal)
+    rows = ScoredRows("regression", labels, outputs, np.ones(2000))
+    assert (learnt_nothing(card, rows, "test") is None) == bool(label_shift(card, rows, "test")) == has_learnt
+
+
+@pytest.mark.parametrize("by", ["keys", "times"])
+def test_luck_on_few_keys_or_days_is_rarely_taken_for_learning(linear_model, by):
+    card, keys, verdicts = linear_model("binary", TASKS["binary"]).card, np.repeat(np.arange(50), 20), []
+    for random in map(np.random.default_rng, range(200)):
+        positive = special.expit(random.normal(size=50)[keys] + 0.3 * random.normal(size=1000))
+        labels, outputs = random.integers(2, size=50)[keys], np.column_stack([1 - positive, positive])
+        rows = ScoredRows("binary", labels, outputs, np.ones(1000), **{by: keys})
+        verdicts.append(learnt_nothing(card, rows, "test"))
+    assert verdicts.count(None) <= 6
+
+
+def test_held_out_rows_vouch_for_few_test_rows_but_not_against_many(linear_model):
+    model = linear_model("binary", [[0, 0.6]])
+    earlier = scored(model, 1500, seed=1000)
+    held_out = HeldOut(earlier.labels, earlier.outputs, earlier.weights, were_fitted_to=False)
+    few = [scored(model, 60, seed) for seed in range(40)]
+    passed = [sum(not learnt_nothing(model.card, rows, "test", each) for rows in few) for each in (None, held_out)]
+    assert passed[0] < 28 and passed[1] > 35
+    unrelated = [scored(model, 1000, seed).with_outputs(earlier.outputs[:1000]) for seed in range(10)]
+    assert all(learnt_nothing(model.card, rows, "test", held_out) for rows in unrelated)
 
 
 @pytest.mark.parametrize(
