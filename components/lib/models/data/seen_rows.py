@@ -20,6 +20,7 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.names import match_names
 from shapeline.components.lib.reading.base.row_hash import hash_rows
+from shapeline.components.lib.schema.recomputed import unchanged_bands
 from shapeline.components.lib.schema.row_identity import (
     ID,
     KEY,
@@ -43,7 +44,6 @@ _VERSION_1_FILE = "seen_rows.v1.npy"
 _LEARNT_SPLITS = ("train", "eval")
 _ROWS_IN_A_GROUP = 1 << 17
 _ROWS_TO_COMPARE = 10_000
-_RANDOM_TRIALS, _MOST_PATTERNS = 80, 4
 _NO_CHANCE = 1e-4
 
 
@@ -266,35 +266,8 @@ class SeenRows:
         return bool(agreements) and 2 * np.count_nonzero(np.array(agreements) > 0.9) >= len(agreements)
 
     def _find_unchanged(self, rows: pa.Table, bands: Sequence[str], fixed: Sequence[str]) -> list[list[str]]:
-        """Find sets of bands in which far more rows match than chance explains, although they differ in others."""
         whole = [*bands, *fixed]
         known = self._sample.take(Groups.of(combined(self._sample, whole)).first_rows)
         rows = rows.take(Groups.of(combined(rows, whole)).first_rows)
         rows = rows.take(np.flatnonzero(~_are_among(combined(rows, whole), self._hashes_of(whole))))
-        old, new = ({band: combined(each, [band]) for band in whole} for each in (known, rows))
-        trials = []
-        for kept in _subsets(bands) if len(rows) else ():
-            hashes = Groups.of(np.concatenate([sum(each[band] for band in (*kept, *fixed)) for each in (old, new)]))
-            sizes = np.bincount(hashes.of_row[: len(known)], minlength=len(hashes.sizes))
-            chance = (sizes[sizes > 1].sum() + 1) / (len(known) + 2)
-            # A sample understates the chance among all the rows.
-            if 1 - (1 - chance + 1 / (len(known) + 2)) ** (self._rows / len(self._sample)) < 0.5:
-                trials.append(([*kept, *fixed], sizes[hashes.of_row[len(known) :]] > 0, chance))
-        found, left = [], np.ones(len(rows), bool)
-        while trials and len(found) < _MOST_PATTERNS:
-            kept, matched, chance = max(trials, key=lambda trial: (trial[1] & left).sum() - 2 * trial[2] * left.sum())
-            # So many sets were tried that the best needs a wide margin.
-            if not _beats_chance((matched & left).sum() - 2, left.sum(), 2 * chance):
-                break
-            found.append(kept)
-            left &= ~matched
-        return found
-
-
-def _subsets(bands: Sequence[str]) -> list[tuple[str, ...]]:
-    """List sets of at least half of the bands: all that lack one, and a random choice of those that lack more."""
-    random, count = np.random.default_rng(0), len(bands)
-    subsets = [tuple(other for other in bands if other != band) for band in bands]
-    for size in random.integers((count + 1) // 2, count - 1, _RANDOM_TRIALS) if count > 3 else ():
-        subsets.append(tuple(bands[index] for index in sorted(random.permutation(count)[:size])))
-    return sorted((each for each in dict.fromkeys(subsets) if set(each) - {LABEL}), key=len, reverse=True)
+        return unchanged_bands(known, rows, bands, fixed, self._rows / len(self._sample))

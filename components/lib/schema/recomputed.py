@@ -1,0 +1,83 @@
+"""Finding the columns in which old rows have kept their values, when an export has recomputed the others."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from .row_identity import LABEL, Groups, combined
+
+_RANDOM_STARTS, _MOST_PATTERNS = 40, 3
+_MOST_CHANCE = 0.5
+_CLEAR_SHARE = 0.4
+"""This share of old rows is clear even where many rows match by chance."""
+
+Bands = frozenset[str]
+
+
+class _Trials:
+    """Matches new rows to known ones in some of their bands."""
+
+    def __init__(self, known: pa.Table, rows: pa.Table, bands: Sequence[str], fixed: Sequence[str], scale: float):
+        both = pa.concat_tables([each.select([*bands, *fixed]) for each in (known, rows)])
+        self._hashes = {band: combined(both, [band]) for band in bands}
+        self._fixed, self._known, self._scale = combined(both, fixed), len(known), scale
+        self.left = np.ones(len(rows), bool)
+        self.match = functools.cache(self._match)
+
+    def _match(self, bands: Bands) -> tuple[np.ndarray, float]:
+        """Mark the new rows that match, and give the share of known rows that match another."""
+        groups = Groups.of(sum((self._hashes[band] for band in bands), self._fixed))
+        sizes = np.bincount(groups.of_row[: self._known], minlength=len(groups.sizes))
+        return sizes[groups.of_row[self._known :]] > 0, sizes[sizes > 1].sum() / self._known
+
+    def counts(self, bands: Bands) -> tuple[int, float]:
+        """Count the matches among the rows that are left, and those that chance would give."""
+        matched, chance = self.match(bands)
+        return np.count_nonzero(matched & self.left), (chance + 0.5 / self._known) * self.left.sum()
+
+    def score(self, bands: Bands) -> float:
+        found, by_chance = self.counts(bands)
+        # Of two sets that match the same rows, the larger matches fewer by chance.
+        return found - 1.2 * by_chance - 3 * math.sqrt(by_chance) + 0.5 * len(bands)
+
+    def is_convincing(self, bands: Bands) -> bool:
+        # A sample understates the chance among all the known rows.
+        if 1 - (1 - self.match(bands)[1]) ** self._scale > _MOST_CHANCE or not bands - {LABEL}:
+            return False
+        found, by_chance = self.counts(bands)
+        # So many sets were tried that the best needs a wide margin.
+        margin = min(2 * by_chance, _CLEAR_SHARE * (self.left.sum() - by_chance)) + 4 * math.sqrt(by_chance) + 2
+        return found > by_chance + margin
+
+
+def _starts(bands: Sequence[str]) -> Iterator[Bands]:
+    yield from (frozenset(bands) - {band} for band in bands)
+    random = np.random.default_rng(0)
+    for size in random.integers(1 + len(bands) // 4, 2 + len(bands) // 2, _RANDOM_STARTS):
+        yield frozenset(random.permutation(bands)[:size].tolist())
+
+
+def unchanged_bands(
+    known: pa.Table, rows: pa.Table, bands: Sequence[str], fixed: Sequence[str], scale: float
+) -> list[list[str]]:
+    """List sets of at least half of the bands, in which far more rows match known ones than chance explains.
+
+    Both tables are codes of distinct rows, and `known` is a sample of one row in `scale`. Every set has `fixed` too.
+    """
+    trials, found = _Trials(known, rows, bands, fixed, scale), []
+    while trials.left.any() and len(bands) > 1 and len(found) < _MOST_PATTERNS:
+        best, before = max(_starts(bands), key=trials.score), None
+        while best != before:
+            before = best
+            for band in bands:
+                best = max(best, best ^ {band}, key=trials.score)
+        while 2 * len(best) < len(bands):
+            best = max((best | {band} for band in bands if band not in best), key=trials.score)
+        if not trials.is_convincing(best):
+            break
+        found.append([*sorted(best), *fixed])
+        trials.left &= ~trials.match(best)[0]
+    return found
