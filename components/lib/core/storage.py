@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -23,6 +24,8 @@ Result = TypeVar("Result")
 REMOTE_SCHEMES = ("s3", "gs", "minio")
 """minio:// is Kubeflow's name for its own store, which speaks S3."""
 
+_CREDENTIALS = re.compile(r"[^/]*(:.*)?@")
+"""A secret key may hold a slash."""
 _COPY_BYTES = 1 << 20
 _MOUNT_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EAGAIN)
 
@@ -52,7 +55,7 @@ class Location:
     def __init__(self, uri: "str | os.PathLike[str] | Location") -> None:
         text = uri.uri if isinstance(uri, Location) else os.fspath(uri)
         scheme, separator, rest = text.partition("://")
-        if separator and "@" in rest.partition("/")[0]:
+        if separator and scheme != "file" and _CREDENTIALS.match(rest):
             raise SpecError(
                 f"Cannot open {scheme}://...@{rest.rpartition('@')[2]}: an address may not hold credentials.",
                 fix="take them out, and give them in the environment, as in AWS_ACCESS_KEY_ID",

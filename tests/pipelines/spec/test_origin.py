@@ -26,7 +26,7 @@ def test_no_secret_is_recorded(project):
 
 def test_credentials_in_an_address_are_refused_and_not_repeated(project):
     with pytest.raises(SpecError, match="may not hold credentials") as refusal:
-        load_spec(project.spec, ["push.to=s3://key:secret@bucket/models"])
+        load_spec(project.spec, ["push.to=s3://key:a/secret@bucket/models"])
     assert "secret" not in str(refusal.value)
 
 
