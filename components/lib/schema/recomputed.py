@@ -48,9 +48,9 @@ class _Trials:
         if 1 - (1 - self.match(bands)[1]) ** self._scale > _MOST_CHANCE or not bands - {LABEL}:
             return False
         found, by_chance = self.counts(bands)
-        # So many sets were tried that the best needs a wide margin.
-        margin = min(2 * by_chance, _CLEAR_SHARE * (self.left.sum() - by_chance)) + 4 * math.sqrt(by_chance) + 2
-        return found > by_chance + margin
+        # The chance is itself an estimate, and so many sets were tried that the best needs a wide margin.
+        noise = math.sqrt(by_chance * (1 + 2 * self.left.sum() / self._known))
+        return found > by_chance + min(2 * by_chance, _CLEAR_SHARE * (self.left.sum() - by_chance)) + 4 * noise + 2
 
 
 def _starts(bands: Sequence[str]) -> Iterator[Bands]:

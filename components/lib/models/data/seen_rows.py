@@ -186,11 +186,6 @@ class SeenRows:
         """Mark the rows that the model learnt from. None are marked if no more match than chance explains."""
         return self.among([self.identity.codes(rows)], len(rows))
 
-    count = 0
-
-    def add(self, rows: pa.Table) -> None:
-        self.count += int(self.contains(rows).sum())
-
     def among(self, parts: Iterable[pa.Table], rows: int, are_common: np.ndarray | None = None) -> np.ndarray:
         """Do as `contains` does, for the codes that `identity` made. Rows that `are_common` are known only by id."""
 
