@@ -8,9 +8,11 @@ from .settings import StatisticsSettings
 
 
 def compute_statistics(table: Input[Table], statistics: Output[Statistics], settings: StatisticsSettings) -> None:
-    """Compute the statistics of every split, in TFDV's format."""
+    """Compute the statistics of every split, in TFDV's format, and the history of each column over the rows."""
     from shapeline.components.lib.artifacts.profile import Profile, SplitProfile
     from shapeline.components.lib.artifacts.table import TableIndex
+    from shapeline.components.lib.checks.learn_history import learn_history
+    from shapeline.components.lib.checks.sample import sample_table
     from shapeline.components.lib.schema.statistics import profile_split, write_statistics
 
     from .per_split import split_rows, split_statistics
@@ -22,6 +24,9 @@ def compute_statistics(table: Input[Table], statistics: Output[Statistics], sett
             write_statistics(statistics, split, computed)
             splits[split] = profile_split(computed)
     else:
-        progress.say(f"No statistics were computed: {tfdv.UNAVAILABLE}.")
+        progress.say(f"The report will chart no distributions: {tfdv.UNAVAILABLE}.")
         splits = {split: SplitProfile(rows=rows) for split, rows in split_rows(index).items()}
+    if splits:
+        sample = sample_table(table, index, statistics, settings.beam)
+        learn_history(sample, index.features, index.split_time, settings.label).write(statistics)
     Profile(tfdv_ran=tfdv.is_available(), splits=splits).write(statistics)

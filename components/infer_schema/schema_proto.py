@@ -6,7 +6,8 @@ from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
 from shapeline.components.lib.artifacts.profile import ProfileFigures
-from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt, tfdv
@@ -59,6 +60,8 @@ def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettin
     entries = pbtxt.entries(schema)
     for feature in contract.features:
         entry = entries.get(feature.name)
+        if entry is not None:
+            _check_comparators(entry, feature, curated)
         given = settings.features.get(feature.name, FeatureSettings())
         if entry is None and feature.name in settings.features:
             entry = schema.feature.add(name=feature.name, type=pbtxt.type_of(feature))
@@ -67,3 +70,18 @@ def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettin
                 entry.ClearField("domain_info")
             pbtxt.annotate(entry, feature, keep_counts=given.shape is None)
     return schema
+
+
+def _check_comparators(entry: pbtxt.Entry, feature: Feature, file: Location) -> None:
+    """TFDV passes over a comparator that does not suit the column, and says nothing."""
+    if feature.is_textual or feature.kind == "ignore":
+        return
+    for name in ("drift_comparator", "skew_comparator"):
+        for measure in ("infinity_norm", "normalized_abs_difference"):
+            if any(field.name == measure for field, _ in getattr(entry, name).ListFields()):
+                raise SpecError(
+                    f"Feature {feature.name!r} of {file} has a {name} that would check nothing.",
+                    expected="jensen_shannon_divergence, for a column of numbers",
+                    found=f"{measure}, which compares strings",
+                    fix=f"change it, or delete it and set features.{feature.name}.max_drift in the spec",
+                )

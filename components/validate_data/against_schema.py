@@ -1,6 +1,6 @@
 """How the columns and the splits break a curated schema. What one row can break is in row_checks.py."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
@@ -10,19 +10,26 @@ from shapeline.components.lib.artifacts.findings import Anomaly
 from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.checks.breaches import compare_by_schema, find_breaches, without_row_constraints
 from shapeline.components.lib.checks.expectations import Expectations
+from shapeline.components.lib.checks.policy import remedy
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.schema import pbtxt
-
-from .settings import OR_WARN
 
 
 def check_columns(contract: Contract, schema: Schema, profile: Profile) -> Iterator[Anomaly]:
     """Compare the columns and their types with a curated schema's. This needs no TFDV."""
     entries = pbtxt.entries(schema)
 
-    def error(name: str, problem: str, **words: str) -> Anomaly:
+    def error(name: str, problem: str, fix: str, expected: str = "", found: str = "") -> Anomaly:
         summary = f"Feature {name!r} {problem}."
-        return Anomaly(feature=name, splits=[], severity="error", summary=summary, **words)
+        return Anomaly(
+            feature=name,
+            splits=[],
+            severity="error",
+            summary=summary,
+            expected=expected,
+            found=found,
+            fix=remedy(name, fix),
+        )
 
     for feature in contract.features:
         entry = entries.pop(feature.name, None)
@@ -31,7 +38,7 @@ def check_columns(contract: Contract, schema: Schema, profile: Profile) -> Itera
             yield error(
                 feature.name,
                 "is in the data but not in the schema",
-                fix=f"add it to the schema, set features.{feature.name}.kind: ignore, {OR_WARN}",
+                fix=f"add it to the schema, or set features.{feature.name}.kind: ignore",
             )
         elif not (pbtxt.fits_type(entry, feature) or is_blank or pbtxt.is_retired(schema, entry)):
             yield error(
@@ -64,10 +71,23 @@ def check_statistics(
 ) -> Iterator[Anomaly]:
     """Have TFDV check each split against the schema, and then the schema's own skew and drift comparators."""
     schema = without_row_constraints(expectations, curated)
-    fix = f"mend the data, change the schema, {OR_WARN}"
+    fix = "mend the data, or change the schema"
     for split in (train, *others):
         yield from find_breaches(split, schema, fix)
     for other in others:
         yield from compare_by_schema(train, schema, other.name, fix, serving_statistics=other)
     if baseline:
         yield from compare_by_schema(train, schema, "train", fix, previous_statistics=baseline)
+
+
+def merge_splits(anomalies: Iterable[Anomaly]) -> list[Anomaly]:
+    """Make one anomaly of those that differ only in their split, with a line of `found` for each."""
+    groups: dict[str, list[Anomaly]] = {}
+    for anomaly in anomalies:
+        groups.setdefault(anomaly.summary, []).append(anomaly)
+    merged = []
+    for group in groups.values():
+        splits = dict.fromkeys(split for anomaly in group for split in anomaly.splits)
+        lines = dict.fromkeys(f"in {anomaly.splits[0]}, {anomaly.found}" for anomaly in group if anomaly.found)
+        merged.append(group[0].model_copy(update={"splits": list(splits), "found": "\n".join(lines)}))
+    return merged

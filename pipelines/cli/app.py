@@ -144,7 +144,14 @@ def validate(
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="A folder for the report, the findings and the bad rows.")
     ] = None,
-    overrides: ReadingOverrides = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Set a key of data, validation or features: features.temp.on_anomaly=warn",
+        ),
+    ] = None,
     verbose: Verbose = False,
 ) -> None:
     """Check new data against what a model trained on. It needs no label."""

@@ -6,28 +6,39 @@ from collections.abc import Sequence
 from shapeline.components.lib.artifacts.findings import REJECTED_FILE, FindingsIndex
 from shapeline.components.lib.artifacts.model_folder import find_model
 from shapeline.components.lib.checks.announce import announce
-from shapeline.components.lib.checks.new_data import Limits, NewDataCheck
+from shapeline.components.lib.checks.new_data import NewDataCheck
+from shapeline.components.lib.checks.policy import Policy, ValidationOptions
 from shapeline.components.lib.checks.source import check_source
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.settings import FeatureChecks, Settings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.sources import resolve, shown_name
 from shapeline.components.lib.reading.for_model import in_this_process
 from shapeline.components.lib.report.page import write_report
+from shapeline.components.lib.scoring.target import refuse_as_output
 from shapeline.pipelines.console.terminal import open_display
-from shapeline.pipelines.spec.load import reading_options
+from shapeline.pipelines.spec.load import set_by_flags
 
 _REPORT = "report.html"
 _RESULTS = (FindingsIndex.file_name, REJECTED_FILE, "statistics", _REPORT)
 
 
+class _Sections(Settings):
+    data: DataOptions = DataOptions()
+    features: dict[str, FeatureChecks] = {}
+    validation: ValidationOptions = ValidationOptions()
+
+
 def validate_file(model: str, data: str, out: str | None, overrides: Sequence[str]) -> None:
-    folder, options = find_model(Location(model)), reading_options(overrides)
+    folder, sections = find_model(Location(model)), set_by_flags(_Sections, overrides, {})
+    policy = Policy(sections.validation, sections.features)
     target = _checked_target(Location(out), data) if out else None
     with open_display("Validating") as display, progress.listening(display), tempfile.TemporaryDirectory() as scratch:
         results = Location(scratch)
-        check = NewDataCheck(folder, for_report=target is not None)
-        found = check_source(check, data, options, Limits(), results, in_this_process)
+        check = NewDataCheck(folder, for_report=target is not None, policy=policy)
+        found = check_source(check, data, sections.data, results, in_this_process)
         if target:
             write_report(results / _REPORT, data, findings=results)
             for name in _RESULTS:
@@ -38,6 +49,7 @@ def validate_file(model: str, data: str, out: str | None, overrides: Sequence[st
 
 def _checked_target(out: Location, data: str) -> Location:
     """Refuse a folder in which the results would replace anything but those of an earlier check."""
+    refuse_as_output(out / _REPORT, data)
     taken = [name for name in _RESULTS if (out / name).exists()]
     if out.is_file():
         problem = "is a file"

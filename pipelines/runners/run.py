@@ -14,7 +14,6 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import NoSpaceError, ShapelineError, SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.validate_data.step import require_tfdv
 from shapeline.pipelines.console.library_logs import libraries_quiet
 from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import tasks_in_order
@@ -100,8 +99,6 @@ class Run:
         if spec.predict:
             check_scoring(spec, self._folder)
         if self._runner == "local":
-            if not spec.only_scores:
-                require_tfdv(spec.validation, spec.sources()["baseline"])
             if "infer_schema" in self._steps:
                 check_encoders(spec)
             if spec.gpu.required:

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import InitErrorDetails
 
+from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.contract import Task
-from shapeline.components.lib.core.settings import BeamSettings, FeatureSettings, Settings
+from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.files import is_hub_name
 from shapeline.components.lib.models.base.decision_options import (
@@ -25,7 +26,7 @@ from .kubeflow import KubeflowOptions
 from .secrets import hide_secrets, without_secrets
 from .sections import CODE_KEYS, SECTION_OPTIONS, SOURCES, StepSections, Text
 
-SCORING_KEYS = ("name", "data", "validation", "predict", "beam", "kubeflow")
+SCORING_KEYS = ("name", "data", "features", "validation", "predict", "beam", "kubeflow")
 """The top-level keys that a scoring job reads."""
 
 _ONLY_FOR_TRAINING = (("data", "eval"), ("data", "test"), ("data", "split"), ("validation", "baseline"))
@@ -33,6 +34,10 @@ _ONLY_FOR_TRAINING = (("data", "eval"), ("data", "test"), ("data", "split"), ("v
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else [] if value is None else value
+
+
+class FeatureOptions(FeatureChecks, FeatureSettings):
+    """How one column is read and checked, where that should differ from the defaults."""
 
 
 class Spec(StepSections):
@@ -51,8 +56,8 @@ class Spec(StepSections):
     positive_class: PositiveClassKey = None
     decision: DecisionKey = None
     intervals: IntervalsKey = None
-    features: dict[str, FeatureSettings] = {}
-    """What should differ from the inference, by column."""
+    features: dict[str, FeatureOptions] = {}
+    """What should differ from the inference and from `validation`, by column."""
     curated_schema: Text | None = Field(default=None, alias="schema")
     """A curated schema.pbtxt, which replaces inference."""
     gpu: GpuSettings = GpuSettings()
@@ -85,6 +90,7 @@ class Spec(StepSections):
             missing = InitErrorDetails(type="missing", loc=("data", "train"), input=values)
             raise ValidationError.from_exception_data("Spec", [missing])
         unread = [key for key, value in values.items() if key not in SCORING_KEYS and value]
+        unread += [f"features.{name}.{key}" for name, own in _by_column(FeatureSettings, values).items() for key in own]
         if unread := unread + [".".join(key) for key in _ONLY_FOR_TRAINING if _value_at(values, key)]:
             raise ValueError(f"add data.train to train before scoring, or remove {', '.join(unread)} to score alone")
         return self
@@ -210,6 +216,10 @@ class Spec(StepSections):
             if issubclass(step.settings_type, options):
                 chosen = {key: value for key, value in chosen.items() if key not in options.model_fields}
                 chosen |= _keys_of(options, values.get(section) or {})
+        if "features" in chosen:
+            # Each step gets only its own keys, so that relaxing a check reads and trains nothing again.
+            validates = issubclass(step.settings_type, ValidationOptions)
+            chosen["features"] = _by_column(FeatureChecks if validates else FeatureSettings, values)
         if "data" in chosen:
             chosen["data"] = self.reading
         return step.settings_type.model_validate(chosen | extra)
@@ -218,6 +228,12 @@ class Spec(StepSections):
 def _keys_of(model: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
     keys = {field.alias or name for name, field in model.model_fields.items()}
     return {key: value for key, value in values.items() if key in keys}
+
+
+def _by_column(model: type[Settings], values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Give the keys under `features` that are a model's. A column that has only other keys is left out."""
+    columns = values.get("features", {}).items()
+    return {name: _keys_of(model, own) for name, own in columns if not own or _keys_of(model, own)}
 
 
 def _section(values: dict[str, Any], key: tuple[str, ...]) -> dict[str, Any]:

@@ -48,11 +48,11 @@ def _section_field(section: str) -> tuple[object, object]:
 
 if TYPE_CHECKING:
     from shapeline.components.evaluate.settings import EvaluationOptions
+    from shapeline.components.lib.checks.policy import ValidationOptions
     from shapeline.components.lib.models.base.options import TrainOptions
     from shapeline.components.predict.step import PredictOptions
     from shapeline.components.push.step import PushOptions
     from shapeline.components.search.settings import SearchOptions
-    from shapeline.components.validate_data.settings import ValidationOptions
 
     class StepSections(Settings):
         """For the type checker, the sections whose keys the graph and the runners read."""

@@ -18,10 +18,27 @@ NEW_SPLIT = "new"
 """What stands for the split in the findings of data that was given to a trained model."""
 
 Severity = Literal["error", "warning"]
+Reason = Literal[
+    "missing", "type", "blank", "stuck", "sentinel", "unit", "recoded", "swapped", "length", "rearranged", "rate",
+    "divergence", "schema", "moved", "rare",
+]  # fmt: skip
+
+
+class Trend(BaseModel):
+    """One summary of a feature over the periods of its history, and then in the rows that were checked."""
+
+    title: str
+    periods: list[str]
+    history: list[float | None]
+    low: float
+    high: float
+    """The extremes among the history's stretches of like size."""
+    new: float
+    is_share: bool
 
 
 class Anomaly(BaseModel):
-    """Something wrong with a feature as a whole. An `error` stops the run unless `on_anomaly` is `warn`."""
+    """Something wrong with a feature as a whole. An `error` stops the run unless its `on_anomaly` is `warn`."""
 
     feature: str | None
     splits: list[str]
@@ -32,6 +49,9 @@ class Anomaly(BaseModel):
     expected: str = ""
     found: str = ""
     fix: str = ""
+    reason: Reason | None = None
+    trend: Trend | None = None
+    """Neither is in format version 1."""
 
     def describe(self) -> str:
         return explain(self.summary, expected=self.expected, found=self.found, fix=self.fix)
@@ -43,35 +63,39 @@ class Shift(BaseModel):
     feature: str
     split: str
     divergence: float
-    threshold: float
+    threshold: float | None
+    """The spec's `max_skew` or `max_drift`, if it gives one."""
 
     @property
     def exceeded(self) -> bool:
-        return self.divergence > self.threshold
+        return self.threshold is not None and self.divergence > self.threshold
 
 
 class FindingsIndex(Stored):
     """Everything that validation found. It is written even when the gate then stops the run."""
 
     file_name = "findings.json"
+    format_version: int = 2
 
     verdict: Literal["passed", "warned", "failed"]
     summary: str
     """The verdict and its reason, in a sentence."""
     tfdv_ran: bool
-    """False where TFDV is not installed: a run's anomalies, skew and drift were then not checked."""
+    """False where TFDV is not installed: a curated schema's constraints on whole columns were then not checked."""
     rows_read: dict[str, int]
     rows_rejected: dict[str, int]
     """Per split, those that ingest could not read included. They are in rejected.csv."""
     faults: list[Fault] = []
     """Why rows were rejected, here or by ingest."""
     anomalies: list[Anomaly] = []
-    """Errors first. Skew and drift beyond their thresholds are among them."""
+    """Errors first: what is broken, and then what has moved."""
     skew: list[Shift] = []
     drift: list[Shift] = []
     """Every measurement, largest first. `drift` is empty without a baseline."""
     warnings: list[str] = []
     """Of ids, constant columns, columns that give the label away, and checks that could not be made."""
+    date_ranges: dict[str, dict[str, tuple[str, str]]] = {}
+    """By column of dates and by split: the first and the last day."""
 
     @property
     def is_of_new_data(self) -> bool:

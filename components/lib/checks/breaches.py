@@ -11,26 +11,27 @@ from shapeline.components.lib.artifacts.findings import Anomaly
 from shapeline.components.lib.schema import pbtxt, tfdv
 
 from .expectations import Expectations, allows_unknown_values
+from .policy import remedy
 
 _COMPARATOR_REASONS = {value for name, value in AnomalyInfo.Type.items() if name.startswith("COMPARATOR_")}
 
 
-def find_breaches(split: DatasetFeatureStatistics, schema: Schema, fix: str) -> Iterator[Anomaly]:
+def find_breaches(split: DatasetFeatureStatistics, schema: Schema, advice: str) -> Iterator[Anomaly]:
     for name, reason in tfdv.find_anomalies(split, schema):
         if reason.type != AnomalyInfo.SCHEMA_NEW_COLUMN and reason.type not in _COMPARATOR_REASONS:
-            yield _anomaly(name, split.name, reason, fix)
+            yield _anomaly(name, split.name, reason, advice)
 
 
 def compare_by_schema(
-    statistics: DatasetFeatureStatistics, schema: Schema, split: str, fix: str, **control: DatasetFeatureStatistics
+    statistics: DatasetFeatureStatistics, schema: Schema, split: str, advice: str, **control: DatasetFeatureStatistics
 ) -> Iterator[Anomaly]:
     """Apply the schema's own skew or drift comparators. `control` is as for `tfdv.find_anomalies`."""
     for name, reason in tfdv.find_anomalies(statistics, schema, **control):
         if reason.type in _COMPARATOR_REASONS:
-            yield _anomaly(name, split, reason, fix)
+            yield _anomaly(name, split, reason, advice)
 
 
-def _anomaly(name: str | None, split: str, reason: AnomalyInfo.Reason, fix: str) -> Anomaly:
+def _anomaly(name: str | None, split: str, reason: AnomalyInfo.Reason, advice: str) -> Anomaly:
     subject = "The data" if name is None else f"Feature {name!r}"
     return Anomaly(
         feature=name,
@@ -38,7 +39,8 @@ def _anomaly(name: str | None, split: str, reason: AnomalyInfo.Reason, fix: str)
         severity="error",
         summary=f"{subject} breaks the schema: {reason.short_description.rstrip('.')}.",
         found=tfdv.describe(reason),
-        fix=fix,
+        fix=remedy(name, advice),
+        reason="schema",
     )
 
 

@@ -1,25 +1,30 @@
-"""What a model's new data is checked against: its inputs, its schema and the statistics of its train split."""
+"""What new data is checked against: a model's inputs and schema, and the history and statistics of its rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
+from shapeline.components.lib.artifacts.history import History
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.model_folder import run_record_in
-from shapeline.components.lib.artifacts.profile import ProfileFigures
+from shapeline.components.lib.artifacts.profile import Profile, ProfileFigures, SplitProfile
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
-from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt
 from shapeline.components.lib.schema.statistics import read_statistics
 
 from .breaches import without_row_constraints
 from .expectations import Expectations
+from .history_from_profile import history_from_profile
+from .privacy import copy_schema, copy_statistics
 
 _WHOLE_FILE_CONSTRAINTS = ("domain_info", "unique_constraints", "skew_comparator", "drift_comparator")
+_ROWS_IF_UNKNOWN = 100
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,22 @@ class Reference:
     card: ModelCard
     expectations: Expectations
     """Of the model's inputs alone, since new data needs no other column."""
-    train: DatasetFeatureStatistics | None
-    """None if the model was trained without TFDV, or has been parted from its statistics."""
+    statistics: Location | None
+    """None if the model has been parted from them."""
+    history: History
 
     @classmethod
     def read(cls, model: Location) -> Self:
         """Read the folder that holds model.json."""
         card, curated = ModelCard.read(model), _curated_schema(model)
-        notes = SchemaNotes(curated=curated is not None)
+        expectations = Expectations(
+            Contract(features=card.contract.inputs), curated, SchemaNotes(curated=bool(curated))
+        )
         folder = find_run_part(model, "statistics", ProfileFigures.is_in)
-        train = read_statistics(folder, "train") if folder and ProfileFigures.read(folder).tfdv_ran else None
-        return cls(card, Expectations(Contract(features=card.contract.inputs), curated, notes), train)
+        if folder is None:
+            history = history_from_profile(SplitProfile(rows=_ROWS_IF_UNKNOWN), card.contract.inputs)
+            return cls(card, expectations, None, history)
+        return cls(card, expectations, folder, read_history(folder, card.contract.inputs))
 
     def whole_file_schema(self) -> Schema:
         """Give the curated constraints that no single row can break, without those on how many rows there are."""
@@ -53,11 +63,24 @@ class Reference:
         return schema
 
 
+def read_history(statistics: Location, features: Sequence[Feature]) -> History:
+    if History.is_in(statistics):
+        return History.read(statistics)
+    return history_from_profile(Profile.read(statistics).splits["train"], features)
+
+
+def train_statistics(statistics: Location | None) -> DatasetFeatureStatistics | None:
+    """Read TFDV's statistics of the train split, if it computed any."""
+    return read_statistics(statistics, "train") if statistics and ProfileFigures.read(statistics).tfdv_ran else None
+
+
 def write_reference(model: Location, schema: Location | None, statistics: Location | None) -> None:
-    """Keep with a model what its new data will be checked against."""
-    for name, part in (("schema", schema), ("statistics", statistics)):
-        if part:
-            part.copy_to(model / name)
+    """Keep with a model what its new data will be checked against, without any value that could be one person's."""
+    contract = ModelCard.read(model).contract
+    if schema:
+        copy_schema(schema, statistics, model / "schema")
+    if statistics:
+        copy_statistics(statistics, contract, model / "statistics")
 
 
 def _curated_schema(model: Location) -> Schema | None:

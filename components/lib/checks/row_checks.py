@@ -85,11 +85,6 @@ class Column:
         return pc.is_in(self.values, value_set=unknown).to_numpy(zero_copy_only=False)
 
 
-def allowed_rows(max_bad_rows: int | float, total: int) -> int:
-    """Count the bad rows that a limit allows, whether it is a count or a share."""
-    return max_bad_rows if isinstance(max_bad_rows, int) else int(max_bad_rows * total + 1e-9)
-
-
 def needs_checking(feature: Feature, contract: Contract, constraints: Constraints) -> bool:
     has_role = feature.name in (*contract.labels, contract.weight)
     could_fail = not feature.encoded_image and (bool(feature.shape) or feature.is_float)

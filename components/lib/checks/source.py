@@ -12,13 +12,13 @@ from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.for_model import MapSpans, ModelInput, open_for_model, reading_options_for
 
 from .columns import absent_inputs
-from .new_data import Limits, NewDataCheck
+from .new_data import NewDataCheck
 from .rejected_csv import header, write_lines
-from .tally import Checker, Tally
+from .tally import BatchChecker, Tally
 
 
 def check_source(
-    check: NewDataCheck, data: str, overrides: DataOptions, limits: Limits, folder: Location, map_spans: MapSpans
+    check: NewDataCheck, data: str, overrides: DataOptions, folder: Location, map_spans: MapSpans
 ) -> FindingsIndex:
     """Write the findings, the bad rows and what the report needs to a folder that the workers can write too."""
     options = reading_options_for(check.model, overrides)
@@ -35,23 +35,23 @@ def check_source(
             check.add(pickle.loads((partials / f"{number}.pickle").read_bytes()))
         if check.tally.rejected:
             with (folder / REJECTED_FILE).open_write() as stream:
-                write_lines(stream, [header([feature.name for feature in check.checker.features])])
+                write_lines(stream, [header([feature.name for feature in check.checker.rows.features])])
                 for number in numbers:
                     with (partials / f"{number}.csv").open_read() as fragment:
                         shutil.copyfileobj(fragment, stream)
     finally:
         partials.remove()
-    found = check.findings(opened, limits)
+    found = check.findings(opened)
     check.write_for_report(folder)
     found.write(folder)
     return found
 
 
 def _check_span(
-    checker: Checker, opened: ModelInput, absent: Sequence[set[str]], partials: Location, number: int
+    checker: BatchChecker, opened: ModelInput, absent: Sequence[set[str]], partials: Location, number: int
 ) -> None:
     span, tally = opened.spans[number], Tally()
     with (partials / f"{number}.csv").open_write() as rejected:
         for batch in opened.batches(span):
-            tally.add(checker.check(batch, absent[span.file], rejected), checker.features)
+            tally.add(checker.check(batch, absent[span.file], rejected), checker.rows.features)
     (partials / f"{number}.pickle").write_bytes(pickle.dumps(tally))

@@ -43,6 +43,18 @@ class FeatureSettings(Settings):
         return None if self.kind == "ignore" else self.pretrained
 
 
+Divergence = Annotated[float, Field(ge=0, le=1)]
+
+
+class FeatureChecks(Settings):
+    """How validation treats one feature, in place of the `validation` section's keys."""
+
+    on_anomaly: Literal["fail", "warn", "ignore"] | None = None
+    """Whether an anomaly in this column stops the run, is only reported, or is not looked for."""
+    max_drift: Divergence | None = None
+    """The Jensen-Shannon divergence of this column's new rows from the baseline's that stops the run."""
+
+
 class BeamSettings(Settings):
     """Where the data steps run."""
 

@@ -26,7 +26,7 @@ class FeatureRow:
     feature: Feature
     role: str
     alert: str
-    """`error` or `warning` if validation found something in it."""
+    """`error`, `warning` or `moved` if validation found something in it."""
     missing: dict[str, float] = field(default_factory=dict)
     """The share of each split's rows."""
     facts: list[str] = field(default_factory=list)
@@ -42,7 +42,8 @@ def feature_rows(run: RunOutputs) -> list[FeatureRow]:
     """Put the labels first, then the features with findings, then those that the model relies on."""
     alerts: dict[str | None, str] = {}
     if run.findings:
-        alerts |= {anomaly.feature: anomaly.severity for anomaly in reversed(run.findings.anomalies)}
+        anomalies = reversed(run.findings.anomalies)
+        alerts |= {each.feature: "moved" if each.reason == "moved" else each.severity for each in anomalies}
         alerts |= {fault.column: "error" for fault in run.findings.faults}
     roles: dict[str | None, str] = {}
     if run.contract:
@@ -61,7 +62,7 @@ def feature_rows(run: RunOutputs) -> list[FeatureRow]:
         if profiles:
             _describe(row, profiles)
         rows.append(row)
-    urgency = {"error": 0, "warning": 1, "": 2}
+    urgency = {"error": 0, "warning": 1, "moved": 2, "": 2}
     return sorted(rows, key=lambda row: (not row.role, urgency[row.alert], -rises.get(row.feature.name, -np.inf)))
 
 

@@ -64,7 +64,7 @@ def _scoring_verdict(scoring: Scoring, findings: FindingsIndex | None) -> Verdic
     blank = f" {counted(scoring.blank_rows, 'row has', 'rows have')} a blank prediction." if scoring.blank_rows else ""
     if findings is None:
         return Verdict("doubtful" if blank else "neutral", headline, f"They were not checked for drift.{blank}")
-    return Verdict("doubtful" if blank or findings.anomalies else "good", headline, findings.summary + blank)
+    return Verdict("doubtful" if blank or findings.verdict != "passed" else "good", headline, findings.summary + blank)
 
 
 def _leading_metric(metrics: Metrics) -> str:
@@ -152,5 +152,5 @@ def cautions(run: RunOutputs) -> list[str]:
             notes.append(f"{counted(rejected, 'row was', 'rows were')} rejected, and kept in rejected.csv.")
         notes += [anomaly.summary for anomaly in findings.anomalies if anomaly.severity == "error"]
         notes += findings.warnings
-        notes += [anomaly.summary for anomaly in findings.anomalies if anomaly.severity == "warning"]
+        notes += [each.summary for each in findings.anomalies if each.severity == "warning" and each.reason != "moved"]
     return notes

@@ -21,7 +21,9 @@ from shapeline.components.lib.core.wording import counted, duration
 from . import charts, numbers
 from .feature_table import feature_rows
 from .headline import baseline_description, cautions, verdict
+from .redaction import without_private_values
 from .run_outputs import RunOutputs, read_if_complete
+from .trends import trend_chart
 
 
 def write_report(
@@ -56,6 +58,7 @@ def write_report(
         diagnostics=read_if_complete(Diagnostics, evaluation),
         scoring=read_if_complete(Scoring, predictions),
     )
+    run = without_private_values(run)
     page = _templates().get_template("report.html")
     text = page.render(
         vars(run),
@@ -100,5 +103,5 @@ def _templates() -> jinja2.Environment:
         baseline_description=baseline_description,
         loss_name=loss_name,
     )
-    templates.globals.update(charts=charts, metric_info=METRIC_INFO)
+    templates.globals.update(charts=charts, trend_chart=trend_chart, metric_info=METRIC_INFO)
     return templates

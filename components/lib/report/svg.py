@@ -39,6 +39,8 @@ class Axis:
     high: float
     integers: bool = False
     """Whether it counts something, so that a tick between two integers would mean nothing."""
+    names: tuple[tuple[float, str], ...] = ()
+    """Ticks to use in place of round numbers."""
 
     @classmethod
     def around(cls, title: str, values: Iterable[float], integers: bool = False) -> "Axis":
@@ -52,6 +54,8 @@ class Axis:
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
 
     def ticks(self) -> list[tuple[float, str]]:
+        if self.names:
+            return list(self.names)
         rough = (self.high - self.low) / 6
         unit = 10.0 ** math.floor(math.log10(rough))
         step = max(next(unit * size for size in (1, 2, 5, 10) if unit * size >= rough), float(self.integers))
@@ -102,6 +106,10 @@ class Plot:
     def area(self, points: Sequence[Point], style: str) -> None:
         outline = [(points[0][0], self._y.low), *points, (points[-1][0], self._y.low)]
         self._marks.append(tag("path", d=self._path(outline), class_=f"area {style}"))
+
+    def band(self, low: float, high: float) -> None:
+        outline = [(self._x.low, low), (self._x.high, low), (self._x.high, high), (self._x.low, high)]
+        self._marks.append(tag("path", d=self._path(outline), class_="area main"))
 
     def dot(self, point: Point, style: str, tooltip: str, radius: float = 3.5) -> None:
         if math.isfinite(point[1]):

@@ -49,7 +49,7 @@ def test_the_data_passes_its_own_schema(varied):
     inferred = varied.infer()
     assert varied.infer(varied.schema_text()) == inferred
     found = varied.validate()
-    assert (found.faults, found.anomalies) == ([], [])
+    assert (found.faults, [each.reason for each in found.anomalies]) == ([], ["rare"])
 
 
 def test_tfdv_accepts_our_schema_and_our_statistics(with_tfdv, varied):
@@ -175,13 +175,19 @@ def test_a_label_value_that_the_schema_forbids_is_a_bad_row_and_no_class(new_job
 def test_tfdv_enforces_constraints_on_a_whole_split(with_tfdv, new_job, constraint, passes, fails):
     job = new_job({"c": ["a"] * 10}, test={"c": ["a"] * 6 + ["b", "b", None, None]})
     job.infer(f'feature {{ name: "c" type: BYTES {constraint % passes} }}')
-    assert not job.validate().anomalies
+    assert job.validate().verdict != "failed"
     job.infer(f'feature {{ name: "c" type: BYTES {constraint % fails} }}')
     with pytest.raises(DataError, match=r"(?s)Feature 'c' breaks the schema.*in test"):
         job.validate()
 
 
-def test_a_drift_comparator_in_the_schema_replaces_the_default(with_tfdv, new_job):
+def test_a_comparator_that_does_not_suit_its_column_is_refused(new_job):
+    schema = 'feature { name: "pay" type: INT drift_comparator { infinity_norm { threshold: 0.01 } } }'
+    with pytest.raises(SpecError, match="'pay' .* has a drift_comparator that would check nothing"):
+        new_job({"pay": [1, 2, 3]}).infer(schema)
+
+
+def test_a_drift_comparator_in_the_schema_stops_a_run(with_tfdv, new_job):
     baseline = new_job({"c": ["a"] * 900 + ["b"] * 100})
     baseline.profile()
     job = new_job({"c": ["a"] * 400 + ["b"] * 600})

@@ -65,10 +65,10 @@ def test_a_clean_file_passes_with_or_without_its_label(shapeline, model, as_file
     for frame in (loans(200), loans(200).assign(y=1), loans(200).assign(y=None, note="x"), loans(1)):
         ended = shapeline("validate", model.parent, as_file(frame))
         assert ended.status == 0, ended.stderr
-        assert f"{len(frame)} of {len(frame)} row" in ended.stderr
+        assert ended.stderr == ("All 200 rows passed.\n" if len(frame) > 1 else "The row passed.\n")
 
 
-def test_one_pass_names_every_broken_column(with_tfdv, shapeline, model, as_file, tmp_path):
+def test_one_pass_names_every_broken_column(shapeline, model, as_file, tmp_path):
     new = loans(200).rename(columns={"term": "term_months"}).assign(rate="=high", debt=None, state="<b>")
     new["income"] *= 100
 
@@ -77,7 +77,7 @@ def test_one_pass_names_every_broken_column(with_tfdv, shapeline, model, as_file
     assert ended.status == 3
     assert "4 anomalies and 200 bad rows of 200, in 'term', 'income', 'debt', 'state' and 'rate'." in ended.stderr
     assert "if 'term_months' is that column" in ended.stderr
-    assert "validation." not in ended.stderr and "features." not in ended.stderr
+    assert all(f"set features.{name}.on_anomaly: warn" in ended.stderr for name in ("income", "debt", "state"))
     assert FindingsIndex.read(Location(tmp_path / "out")).verdict == "failed"
     page = (tmp_path / "out/report.html").read_text()
     assert "The new data is not fit for the model" in page and "&#39;&lt;b&gt;&#39;" in page
@@ -88,7 +88,7 @@ def test_one_pass_names_every_broken_column(with_tfdv, shapeline, model, as_file
     assert not (tmp_path / "out/rejected.csv").exists()
 
 
-def test_empty_strings_are_blanks_and_not_a_new_category(with_tfdv, shapeline, model, tmp_path):
+def test_empty_strings_are_blanks_and_not_a_new_category(shapeline, model, tmp_path):
     loans(200).assign(state="").to_parquet(tmp_path / "new.parquet")
     ended = shapeline("validate", model, tmp_path / "new.parquet")
     assert ended.status == 3 and "'state' is blank in 200 of 200 rows" in ended.stderr
@@ -129,6 +129,7 @@ def test_a_curated_schema_binds_rows_and_the_whole_file(with_tfdv, shapeline, cu
 def test_a_released_run_keeps_its_schema_and_statistics_beside_the_model(with_tfdv, shapeline, curated_model, as_file):
     run = curated_model.parent
     shutil.move(curated_model / "statistics", run)
+    (run / "statistics/history.json").unlink()
     shutil.move(curated_model / "schema/schema.pbtxt", run)
     shutil.rmtree(curated_model / "schema")
     (run / "run.json").write_text(json.dumps({"spec": {"schema": "mine.pbtxt"}}))
@@ -138,17 +139,18 @@ def test_a_released_run_keeps_its_schema_and_statistics_beside_the_model(with_tf
     assert "in 'debt' and 'rate'." in shapeline("validate", run, as_file(new)).stderr
 
 
-def test_without_statistics_the_other_checks_are_made(without_tfdv, shapeline, curated_model, as_file, tmp_path):
-    new = loans(200).assign(debt=None).drop(columns="term")
+def test_without_tfdv_only_the_schemas_constraints_on_a_whole_file_are_left_out(
+    without_tfdv, shapeline, curated_model, as_file, tmp_path
+):
+    new = loans(200).assign(debt=0.5).drop(columns="term")
 
     ended = shapeline("validate", curated_model, as_file(new), "--out", tmp_path / "out")
 
     assert ended.status == 3 and "in 'term' and 'debt'." in ended.stderr
-    assert "ranges, categories and drift were not checked" in ended.stderr
     assert "constraints on 'income' as a whole were not checked" in ended.stderr
 
 
-def test_the_command_the_step_and_predict_find_the_same(with_tfdv, shapeline, model, as_file, tmp_path, capsys):
+def test_the_command_the_step_and_predict_find_the_same(shapeline, model, as_file, tmp_path, capsys):
     new = loans(300).assign(debt=None)
     new["income"] *= 100
     as_file(new[:100], "parts/a.csv"), as_file(new[100:], "parts/b.csv")
@@ -164,16 +166,32 @@ def test_the_command_the_step_and_predict_find_the_same(with_tfdv, shapeline, mo
     opened = open_for_model(ModelCard.read(Location(model)), str(tmp_path / "new.csv"))
     capsys.readouterr()
     assert sum(len(batch.table) for batch in warn_of_changes(Location(model), opened.batches())) == 300
-    assert capsys.readouterr().err == "".join(f"warning: {each.describe()}\n" for each in expected)
+    warnings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+    assert warnings == [f"warning: {each.summary}" for each in expected]
 
 
-@pytest.mark.parametrize("settings", [{"on_anomaly": "warn"}, {"max_bad_rows": 0.01}])
-def test_the_step_lets_through_what_the_spec_allows(model, as_file, tmp_path, settings):
+def test_one_column_can_be_relaxed_or_tightened(shapeline, model, as_file):
+    broken = as_file(loans(200).assign(debt=None, income=50_000))
+    relax = "--set=features.debt.on_anomaly=warn"
+    assert "1 anomaly, in 'income'." in shapeline("validate", model, broken, relax).stderr
+    ended = shapeline("validate", model, broken, relax, "--set=features.income.on_anomaly=ignore")
+    assert ended.status == 0 and "'debt'" in ended.stderr and "'income'" not in ended.stderr
+    strict = ["--set=validation.on_anomaly=warn", "--set=features.debt.on_anomaly=fail"]
+    assert "1 anomaly, in 'debt'." in shapeline("validate", model, broken, *strict).stderr
+    assert "did you mean 'debt'?" in shapeline("validate", model, broken, "--set=features.dept.on_anomaly=warn").stderr
+
+    dearer = as_file(loans(200).assign(rate=loans(200)["rate"] + 6))
+    assert "Moved, but not broken: 'rate'." in shapeline("validate", model, dearer).stderr
+    ended = shapeline("validate", model, dearer, "--set=features.rate.max_drift=0.1")
+    assert ended.status == 3 and "raise features.rate.max_drift" in ended.stderr
+
+
+def test_the_step_lets_through_what_the_spec_allows(model, as_file, tmp_path):
     new = loans(200).astype({"rate": object})
     new.loc[3, "rate"] = "high"
     findings = NewFindings(tmp_path / "findings")
 
-    validate_new_data(str(model), str(as_file(new)), findings, NewDataSettings(**settings))
+    validate_new_data(str(model), str(as_file(new)), findings, NewDataSettings(max_bad_rows=0.01))
 
     found = FindingsIndex.read(findings)
     assert (found.verdict, found.rows_rejected) == ("warned", {"new": 1})
@@ -185,7 +203,7 @@ def test_the_step_advises_only_what_would_let_the_job_go_on(model, as_file, tmp_
             validate_new_data(str(model), str(as_file(frame)), NewFindings(tmp_path / "findings"), NewDataSettings())
         return str(raised.value)
 
-    assert message(loans(20).assign(rate="high")).endswith("To go on all the same, set predict.allow_bad_rows: true.")
+    assert message(loans(20).assign(rate="high")).endswith("To go on without them, set predict.allow_bad_rows: true.")
     assert "To go on" not in message(loans(20).drop(columns="rate"))
 
 

@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.usefixtures("with_tfdv")
-
 
 def population(rng, rows):
     """Columns of the kinds that tempt a false alarm: heavy tails, mostly zeros or blanks, and many rare values."""
@@ -49,7 +47,7 @@ def test_each_change_is_named_and_no_other_column(model_on, rng):
     errors = model.errors(new)
 
     assert set(errors) == {"height", "income", "arrears", "bonus", "plan", "town", "vector", "member"}
-    assert errors["plan"] == "Feature 'plan' has values that training never saw in 100 of 1,000 rows."
+    assert errors["plan"] == "Feature 'plan' has values in a new spelling in 100 of 1,000 rows."
     assert errors["bonus"] == "Feature 'bonus' is blank in 1,000 of 1,000 rows."
 
 
@@ -71,9 +69,9 @@ def test_one_odd_cell_is_only_a_warning(model_of, rng):
 
     assert found.verdict == "warned"
     assert [each.summary for each in found.anomalies] == [
-        "Feature 'a' is far outside its training range in 1 of 500 rows.",
+        "Feature 'a' is far outside its range in 1 of 500 rows.",
         "Feature 'b' is blank in 1 of 500 rows.",
-        "Feature 'c' has values that training never saw in 1 of 500 rows.",
+        "Feature 'c' has new values in 1 of 500 rows.",
     ]
 
 
@@ -105,8 +103,8 @@ def test_ids_and_times_may_move_on_but_not_break(model_of, rng):
     model = model_of(week(rng, 0))
 
     later = model.findings(week(rng, 1))
-    assert later.verdict == "warned"
-    assert all("has moved on" in each.summary for each in later.anomalies)
+    assert later.verdict != "failed", [each.describe() for each in later.anomalies]
+    assert {"loan", "month", "period"} <= {each.feature for each in later.anomalies if each.reason == "moved"}
 
     broken = week(rng, 1)
     broken["created"] *= 1000
@@ -115,3 +113,77 @@ def test_ids_and_times_may_move_on_but_not_break(model_of, rng):
     broken["store_id"] += 100
     broken["period"] = ["unknown"] * 1000
     assert set(model.errors(broken)) == {"created", "year", "month", "store_id", "period"}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ([20241229, 20241230, 20241231], [20250101, 20250102]),
+        (["2024-W11", "2024-W12", "2024-W13"], ["2024-W14"]),
+        (["2024-W50", "2024-W51", "2024-W52"], ["2025-W01"]),
+        ([10, 11, 12], [1]),
+        ([1, 2, 3, 4], [5]),
+        ([f"c{number}" for number in range(60)], [f"c{number}" for number in range(60, 90)]),
+    ],
+)
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_counter_moves_on_whatever_its_name(model_of, rng, earlier, later, is_shuffled):
+    values = np.repeat(earlier, 600 // len(earlier))
+    model = model_of({"x": (rng.permutation(values) if is_shuffled else values).tolist()})
+
+    assert model.errors({"x": np.repeat(later, 180 // len(later)).tolist()}) == {}
+
+
+def test_faults_in_a_rare_flag_or_in_a_few_rows(model_of, rng):
+    def rows():
+        return {"x": rng.normal(size=1500).round(2), "vip": rng.choice(["no", "yes"], 1500, p=[0.94, 0.06]).tolist()}
+
+    model, marked = model_of(rows()), rows()
+    marked["x"][::12] = -999
+
+    assert model.errors(rows() | {"vip": ["no"] * 1500}) == {
+        "vip": "Feature 'vip' is stuck at 'no' in 1,500 of 1,500 rows."
+    }
+    assert model.errors(marked) == {"x": "Feature 'x' is -999 in 125 of 1,500 rows."}
+
+
+def test_faults_in_series_vectors_prose_and_dates(model_of, rng):
+    means, words = rng.normal(0, 0.5, 64), [f"word{number}" for number in range(300)]
+
+    def rows(count, start):
+        return {
+            "series": [rng.normal(size=size).tolist() for size in rng.integers(60, 80, count)],
+            "vector": list(means + rng.normal(size=(count, 64))),
+            "review": [" ".join(rng.choice(words, 12)) for _ in range(count)],
+            "day": np.datetime64("2024-01-01T00:00:00") + (start + np.arange(count)) * 3600,
+        }
+
+    model, new = model_of(rows(400, 0), shapes={"series": {"shape": (None,)}}), rows(100, 400)
+    assert model.findings(new).verdict == "passed"
+
+    broken = {
+        "series": [series[:3] for series in new["series"]],
+        "vector": [vector[::-1] for vector in new["vector"]],
+        "review": ["[object Object]"] * 100,
+        "day": np.datetime64("1970-01-20T00:00:00") + np.arange(100),
+    }
+    reasons = {each.feature: each.reason for each in model.findings(broken).anomalies if each.severity == "error"}
+    assert reasons == {"series": "length", "vector": "rearranged", "review": "stuck", "day": "unit"}
+
+
+def test_a_days_low_and_high_that_have_changed_places(model_of, rng):
+    def days(count):
+        low = rng.normal(10, 6, count).round(1)
+        return {"low": low, "high": low + rng.uniform(1, 4, count).round(1)}
+
+    model, new = model_of(days(300)), days(28)
+
+    assert model.errors(new) == {}
+    assert model.errors({"low": new["high"], "high": new["low"]})["low"].endswith("changed places with 'high'.")
+
+
+def test_a_batch_past_the_sample_is_judged_in_shares(model_of, rng):
+    model, new = model_of({"x": rng.normal(size=500)}), rng.normal(size=60_000)
+    new[-15_000:] = -999
+
+    assert model.errors({"x": new}) == {"x": "Feature 'x' is -999 in 25% of 60,000 rows."}

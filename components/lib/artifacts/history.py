@@ -1,0 +1,103 @@
+"""history.json: how each column varied over stretches of a run's rows. New rows are judged against it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from shapeline.components.lib.core.versioned_json import Stored
+
+Holds = Literal["numbers", "dates", "text", "bytes"]
+
+
+class Band(BaseModel):
+    """One summary of a signal, such as its share of blanks."""
+
+    usual: float = 0.0
+    """Over all rows."""
+    low: list[float] = []
+    high: list[float] = []
+    """The extremes among the stretches of each of `History.sizes`. Empty if no stretch differed from `usual`."""
+    timeline: list[float | None] = []
+    """In each period of `History.periods`."""
+
+    def at(self, size_index: int) -> tuple[float, float]:
+        return (self.low[size_index], self.high[size_index]) if self.low else (self.usual, self.usual)
+
+    def widened(self, other: "Band") -> "Band":
+        """Take in another band's extremes."""
+        sizes = range(max(len(self.low), len(other.low)))
+        low = [min(self.at(size)[0], other.at(size)[0]) for size in sizes]
+        high = [max(self.at(size)[1], other.at(size)[1]) for size in sizes]
+        return self.model_copy(update={"low": low, "high": high})
+
+
+class Counter(BaseModel):
+    """How a column of numbers may move on by its nature, as a calendar, a batch's number or an id does."""
+
+    ceiling: float
+    restarts: bool
+    """Whether it may start again from 0 or 1, as a month does."""
+    was_seen_to_advance: bool
+    """False if only its values suggest it, since the rows were in no order."""
+
+
+class NumberHistory(BaseModel):
+    low: float
+    high: float
+    smallest: float
+    """The least absolute value other than 0."""
+    log_deviation: float
+    """The standard deviation of the logarithms of those absolute values."""
+    is_whole: bool
+    edges: list[float]
+    shares: list[float]
+    """The deciles, and the share of the values in each of the bins that they bound."""
+    counter: Counter | None = None
+
+
+class SignalHistory(BaseModel):
+    """One value a row that is taken from a feature: the value itself, its format, a list's length and so on."""
+
+    rows: int
+    filled: int
+    """The sampled rows, and those of them that have a value."""
+    known: list[float] | list[str] = []
+    shares: list[float] = []
+    """The commonest values, and their shares of the filled rows. A rare value is never kept."""
+    bands: dict[str, Band] = {}
+    run_limits: dict[str, float] = {}
+    """How many rows in a row may be `blank`, hold the `mode`, or hold any `other` one value."""
+    is_stepwise: bool = False
+    """Whether each value had one turn and never came back, as the names of months do within a year."""
+    numbers: NumberHistory | None = None
+
+    def band(self, name: str) -> Band:
+        return self.bands.get(name) or Band()
+
+
+class FeatureHistory(BaseModel):
+    holds: Holds
+    is_list: bool = False
+    signals: dict[str, SignalHistory]
+    patterns: dict[str, list[float]] = {}
+    """For a tensor of fixed shape: how its elements' means and spreads differ by position."""
+
+
+class History(Stored):
+    file_name = "history.json"
+
+    rows: int
+    sizes: list[float]
+    """The lengths of the stretches, in rows."""
+    periods: list[str] = []
+    """Where each period of the timelines begins: a time, or else a row's number."""
+    time: str | None = None
+    """The column that puts the rows in order, if there is one."""
+    time_range: tuple[float, float] | None = None
+    features: dict[str, FeatureHistory]
+    ordered_pairs: list[tuple[str, str]] = []
+    """Columns whose ranges overlap, and of which the first was never above the second, as a day's low and high."""
+
+    def size_index(self, rows: float) -> int:
+        """Choose the longest stretches that are no longer than a batch. Shorter ones vary more, and so stop less."""
+        return max(0, sum(size <= rows for size in self.sizes) - 1)

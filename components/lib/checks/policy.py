@@ -1,0 +1,54 @@
+"""The `validation` section of the spec, and what it makes of an anomaly in each column."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.core.settings import Divergence, FeatureChecks, Settings
+
+
+class ValidationOptions(Settings):
+    """What the gate lets through. By default it stops what is broken, and reports what has moved."""
+
+    max_bad_rows: Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)] = 0
+    """How many rows may be rejected before the run stops: a count, or below 1 a share of all rows."""
+    on_anomaly: Literal["fail", "warn"] = "fail"
+    """Whether a broken column or a breach of a curated schema stops the run. `warn` keeps the rows."""
+    max_skew: Divergence | None = None
+    """The Jensen-Shannon divergence of eval or test from train that stops the run. By default none does."""
+    max_drift: Divergence | None = None
+    """The Jensen-Shannon divergence of the new rows from the baseline that stops the run. By default none does."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    options: ValidationOptions = field(default_factory=ValidationOptions)
+    features: Mapping[str, FeatureChecks] = field(default_factory=dict)
+
+    def action(self, column: str | None) -> Literal["fail", "warn", "ignore"]:
+        return self.checks_of(column).on_anomaly or self.options.on_anomaly
+
+    def checks_of(self, column: str | None) -> FeatureChecks:
+        return self.features.get(column or "") or FeatureChecks()
+
+    def require_columns(self, names: Collection[str]) -> None:
+        for name in self.features:
+            if name not in names:
+                raise SpecError(f"The feature {name!r} is not a column of the data.", fix=suggestion(name, names))
+
+    def allowed_rows(self, total: int) -> int:
+        """Count the bad rows that `max_bad_rows` allows, whether it is a count or a share."""
+        limit = self.options.max_bad_rows
+        return limit if isinstance(limit, int) else int(limit * total + 1e-9)
+
+
+def remedy(column: str | None, advice: str) -> str:
+    return f"{advice};\nif the change is real, set {relaxing_key(column)}"
+
+
+def relaxing_key(column: str | None) -> str:
+    """Name the key that lets an anomaly through."""
+    return "validation.on_anomaly: warn" if column is None else f"features.{column}.on_anomaly: warn"

@@ -1,0 +1,121 @@
+"""Statistics and schemas as they may leave a run: with no rare value, and none of an id, an ignored column or prose."""
+
+from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
+
+from shapeline.components.lib.artifacts.history import Band, History, SignalHistory
+from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, ProfileFigures
+from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
+from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.schema import pbtxt
+from shapeline.components.lib.schema.statistics import by_name, ranked_values, read_statistics, write_statistics
+
+from .stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE
+
+
+def is_private(feature: Feature, contract: Contract) -> bool:
+    """Whether no value of a column may be repeated, however common it is."""
+    return feature.kind in ("ignore", "text") or feature.name in (contract.id, contract.split_key)
+
+
+def _fewest_rows(feature: Feature, contract: Contract) -> float:
+    """Give how many rows must share a value for it to be named. A model names each of its classes anyway."""
+    if feature.name in contract.labels and contract.task != "regression":
+        return 0
+    return float("inf") if is_private(feature, contract) else FEWEST_ROWS_OF_A_KNOWN_VALUE
+
+
+def public_profile(profile: Profile, contract: Contract) -> Profile:
+    features = {feature.name: feature for feature in contract.features}
+    splits = {
+        name: split.model_copy(
+            update={
+                "features": {
+                    column: _public_figures(figures, features[column], contract)
+                    for column, figures in split.features.items()
+                    if column in features
+                }
+            }
+        )
+        for name, split in profile.splits.items()
+    }
+    return profile.model_copy(update={"splits": splits})
+
+
+def _public_figures(figures: FeatureProfile, feature: Feature, contract: Contract) -> FeatureProfile:
+    if is_private(feature, contract):
+        return FeatureProfile(**figures.model_dump(include={"count", "missing", "min_values", "max_values", "unique"}))
+    common = [top for top in figures.top_values if top.count >= _fewest_rows(feature, contract)]
+    return figures.model_copy(update={"top_values": common})
+
+
+def public_statistics(statistics: DatasetFeatureStatistics, contract: Contract) -> DatasetFeatureStatistics:
+    """Strip TFDV's statistics in place."""
+    features = {feature.name: feature for feature in contract.features}
+    for name, own in by_name(statistics).items():
+        feature = features.get(name) or Feature(name=name, dtype="string", kind="ignore")
+        if own.HasField("string_stats"):
+            _keep_common_strings(own, _fewest_rows(feature, contract))
+        elif own.HasField("num_stats") and is_private(feature, contract):
+            for field, _ in own.num_stats.ListFields():
+                if field.name != "common_stats":
+                    own.num_stats.ClearField(field.name)
+    return statistics
+
+
+def _keep_common_strings(feature: FeatureNameStatistics, fewest_rows: float) -> None:
+    strings = feature.string_stats
+    # Both lists are in order of count.
+    del strings.top_values[sum(top.frequency >= fewest_rows for top in strings.top_values) :]
+    del strings.rank_histogram.buckets[
+        sum(each.sample_count >= fewest_rows for each in strings.rank_histogram.buckets) :
+    ]
+
+
+def public_history(history: History, contract: Contract) -> History:
+    """Keep the columns that the model reads or predicts. Of prose and keys, keep the shares but not the values."""
+    used = {each.name: each for each in contract.features if each.kind != "ignore"}
+    features = {name: own for name, own in history.features.items() if name in used}
+    for name, own in features.items():
+        if is_private(used[name], contract) and own.holds != "numbers":
+            own.signals["value"] = _without_values(own.signals["value"])
+    pairs = [pair for pair in history.ordered_pairs if set(pair) <= features.keys()]
+    public = history.model_copy(update={"features": features, "ordered_pairs": pairs})
+    if history.time is not None and history.time not in (*used, contract.split_time):
+        public.time, public.time_range, public.periods = None, None, [""] * len(history.periods)
+    return public
+
+
+def _without_values(signal: SignalHistory) -> SignalHistory:
+    """With no known values there is no mode, so any value may be as common as the mode was."""
+    mode, other = signal.band("mode"), signal.band("other")
+    bands = signal.bands | {"other": mode.widened(other) if mode.usual else other, "unseen": Band(usual=1.0)}
+    runs = signal.run_limits | {"other": max(signal.run_limits.get(name, 0) for name in ("mode", "other"))}
+    return signal.model_copy(update={"known": [], "shares": [], "bands": bands, "run_limits": runs})
+
+
+def copy_statistics(statistics: Location, contract: Contract, target: Location) -> None:
+    target.remove()
+    profile = Profile.read(statistics)
+    for split in profile.splits if profile.tfdv_ran else ():
+        write_statistics(target, split, public_statistics(read_statistics(statistics, split), contract))
+    if History.is_in(statistics):
+        public_history(History.read(statistics), contract).write(target)
+    public_profile(profile, contract).write(target)
+
+
+def copy_schema(schema: Location, statistics: Location | None, target: Location) -> None:
+    """Copy a schema. If it was inferred, it loses each list of values that names a rare one."""
+    schema.copy_to(target)
+    if SchemaNotes.read(schema).curated:
+        return
+    contract, proto = Contract.read(schema), pbtxt.read_schema(schema)
+    has_counts = statistics is not None and ProfileFigures.read(statistics).tfdv_ran
+    train = by_name(read_statistics(statistics, "train")) if statistics and has_counts else {}
+    for name, entry in pbtxt.entries(proto).items():
+        if values := pbtxt.allowed_values(proto, entry):
+            counts = ranked_values(train[name]) if name in train else {}
+            if min(counts.get(value, 0) for value in values) < _fewest_rows(contract.feature(name), contract):
+                proto.string_domain.remove(pbtxt.domain_of(proto, entry))
+                entry.ClearField("domain_info")
+    pbtxt.write_schema(proto, target)
