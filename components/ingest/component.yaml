@@ -4,6 +4,12 @@ components:
     executorLabel: exec-ingest
     inputDefinitions:
       parameters:
+        champion:
+          defaultValue: ''
+          description: A model folder. The run fails if the new model is clearly worse than that one on the same test
+            rows.
+          isOptional: true
+          parameterType: STRING
         curated_schema:
           defaultValue: ''
           description: A curated schema.pbtxt, which replaces inference.
@@ -65,6 +71,8 @@ root:
           name: comp-ingest
         inputs:
           parameters:
+            champion:
+              componentInputParameter: champion
             curated_schema:
               componentInputParameter: curated_schema
             eval_data:
@@ -79,6 +87,11 @@ root:
           name: ingest
   inputDefinitions:
     parameters:
+      champion:
+        defaultValue: ''
+        description: A model folder. The run fails if the new model is clearly worse than that one on the same test rows.
+        isOptional: true
+        parameterType: STRING
       curated_schema:
         defaultValue: ''
         description: A curated schema.pbtxt, which replaces inference.

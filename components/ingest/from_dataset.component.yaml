@@ -10,6 +10,12 @@ components:
             schemaVersion: 0.0.1
           description: 'The training data: a file, glob, folder, or s3:// or gs:// URI.'
       parameters:
+        champion:
+          defaultValue: ''
+          description: A model folder. The run fails if the new model is clearly worse than that one on the same test
+            rows.
+          isOptional: true
+          parameterType: STRING
         curated_schema:
           defaultValue: ''
           description: A curated schema.pbtxt, which replaces inference.
@@ -73,6 +79,8 @@ root:
             train_data:
               componentInputArtifact: train_data
           parameters:
+            champion:
+              componentInputParameter: champion
             curated_schema:
               componentInputParameter: curated_schema
             eval_data:
@@ -91,6 +99,11 @@ root:
           schemaVersion: 0.0.1
         description: 'The training data: a file, glob, folder, or s3:// or gs:// URI.'
     parameters:
+      champion:
+        defaultValue: ''
+        description: A model folder. The run fails if the new model is clearly worse than that one on the same test rows.
+        isOptional: true
+        parameterType: STRING
       curated_schema:
         defaultValue: ''
         description: A curated schema.pbtxt, which replaces inference.

@@ -25,6 +25,12 @@ components:
             schemaVersion: 0.0.1
           description: TFDV's statistics of each split.
       parameters:
+        champion:
+          defaultValue: ''
+          description: A model folder. The run fails if the new model is clearly worse than that one on the same test
+            rows.
+          isOptional: true
+          parameterType: STRING
         settings:
           defaultValue: '{}'
           description: The step's settings, as JSON text.
@@ -78,6 +84,8 @@ root:
             statistics:
               componentInputArtifact: statistics
           parameters:
+            champion:
+              componentInputParameter: champion
             settings:
               componentInputParameter: settings
             to:
@@ -107,6 +115,11 @@ root:
           schemaVersion: 0.0.1
         description: TFDV's statistics of each split.
     parameters:
+      champion:
+        defaultValue: ''
+        description: A model folder. The run fails if the new model is clearly worse than that one on the same test rows.
+        isOptional: true
+        parameterType: STRING
       settings:
         defaultValue: '{}'
         description: The step's settings, as JSON text.

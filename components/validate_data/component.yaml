@@ -22,7 +22,7 @@ components:
       parameters:
         baseline:
           defaultValue: ''
-          description: A model folder, or an earlier run's statistics, to measure drift from.
+          description: A model folder, or an earlier run's statistics, whose history the new rows are checked against.
           isOptional: true
           parameterType: STRING
         settings:
@@ -99,7 +99,7 @@ root:
     parameters:
       baseline:
         defaultValue: ''
-        description: A model folder, or an earlier run's statistics, to measure drift from.
+        description: A model folder, or an earlier run's statistics, whose history the new rows are checked against.
         isOptional: true
         parameterType: STRING
       settings:
