@@ -19,6 +19,7 @@ from shapeline.components.lib.reading.base.options import IngestSettings
 from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.schema.row_identity import (
     KEY,
+    TIME,
     Groups,
     Records,
     RowIdentity,
@@ -112,7 +113,7 @@ def assign_splits(
     splits = np.full(count, TRAIN, np.int8)
     if any(shares):
         splitter = Splitter(*shares, *_groups_and_moments(train, records.names[:count], summarizer))
-        splits, seen = _around_champion(splitter, train, records.are_common[:count], champions)
+        splits, seen = _around_champion(splitter, train, summarizer.identity, records.are_common[:count], champions)
         if splitter.moments is None:
             classes = _class_rows(train, splits, summarizer.label, settings)
             splitter.fill(splits, seen, classes)
@@ -143,16 +144,27 @@ def _groups_and_moments(
     return names, moments_of_keys(names, times) if has_key else times
 
 
+def _time_alone(identity: RowIdentity) -> list[str] | None:
+    return None if KEY in identity.columns else identity.columns.get(TIME)
+
+
 def _around_champion(
-    splitter: Splitter, summaries: Sequence[Summary], are_common: np.ndarray, champions: Sequence[Champion]
+    splitter: Splitter,
+    summaries: Sequence[Summary],
+    identity: RowIdentity,
+    are_common: np.ndarray,
+    champions: Sequence[Champion],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split so that test has no row that the champion learnt from. Give the splits, and mark those rows.
 
     What is said here stays out of the table, so that a rerun after a push makes the same table.
     """
     for number, champion in enumerate(champions if splitter.test else ()):
-        seen = champion.seen.among(_Staged(summaries, f"champion{number}"), len(are_common), are_common)
-        seen = Groups.of(splitter.hashes).having(seen)
+        codes = _Staged(summaries, f"champion{number}")
+        if _time_alone(identity) and _time_alone(identity) == _time_alone(champion.seen.identity):
+            seen = champion.seen.at_known_moments(codes)
+        else:
+            seen = Groups.of(splitter.hashes).having(champion.seen.among(codes, len(are_common), are_common))
         splits = splitter.split(seen)
         if splitter.has_enough_test_rows(splits) or not seen.any():
             if number:

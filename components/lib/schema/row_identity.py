@@ -75,7 +75,7 @@ class RowIdentity(BaseModel):
         for band, names in self.columns.items():
             if all(name in found for name in names):
                 hashes = hash_rows(rows, [found[name] for name in names], _untyped_codes)
-                codes[band] = hashes if band in (ID, KEY) else hashes.astype(np.uint32)
+                codes[band] = hashes if band in (ID, KEY, TIME) else hashes.astype(np.uint32)
         return pa.table(codes)
 
 

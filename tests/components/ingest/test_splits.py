@@ -184,10 +184,11 @@ def test_rows_of_the_eval_file_that_train_has_too_go_with_their_copies(weeks):
 def test_by_time_test_has_only_rows_newer_than_a_refitted_champion_or_else_those_that_judged_it(weeks):
     rows, split = loans(2000).assign(day=np.arange(2000) // 20), {"time": "day"}
     first = weeks.split(rows[:1900], split=split)
-    second = weeks.split(CHANGES["recomputed"](rows), weeks.model(first, is_refitted=True), split=split)
+    rows = loans(2000, seed=1).assign(day=rows.day)
+    second = weeks.split(rows, weeks.model(first, is_refitted=True), split=split)
     assert Counter(second.column("day", "test")) == dict.fromkeys(range(95, 100), 20)
     assert set(second.column("day", "eval")) == set(range(80, 95))
-    again = weeks.split(CHANGES["recomputed"](rows), weeks.model(second, is_refitted=True), split=split)
+    again = weeks.split(rows, weeks.model(second, is_refitted=True), split=split)
     assert again.splits_by("truth") == second.splits_by("truth")
 
 

@@ -217,6 +217,10 @@ class SeenRows:
             seen |= has_id & matches([ID, TIME] if TIME in fixed else [ID])
         return seen
 
+    def at_known_moments(self, parts: Iterable[pa.Table]) -> np.ndarray:
+        """Mark the rows of each moment that the model learnt from, whatever their other values."""
+        return np.concatenate([_are_among(combined(part, [TIME]), self._hashes_of([TIME])) for part in parts])
+
     @functools.cached_property
     def _sample(self) -> pa.Table:
         return sample_codes(self._codes, self._rows)
