@@ -86,6 +86,9 @@ def _result(metrics: Metrics) -> str:
         recall, precision = (numbers.percent(scores[name]) for name in ("recall", "precision"))
         positive = quoted(metrics.decision.positive_class)
         text += f" It finds {recall} of the {positive} rows, with a precision of {precision}."
+    if metrics.label_shift and not metrics.learnt_nothing:
+        auc = f", with an AUC of {scores['auc']:.2f}" if scores.get("auc") else ""
+        text += f" It ranks better than chance{auc}."
     return " ".join(filter(None, [text, metrics.label_shift, concerns.known_ids(metrics)]))
 
 
