@@ -183,7 +183,7 @@ def test_tfdv_enforces_constraints_on_a_whole_split(with_tfdv, new_job, constrai
 
 def test_a_comparator_that_does_not_suit_its_column_is_refused(new_job):
     schema = 'feature { name: "pay" type: INT drift_comparator { infinity_norm { threshold: 0.01 } } }'
-    with pytest.raises(SpecError, match="'pay' .* has a drift_comparator that would check nothing"):
+    with pytest.raises(SpecError, match=r"'pay' .* has a drift_comparator that would check nothing"):
         new_job({"pay": [1, 2, 3]}).infer(schema)
 
 

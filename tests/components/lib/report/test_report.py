@@ -211,7 +211,12 @@ def test_a_run_that_ends_at_the_records_is_reported_as_complete(tmp_path):
 
     page = report(folder)
 
-    for text in ("The records are ready", "2,400 validated rows in 2", "float32 [null, 3]", "were not checked"):
+    for text in (
+        "The records are ready",
+        "2,400 validated rows in 2",
+        "float32 [null, 3]",
+        "no statistics were computed",
+    ):
         assert text in page
 
 
