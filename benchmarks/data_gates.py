@@ -7,6 +7,7 @@ training file, untouched and then broken. The baseline advances only on a week t
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import shutil
 import tempfile
@@ -103,7 +104,7 @@ def replay(history: History, is_growing: bool, folder: Path) -> dict[str, dict[s
     windows = list(history.windows(is_growing))
     stopped["training"][UNTOUCHED].append(bool(check_training(history, windows[0][1], run, None)))
     keep_as_model(run, model)
-    for (_, before), (number, window) in zip(windows, windows[1:], strict=False):
+    for (_, before), (number, window) in itertools.pairwise(windows):
         week, old = history.period(number), window[history.periods[window.index] < number]
         read = [each.name for each in ModelCard.read(Location(model)).contract.inputs if each.name != history.time]
         trained = tfdv.load().generate_statistics_from_dataframe(before[read])

@@ -16,7 +16,6 @@ Limit = Literal["max_drift", "max_skew"]
 @dataclass
 class ColumnFindings:
     anomalies: list[Anomaly] = field(default_factory=list)
-    """At most one for each column."""
     shifts: list[Shift] = field(default_factory=list)
 
 
@@ -30,6 +29,7 @@ def judge_columns(
 ) -> ColumnFindings:
     """Judge batches, the most telling first. `probes` are only searched for what is broken."""
     errors = [*validator.retyped, *(each for batch in (*batches, *probes) for each in validator.broken(batch))]
+    past_limits: list[Anomaly] = []
     moved: list[Anomaly] = []
     shifts: dict[tuple[str, str], Shift] = {}
     for batch in batches:
@@ -45,13 +45,20 @@ def judge_columns(
             if shift.exceeded:
                 limit_key = f"validation.{key}" if own_limit is None else f"features.{name}.max_drift"
                 anomaly = _past_the_limit(shift, compared, batch, limit_key, reference)
-                errors.append(anomaly.model_copy(update={"trend": validator.trend(name, batch)}))
+                past_limits.append(anomaly.model_copy(update={"trend": validator.trend(name, batch)}))
             if (name, batch.split) not in shifts or shift.divergence > shifts[name, batch.split].divergence:
                 shifts[name, batch.split] = shift
-    by_column: dict[str | None, Anomaly] = {}
-    for anomaly in (*errors, *moved):
-        by_column.setdefault(anomaly.feature, anomaly)
-    return ColumnFindings(list(by_column.values()), sorted(shifts.values(), key=lambda shift: -shift.divergence))
+    limited = {each.feature for each in past_limits}
+    anomalies = _one_a_column([*errors, *(each for each in moved if each.feature not in limited)])
+    largest_first = sorted(shifts.values(), key=lambda shift: -shift.divergence)
+    return ColumnFindings([*anomalies, *_one_a_column(past_limits)], largest_first)
+
+
+def _one_a_column(anomalies: Sequence[Anomaly]) -> list[Anomaly]:
+    first: dict[str | None, Anomaly] = {}
+    for anomaly in anomalies:
+        first.setdefault(anomaly.feature, anomaly)
+    return list(first.values())
 
 
 def _past_the_limit(shift: Shift, compared: Distributions, batch: Batch, key: str, reference: str) -> Anomaly:

@@ -1,7 +1,7 @@
-# Check new applications against what the newest model trained on, and score them.
-name: loan scores
+# Check next week's flights against what the newest model trained on, and score them.
+name: flight scores
 predict:
   model: models
-  data: applications.csv
+  data: upcoming.csv
   out: scores.csv
-  keep: [loan_id]
+  keep: [flight_id]

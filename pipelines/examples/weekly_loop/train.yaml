@@ -1,12 +1,10 @@
-# Run every week, unchanged. docs/weekly-loop.md takes it through three weeks of made-up loans.
-name: loans
+# Run every week, unchanged. docs/weekly-loop.md takes it through four weeks of real flights.
+name: late flights
 data:
   train: train.csv
-  test: test.csv
-label: outcome
-features:
-  loan_id: {kind: ignore}
-positive_class: bad
+  id: flight_id
+  split: {time: time_hour}
+label: late
 decision: {maximize: f1}
 validation:
   baseline: models
