@@ -27,7 +27,8 @@ WriteVersion = Callable[[Location, Location], None]
 
 _CLAIMS = ".claims"
 """Has an entry for every number that was ever given out."""
-_STAGING_OF_EARLIER_RELEASES = re.compile(r"\.[0-9a-f]{32}\.partial")
+_STAGED = re.compile(r"[0-9a-f]{32}")
+_STAGED_BY_EARLIER_RELEASES = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 @contextmanager
@@ -125,14 +126,11 @@ def _complete_history(folder: Location) -> None:
 
 
 def _clear_leftovers(folder: Location) -> None:
-    (folder / STAGING).remove()
-    for name in filter(_STAGING_OF_EARLIER_RELEASES.fullmatch, folder.names()):
-        (folder / name).remove()
-    pushed = {version.name for version in pushed_versions(folder)}
-    if folder.is_remote:
-        # A numbered folder that no push claimed is the user's.
-        for name in set((folder / _CLAIMS).names()).intersection(folder.names()) - pushed:
-            (folder / name).remove()
-    for private in numbered(folder / PRIVATE):
-        if private.name not in pushed:
-            private.remove()
+    for parent, pattern in ((folder / STAGING, _STAGED), (folder, _STAGED_BY_EARLIER_RELEASES)):
+        for name in filter(pattern.fullmatch, parent.names()):
+            (parent / name).remove()
+    # A numbered folder that no push claimed is the user's.
+    unused = set((folder / _CLAIMS).names()) - {version.name for version in pushed_versions(folder)}
+    for parent in (folder / PRIVATE, folder) if folder.is_remote else (folder / PRIVATE,):
+        for name in unused.intersection(parent.names()):
+            (parent / name).remove()

@@ -1,6 +1,5 @@
 """Completing a version's lineage with what is known only at run time: its data, and its champion."""
 
-import datetime
 import json
 from importlib.metadata import version
 from typing import Any
@@ -71,14 +70,15 @@ def _date_columns(index: TableIndex, contract: Contract) -> list[str]:
 
 
 def _extremes(column: pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("s"), safe=False)
-    return [value for value in pc.min_max(column).as_py().values() if value is not None and value == value]
+    """Give the least and the greatest value, or nothing if all are missing. A time becomes ISO 8601 text."""
+    is_time = pa.types.is_timestamp(column.type)
+    found = pc.min_max(column.cast(pa.int64()) if is_time else column).as_py().values()
+    values = [value for value in found if value is not None and value == value]
+    if is_time:
+        return [str(np.datetime64(value, column.type.unit).astype("datetime64[s]")) for value in values]
+    return values
 
 
 def _date_range(values: list[Any]) -> DateRange:
-    first, last = (
-        value.isoformat().removesuffix("T00:00:00") if isinstance(value, datetime.datetime) else str(value)
-        for value in (min(values), max(values))
-    )
+    first, last = (str(value).removesuffix("T00:00:00") for value in (min(values), max(values)))
     return DateRange(first=first, last=last)

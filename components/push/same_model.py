@@ -9,7 +9,6 @@ from typing import Any
 
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
-from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 
 _EXACT: Any = {
@@ -26,10 +25,7 @@ _FITTED_LAST: Any = {"members": {"__all__": {"weight"}}, "bias": True, "decision
 def is_same_model(model: Location, version: Location) -> bool:
     if not ModelCard.is_in(version):
         return False
-    try:
-        cards = [ModelCard.read(folder) for folder in (model, version)]
-    except DataError:
-        return False
+    cards = [ModelCard.read(folder) for folder in (model, version)]
     exact = [card.model_dump(mode="json", include=_EXACT) for card in cards]
     fitted = [card.model_dump(mode="json", include=_FITTED_LAST) for card in cards]
     if exact[0] != exact[1] or not _is_close(*fitted):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.core.frameworks import tf
@@ -20,15 +19,9 @@ _NAMES_OF_VARIABLES = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 def are_equal(one: Path, other: Path, may_differ: Sequence[float]) -> bool:
     """Compare assets, variables and graphs. Constants may differ where both hold values of `may_differ`."""
-    try:
-        return (
-            _assets(one) == _assets(other)
-            and _have_equal_variables(one, other)
-            and _have_equal_graphs(one, other, np.array(may_differ))
-        )
-    except (DecodeError, IndexError, RuntimeError, ValueError, tf.errors.OpError):
-        # A version of an earlier release has no seal, so its damage shows only here.
+    if _assets(one) != _assets(other):
         return False
+    return _have_equal_variables(one, other) and _have_equal_graphs(one, other, np.array(may_differ))
 
 
 def _assets(folder: Path) -> list[str]:

@@ -10,6 +10,7 @@ from shapeline.components.lib.artifacts.types import Artifact, Role
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.reading.base.sources import takes_in
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
 from shapeline.components.lib.step_api.workspace import task_workspace
@@ -60,10 +61,16 @@ def _check_given(step: Step, locations: Mapping[str, Sequence[str]], parser: _Pa
 def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite: bool) -> None:
     everything = [(port, Location(path)) for port in step.ports for path in locations[port.name]]
     outputs = [(port, output) for port, output in everything if port.role is Role.OUTPUT]
+    readers = [port for port in step.ports if port.source and not (port.source.is_written or port.source.run_part)]
+    data = [(port, path) for port in readers for path in locations[port.name]]
     for port, output in outputs:
         for other_port, other in everything:
             if other_port != port and other.lies_within(output):
                 raise SpecError(f"{port.flag} would overwrite {other_port.flag}.", fix="give it a path of its own")
+        if reader := next((each for each, path in data if takes_in(path, output)), None):
+            raise SpecError(
+                f"{port.flag} lies inside {reader.flag}, and would be read back as data.", fix="give it a path outside"
+            )
         if not overwrite and (output.size() if output.is_file() else output.files()):
             raise SpecError(
                 f"{port.flag} names {output}, which is not empty.", fix="choose another, or add --overwrite"

@@ -11,6 +11,7 @@ from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .lineage import Lineage
+from .unsealed import first_unreadable
 
 GRAPH_FILE = "saved_model.pb"
 """What a model server looks for. It is written last, so a version that has it is whole."""
@@ -19,8 +20,6 @@ PRIVATE = ".private"
 """Holds, by number, what could give a version's training rows back."""
 HISTORY = ".history"
 """Holds, by number, a copy of each version's version.json and metrics.json, which outlives the version."""
-
-_NEEDED_TO_LOAD = (GRAPH_FILE, "model.json", "variables/variables.index")
 
 
 class Version(Stored):
@@ -161,9 +160,7 @@ def _damaged_file(version: Location, private: Location) -> Location | None:
         return find_damage(version) or find_damage(private)
     if not (record := read_record(version)):
         return None
-    if record.is_sealed:
-        return version / Seal.file_name
-    return next((file for name in _NEEDED_TO_LOAD if not (file := version / name).is_file() or not file.size()), None)
+    return version / Seal.file_name if record.is_sealed else first_unreadable(version)
 
 
 def describe_damage(version: Location, file: Location) -> str:

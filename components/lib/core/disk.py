@@ -66,7 +66,7 @@ def full_disk_explained(*places: Location) -> Iterator[None]:
                 full = _full_folder(cause, places, temporary)
                 other = "choose another folder" if full in places else "set TMPDIR to another folder"
                 raise NoSpaceError(
-                    f"There is no room to write in {full}.",
+                    f"There is no room to write in {full if full.is_folder() else full.parent}.",
                     found=os.strerror(number),
                     fix=f"{_FIXES[number]}, or {other}, and run it again",
                 ) from error

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -130,13 +130,14 @@ def test_a_rollback_withdraws_a_model_under_all_of_its_numbers_until_it_is_resto
     assert [each.name for each in standing_versions(folder)] == ["5", "3", "2"]
 
 
-def test_leftovers_on_disk_are_cleared(tmp_path):
-    folder = Location(tmp_path) / "models"
-    left = [folder / path / "saved_model.pb" for path in (f".{'0' * 32}.partial", ".staging/0/version", ".private/7")]
-    for file in (*left, folder / ".mine.partial"):
+def test_leftovers_on_disk_are_cleared_and_nothing_else(tmp_path):
+    folder, name = Location(tmp_path) / "models", "0" * 32
+    left = [folder / path / "file" for path in (f".{name}.partial", f".staging/{name}", ".private/1")]
+    others = [folder / path / "file" for path in (".claims/1", ".mine.partial", ".staging/mine", ".private/2024")]
+    for file in left + others:
         file.write_text("")
-    push(folder, "first")
-    assert not any(file.exists() for file in left) and (folder / ".mine.partial").exists()
+    assert push(folder, "first") == folder / "2"
+    assert [file for file in left + others if file.exists()] == others
 
 
 def test_no_file_of_a_version_appears_in_a_bucket_until_all_are_uploaded(each_bucket, proxy, impatient):
@@ -174,14 +175,14 @@ def test_the_next_push_clears_what_a_killed_one_left(each_bucket, proxy, monkeyp
     assert not [name for name in each_bucket.names() if name.startswith((".staging", ".leases"))]
 
 
-def test_a_slow_push_keeps_its_lease(each_bucket, monkeypatch):
-    folder = Location(each_bucket.uri)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 2.0)
-    with ThreadPoolExecutor(1) as pool, open_for_push(folder) as lock:
-        other = pool.submit(push, folder, "second")
-        time.sleep(3.5)
-        assert add_version(lock, made("first")) == folder / "1"
-    assert other.result() == folder / "2"
+def test_a_slow_push_renews_its_lease(gcs_bucket, gcs_proxy, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
+    renewed = threading.Event()
+    with open_for_push(Location(gcs_bucket.uri)):
+        [lease] = gcs_bucket.names()
+        gcs_proxy.fail("^POST .*uploadType", how=renewed.set)
+        assert renewed.wait(60) and gcs_bucket.names() == [lease]
+    assert gcs_bucket.names() == []
 
 
 def test_a_push_whose_lease_was_taken_commits_nothing(each_bucket):

@@ -22,7 +22,7 @@ name: weekly
 data: {train: d.csv, split: {time: day}}
 features: {shop: {kind: category}}
 label: y
-train: {epochs: 30}
+train: {epochs: 15}
 search: {iterations: 0}
 evaluate: {champion: models, slices: []}
 push: {to: models}
@@ -41,6 +41,12 @@ def write_week(folder, rows):
 
 def train(folder, *overrides, out="out"):
     return run(load_spec(folder / "spec.yaml", overrides), folder / out).steps[-1].metadata["pushed"]
+
+
+def push_step(folder, evaluation):
+    model = folder / "out/model"
+    inputs = ("--model", model, "--schema", model / "schema", "--statistics", model / "statistics")
+    return "step", "push", *inputs, "--evaluation", evaluation, "--pushed", folder / "pushed"
 
 
 def git(folder, *arguments):
@@ -75,7 +81,7 @@ def test_a_version_records_what_it_was_made_from_and_no_secret(two_weeks, shapel
     assert second["data"]["dates"] == {"day": {"first": "2024-01-01", "last": "2024-11-25"}}
     assert (first["lineage"]["git"]["dirty"], lineage["git"]) == (False, {"commit": commit.strip(), "dirty": True})
     assert (first["lineage"]["champion"], lineage["champion"]) == (None, str(two_weeks / "models/1"))
-    assert (lineage["shapeline"], lineage["spec"]["train"]["epochs"]) == (version("shapeline"), 30)
+    assert (lineage["shapeline"], lineage["spec"]["train"]["epochs"]) == (version("shapeline"), 15)
     assert second["metrics"] == json.loads((two_weeks / "out/metrics.json").read_text())["test"]
     assert "Against the champion" in (two_weeks / "models/2/report.html").read_text()
     written = [file for top in ("models", "out") for file in (two_weeks / top).rglob("*") if file.is_file()]
@@ -125,24 +131,26 @@ def test_a_damaged_version_is_named_by_every_command_and_pushed_again(weeks, sha
     assert train(weeks, "validation.baseline=models")["version"] == 3
 
 
-@pytest.mark.parametrize("judged_against", ["version 1", "none"])
-def test_a_model_is_refused_if_another_was_pushed_since_its_evaluation(weeks, monkeypatch, judged_against):
-    shutil.move(weeks / "models", weeks / "later")
-    if judged_against == "version 1":
-        shutil.copytree(weeks / "later/1", weeks / "models/1")
-    write_week(weeks, 360)
-    open_for_push = publish.open_for_push
+def test_a_model_is_refused_if_another_was_pushed_since_its_evaluation(weeks, monkeypatch):
+    models, open_for_push = weeks / "models", publish.open_for_push
+    for folder in ("2", ".history/2"):
+        shutil.rmtree(models / folder)
 
     def after_another_push(folder):
-        shutil.copytree(weeks / "later", weeks / "models", dirs_exist_ok=True)
+        shutil.copytree(models / "1", models / "3")
         return open_for_push(folder)
 
-    monkeypatch.setattr(publish, "open_for_push", after_another_push)
-    with pytest.raises(ModelError, match="version 2 is in service now"):
+    with monkeypatch.context() as patch, pytest.raises(ModelError, match="against version 1, and version 3 is in"):
+        patch.setattr(publish, "open_for_push", after_another_push)
         train(weeks)
-    assert not (weeks / "models/3").exists()
-    if judged_against == "version 1":
-        assert train(weeks)["version"] == 3
+    assert train(weeks)["version"] == 4
+
+
+def test_so_is_one_that_was_evaluated_before_any_was_pushed(weeks, shapeline):
+    shutil.copytree(weeks / "models/1", weeks / "other/1")
+    flags = ("--to", weeks / "other", "--champion", weeks / "other")
+    ended = shapeline(*push_step(weeks, evaluation=weeks / "models/1"), *flags)
+    assert ended.status == 2 and "before there was a version to compare it with" in ended.stderr
 
 
 def test_a_model_that_differs_only_in_its_vocabulary_is_pushed(tmp_path):
@@ -159,11 +167,9 @@ def test_a_model_that_differs_only_in_its_vocabulary_is_pushed(tmp_path):
 
 def test_a_full_destination_is_named(weeks, shapeline):
     pd.concat([pd.read_csv(weeks / "d.csv")] * 20).to_csv(weeks / "new.csv", index=False)
-    model, out = weeks / "out/model", weeks / "out"
-    inputs = ("--model", model, "--schema", model / "schema", "--statistics", out / "statistics", "--evaluation", out)
     commands = {
         "scores": ("predict", weeks / "models", weeks / "new.csv", "--out", weeks / "scores/p.csv"),
-        "other": ("step", "push", *inputs, "--to", weeks / "other", "--pushed", weeks / "pushed"),
+        "other": (*push_step(weeks, evaluation=weeks / "out"), "--to", weeks / "other"),
     }
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, before[1]))

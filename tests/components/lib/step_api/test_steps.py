@@ -81,6 +81,7 @@ def test_a_metric_that_is_not_a_number_is_left_out_as_the_launcher_fails_on_a_nu
         ("ingest --train-data train.csv --table t --settings absent.json", "no settings file"),
         ("ingest --train-data train.csv --table spec.yaml", "not empty"),
         ("ingest --train-data train.csv --table . --overwrite", "would overwrite --train-data"),
+        ("ingest --train-data . --table t", "would be read back as data"),
         ("compute_statistics --table absent --statistics s", "which is not there"),
         ("ingest --executor-input nonsense", "not KFP's executor input"),
     ],

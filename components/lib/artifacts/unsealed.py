@@ -1,0 +1,44 @@
+"""Finding damage in a version that was pushed in format version 1, which has no seal, by reading its files."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from shapeline.components.lib.core.storage import Location, raise_if_disk_failed
+
+_VARIABLES = "variables/variables"
+
+
+def first_unreadable(version: Location) -> Location | None:
+    import numpy as np
+    from google.protobuf.message import DecodeError
+
+    from shapeline.components.lib.core.frameworks import tf
+
+    def read_variables(file: Path) -> None:
+        # TensorFlow checks each tensor against its checksum.
+        checkpoint = tf.train.load_checkpoint(str(file.with_suffix("")))
+        for name in checkpoint.get_variable_to_shape_map():
+            checkpoint.get_tensor(name)
+
+    readers: dict[str, Callable[[Path], object]] = {
+        "saved_model.pb": _read_graph,
+        f"{_VARIABLES}.index": lambda file: tf.train.load_checkpoint(str(file.with_suffix(""))),
+        f"{_VARIABLES}.data-00000-of-00001": read_variables,
+        "model.json": lambda file: json.loads(file.read_bytes()),
+    }
+    with version.local_copy() as folder:
+        readers |= {file.name: np.load for file in folder.glob("*.npy")}
+        for name, read in readers.items():
+            try:
+                read(folder / name)
+            except (OSError, EOFError, ValueError, LookupError, RuntimeError, DecodeError, tf.errors.OpError) as error:
+                raise_if_disk_failed(error)
+                return version / name
+    return None
+
+
+def _read_graph(file: Path) -> object:
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    return SavedModel.FromString(file.read_bytes()).meta_graphs[0]
