@@ -67,7 +67,8 @@ def unchanged_bands(
 
     Both tables are codes of distinct rows, and `known` is a sample of one row in `scale`. Every set has `fixed` too.
     """
-    trials, found = _Trials(known, rows, bands, fixed, scale), []
+    trials = _Trials(known, rows, bands, fixed, scale)
+    found: list[list[str]] = []
     while trials.left.any() and len(bands) > 1 and len(found) < _MOST_PATTERNS:
         best, before = max(_starts(bands), key=trials.score), None
         while best != before:

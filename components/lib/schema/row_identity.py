@@ -61,9 +61,9 @@ class RowIdentity(BaseModel):
         stamps = [each.name for each in inputs if _may_be_a_stamp(each, sample)]
         values = [each.name for each in inputs if each.name not in stamps]
         id = id or _row_id([each for each in ids if each not in inputs], sample)
-        roles = {LABEL: list(labels), ID: [id], KEY: [key], TIME: [time]}
+        roles = {role: [name] for role, name in ((ID, id), (KEY, key), (TIME, time)) if name}
         columns = _bands("value", values, _MOST_VALUE_BANDS) | _bands("stamp", stamps, _MOST_STAMP_BANDS)
-        return cls(columns=columns | {role: names for role, names in roles.items() if any(names)})
+        return cls(columns=columns | roles | ({LABEL: list(labels)} if labels else {}))
 
     @property
     def names(self) -> list[str]:

@@ -4,7 +4,7 @@ import functools
 import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import BinaryIO, Self
+from typing import IO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +69,7 @@ class _Version1Identity(RowIdentity):
         return pa.table({"value0": hash_rows(pa.table(typed), typed)})
 
 
-def _write(records: Location, splits: Sequence[str], stream: BinaryIO) -> None:
+def _write(records: Location, splits: Sequence[str], stream: IO[bytes]) -> None:
     manifest, (identity, parts) = Manifest.read(records), read_codes(records, splits)
     header = _Header(identity=identity, has_declared_id=bool(manifest.contract.id), source=manifest.fingerprint)
     waiting = [next(parts)]
@@ -254,8 +254,7 @@ class SeenRows:
         """Tell whether rows with the same id mostly agree, as they would not if each export numbered them anew."""
         if ID not in rows.column_names:
             return False
-        ids = (combined(each, [ID]) for each in (self._sample, rows))
-        _, old, new = np.intersect1d(*ids, return_indices=True)
+        _, old, new = np.intersect1d(combined(self._sample, [ID]), combined(rows, [ID]), return_indices=True)
         agreements = []
         for band in bands if len(old) >= 10 else ():
             before, after = combined(self._sample, [band])[old], combined(rows, [band])[new]

@@ -244,3 +244,9 @@ def test_a_new_form_needs_only_its_class_and_its_place_in_the_list(make_records,
         FORMS.remove(Length)
     assert (model.card.trace[1].note, model.card.members[0].parameters) == ("its length", 2)
     assert model.outputs(held_out).argmax(axis=1).tolist() == (lengths[-60:] > 10).tolist()
+
+
+def test_a_model_lists_no_code_that_is_too_rare_for_its_vocabulary(make_records, trained):
+    codes = ["007", "008"] * 40 + ["0123456789"] + ["007"] * 19
+    records, _ = make_records({"code": codes[::-1], "y": np.arange(100.0)}, "regression")
+    assert set(load_model(trained(records, epochs=1)).card.spellings["code"]) == {"007", "008"}
