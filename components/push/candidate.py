@@ -13,8 +13,7 @@ from shapeline.components.lib.core.storage import Location
 from .request import REQUEST_FILE, example_request
 
 _ONLY_FOR_DECIDING = "held_out.npz"
-_ONLY_FOR_TRAINING = {"tensorboard", "trained", "refit.json", _ONLY_FOR_DECIDING}
-_NOT_COPIED_AS_THEY_ARE = {SAVED_MODEL, "schema", "statistics", "private", *_ONLY_FOR_TRAINING}
+_NOT_COPIED_AS_THEY_ARE = {SAVED_MODEL, "schema", "statistics", "private", "tensorboard", "trained", _ONLY_FOR_DECIDING}
 
 
 def utc_now() -> str:

@@ -13,9 +13,9 @@ _RESULT_PATH = re.compile(
     r"""(failed/|previous/)?(
         (report|scoring)\.html | (metrics|run|pushed|scoring)\.json | schema\.pbtxt | rejected\.csv
         | records/(manifest\.json | \w+-\d+-of-\d+\.tfrecord(\.gz)?)
-        | (model/|scoring_findings/)?statistics/(profile\.json | \w+\.pb)
+        | (model/|scoring_findings/)?statistics/((profile|history)\.json | \w+\.pb)
         | scoring_findings/((findings|checked)\.json | rejected\.csv)
-        | model/((model|architecture|leaderboard|refit)\.json | held_out\.npz | seen_rows\.v1\.npy)
+        | model/((model|architecture|leaderboard)\.json | held_out\.npz | seen_rows\.v1\.npy)
         | model/(saved_model|schema|tensorboard|trained|private)/.*
     )""",
     re.VERBOSE,

@@ -12,6 +12,7 @@ from shapeline.components.lib.core.user_code import code_files, code_hashes, spl
 from .model import Spec
 
 _NOT_SHAPING_THE_MODEL = {"name", "validation", "records", "evaluate", "push", "predict", "gpu", "beam", "kubeflow"}
+_FEATURE_CHECKS = ("on_anomaly", "max_drift")
 _GIT_SECONDS = 30
 
 
@@ -34,6 +35,11 @@ def _training_hash(spec: Spec) -> str:
     """Leave the defaults out, so that a later release with more keys gives the same hash."""
     without_paths = spec.relocated(lambda _key, path: "./code.py" if path.endswith(".py") else "./data")
     values = without_paths.model_dump(mode="json", exclude=_NOT_SHAPING_THE_MODEL, exclude_defaults=True)
+    features = {
+        name: {key: value for key, value in keys.items() if key not in _FEATURE_CHECKS}
+        for name, keys in values.get("features", {}).items()
+    }
+    values["features"] = {name: keys for name, keys in features.items() if keys}
     return digest(json.dumps(values, sort_keys=True))
 
 

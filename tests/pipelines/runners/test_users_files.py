@@ -7,6 +7,7 @@ import pytest
 from shapeline.components import ModelError
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run
+from shapeline.pipelines.run_folder.own_files import OwnFiles
 
 MINE = ("model/notes.txt", "model/docs/card.json", "records/mine.tfrecord", "statistics/plot.png")
 
@@ -31,6 +32,13 @@ def test_a_new_model_replaces_only_what_a_run_wrote(finished, has_cache):
     assert are_kept(finished.out, MINE) and (finished.out / "model/data").readlink() == finished.folder
     assert earlier_logs and not any(file.exists() for file in earlier_logs)
     assert not list(finished.out.glob("kept-*")) + list(finished.out.glob("model/kept-*"))
+
+
+def test_every_result_is_known_without_the_list_of_them(first_run, tmp_path):
+    own = OwnFiles(Location(first_run.out), list_folder=Location(tmp_path))
+    assert {file.relative_to(Location(first_run.out)) for file in own.within(Location(first_run.out))} == set(
+        first_run.results()
+    )
 
 
 def test_files_outlive_a_failed_run_and_a_model_that_is_set_aside(finished):

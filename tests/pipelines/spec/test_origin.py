@@ -46,4 +46,5 @@ def test_the_training_hash_follows_only_the_keys_that_shape_the_model(project):
         return origin_of(load_spec(project.spec, overrides)).training_hash
 
     assert hashed() == hashed("data.train=moved.csv", "name=other", "push={to: models, keep: 3}", "seed=0", *SECRETS)
+    assert hashed() == hashed("features.sex.on_anomaly=warn")
     assert len({hashed(), hashed("seed=1"), hashed("features.sex.kind=ignore")}) == 3
