@@ -11,6 +11,7 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics, RecurringId, Scores
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak, SchemaNotes
+from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Task
 from shapeline.components.lib.core.errors import DataError, ModelError
@@ -248,7 +249,7 @@ class _Assessor:
             sampled_rows=len(rows),
             **{split: _ordered(scores)},  # type: ignore[arg-type]
             confidence=bootstrap.confidence(_ordered(scores), rows, self.rows, self.settings.seed),
-            resampled_by=[group_columns[name] for name in groups.groupings(rows)],
+            resampled_by=[column for name in groups.groupings(rows) if (column := group_columns[name])],
             baseline=_ordered(baseline),
             mean_of_members=_ordered(self.totals[_MEAN].scores()),
             members={each.name: _ordered(self.totals["member", each.name].scores()) for each in card.members},
@@ -281,10 +282,8 @@ class _Assessor:
         result.sliced_rows = len(scored)
         if self.settings.slices is None:
             ranked = [self.contract.feature(importance.feature) for importance in result.importance]
-            ids = (self.contract.id, self.contract.split_key)
-            result.slicings = slices.automatic_slicings(
-                [feature for feature in ranked or inputs if feature.name not in ids], table, scored
-            )
+            public = [feature for feature in ranked or inputs if not is_private(feature, self.contract)]
+            result.slicings = slices.automatic_slicings(public, table, scored)
         else:
             named = [self.contract.feature(name) for name in self.settings.slices]
             result.slicings = slices.named_slicings(named, table, scored)

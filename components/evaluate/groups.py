@@ -80,7 +80,7 @@ def design_effect(rows: ScoredRows, *factors: np.ndarray) -> float:
         # Moulton's factor.
         sizes = np.bincount(found["key"])
         correlation = np.prod([_intraclass_correlation(each, found["key"]) for each in columns])
-        effects.append(1 + (sizes @ sizes / len(rows) - 1) * correlation)
+        effects.append(float(1 + (sizes @ sizes / len(rows) - 1) * correlation))
     if "time" in found and rows.times is not None:
         # Bartlett's formula, over the length of a block.
         order, lags = np.argsort(rows.times, kind="stable"), len(rows) // (found["time"].max() + 1)

@@ -12,6 +12,7 @@ from shapeline.components.lib.artifacts.metrics import Slice, Slicing
 from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.wording import counted
+from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.report import numbers
 from shapeline.components.lib.schema.entities import names_an_entity
 
@@ -24,6 +25,7 @@ NAMED_VALUES = 50
 FEWEST_ROWS = 5
 """A value that fewer rows have could point to a person, so only a slice that the spec names quotes it."""
 MISSING = "(missing)"
+_TIME_UNITS = {"Y": 365 * 86_400, "M": 30 * 86_400, "D": 86_400, "m": 60}
 
 Groups = list[tuple[str, np.ndarray]]
 
@@ -73,9 +75,23 @@ def _by_value(values: pa.Array, codes: np.ndarray, is_named: bool) -> Groups:
     return groups
 
 
-def _by_rounded_quartile(column: pa.ChunkedArray) -> Groups:
-    """Cut at round numbers and leave both ends open, since the least and the greatest value are one row's own."""
-    values = column.cast(pa.float64(), safe=False).to_numpy()
+def _round_numbers(quartiles: Sequence[float], spread: float) -> dict[float, str]:
+    places = 1 - math.floor(math.log10(spread))
+    return {(edge := round(float(each), places)): numbers.number(edge, 12) for each in quartiles}
+
+
+def _round_times(seconds: Sequence[float], spread: float) -> dict[float, str]:
+    unit = next((unit for unit, length in _TIME_UNITS.items() if spread >= 3 * length), "s")
+    starts = np.array(seconds).astype("datetime64[s]").astype(f"datetime64[{unit}]")
+    return {float(start.astype("datetime64[s]").astype(np.int64)): str(start) for start in starts}
+
+
+def _by_rounded_quartile(feature: Feature, column: pa.ChunkedArray) -> Groups:
+    """Cut at round values and leave both ends open, since a quartile or an extreme is one row's own value."""
+    values, is_time = as_times(column), feature.kind == "datetime"
+    if is_time:
+        unit = column.type.unit if feature.is_timestamp else "ns"
+        values = values / (np.timedelta64(1, "s") / np.timedelta64(1, unit))
     finite = values[np.isfinite(values)]
     if len(np.unique(finite)) < 2:
         return []
@@ -83,12 +99,11 @@ def _by_rounded_quartile(column: pa.ChunkedArray) -> Groups:
     if quartiles[-1] == low:
         # One value fills three quarters of the rows, as zero often does; the rest still make a slice.
         quartiles.append(finite[finite > low].min())
-    places = 1 - math.floor(math.log10((quartiles[-1] - quartiles[0]) or high - low))
-    edges = np.unique([edge for each in quartiles if (edge := round(float(each), places)) > low])
-    words = [numbers.number(edge, 12) for edge in edges]
-    if not words:
+    rounded = (_round_times if is_time else _round_numbers)(quartiles, (quartiles[-1] - quartiles[0]) or high - low)
+    if not (edges := [edge for edge in rounded if edge > low]):
         return []
-    names = [f"under {words[0]}", *(f"{a} to under {b}" for a, b in pairwise(words)), f"{words[-1]} or more"]
+    words, below = [rounded[edge] for edge in edges], "before" if is_time else "under"
+    names = [f"{below} {words[0]}", *(f"{a} to {below} {b}" for a, b in pairwise(words)), f"from {words[-1]}"]
     codes = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))
     return [(name, codes == code) for code, name in enumerate(names) if (codes == code).any()]
 
@@ -112,8 +127,7 @@ def _groups(feature: Feature, column: pa.ChunkedArray, is_named: bool) -> Groups
     codes = pc.index_in(column, value_set=distinct).fill_null(-1).to_numpy()
     is_ordered = feature.kind == "datetime" or (feature.kind != "category" and not feature.is_textual)
     if is_ordered and len(distinct) > AUTOMATIC_VALUES:
-        is_exact = is_named or feature.kind == "datetime"
-        groups = _by_quartile(distinct, codes) if is_exact else _by_rounded_quartile(column)
+        groups = _by_quartile(distinct, codes) if is_named else _by_rounded_quartile(feature, column)
     else:
         groups = _by_value(distinct, codes, is_named)
     return [*groups, (MISSING, codes < 0)] if (codes < 0).any() else groups
@@ -129,11 +143,11 @@ def named_slicings(features: Sequence[Feature], table: pa.Table, rows: ScoredRow
 
 
 def automatic_slicings(ranked: Sequence[Feature], table: pa.Table, rows: ScoredRows) -> list[Slicing]:
-    """Slice by the first few features that divide the rows, and are neither prose nor ids."""
+    """Slice by the first few features that divide the rows, and are not named like ids."""
 
     def slicings() -> Iterator[Slicing]:
         for feature in ranked:
-            if _is_single_value(feature) and feature.kind != "text" and not names_an_entity(feature):
+            if _is_single_value(feature) and not names_an_entity(feature):
                 groups = _groups(feature, table[feature.name], is_named=False)
                 if len(groups) > 1:
                     yield _slicing(feature.name, groups, rows)

@@ -70,9 +70,9 @@ def _evidence(feature: Feature, column: pa.Array, target: "_Classes | _Numbers")
     if evidence := target.follows_filling(is_filled):
         return evidence
     # A model that knows each patient's label has no leak: evaluate says that its figures hold for known ids.
-    if feature.shape or feature.kind not in ("number", "category") or names_an_entity(feature):
+    if feature.shape or feature.kind not in ("number", "category", "ignore") or names_an_entity(feature):
         return ""
-    if feature.kind == "category":
+    if feature.kind == "category" or feature.is_textual or feature.is_timestamp:
         return target.follows(_codes(column), is_ordered=False)
     numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return target.follows(np.unique(np.where(is_filled, numbers, -np.inf), return_inverse=True)[1], is_ordered=True)

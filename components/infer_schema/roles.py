@@ -75,7 +75,7 @@ def infer_contract(
     )
     named = {name for name, given in settings.features.items() if given.kind}
     leaks = list(find_leaks(sample, contract, [feature for feature in contract.inputs if feature.name not in named]))
-    ignored = [features[name] for name in features if name in declared and kinds[name] == "ignore"]
+    ignored = [feature for feature in contract.features if declared.get(feature.name) == feature.kind == "ignore"]
     notes = SchemaNotes(
         curated=curated is not None,
         warnings=[*(f"{leak.description} {leak.fix}" for leak in leaks), *_warn_of_ignored(guesses)],

@@ -12,7 +12,7 @@ class Leak(BaseModel):
     label: str
     evidence: str
     kind: str
-    """The kind that its values suggest."""
+    """Its kind in the contract."""
 
     @property
     def description(self) -> str:

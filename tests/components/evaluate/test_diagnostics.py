@@ -160,13 +160,16 @@ def test_automatic_slices_quote_no_id_and_no_value_that_few_rows_have():
         "patient_id": ["P1", "P2"] * 20,
         "town": ["Oslo"] * 20 + ["Bergen"] * 17 + ["Utsira"] * 3,
         "salary": [31_417 + 1_013 * step for step in range(40)],
+        "born": [f"{1960 + step}-05-17" for step in range(40)],
     }
     features = [Feature(name=name, dtype="string", kind="category") for name in ("patient_id", "town")]
     rows = ScoredRows("regression", np.zeros((40, 1)), np.ones((40, 1)), np.ones(40))
-    found = automatic_slicings([*features, Feature(name="salary", dtype="int64")], pa.table(columns), rows)
+    features += [Feature(name="salary", dtype="int64"), Feature(name="born", dtype="string", kind="datetime")]
+    found = automatic_slicings(features, pa.table(columns), rows)
     assert [{one.value: one.rows for one in slicing.slices} for slicing in found] == [
         {"Bergen": 17, "Oslo": 20, "(1 other value)": 3},
-        {"under 42000": 11, "42000 to under 52000": 10, "52000 to under 62000": 10, "62000 or more": 9},
+        {"under 42000": 11, "42000 to under 52000": 10, "52000 to under 62000": 10, "from 62000": 9},
+        {"before 1970": 10, "1970 to before 1980": 10, "1980 to before 1990": 10, "from 1990": 10},
     ]
 
 

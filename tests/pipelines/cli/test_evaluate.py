@@ -47,7 +47,7 @@ def test_rows_that_the_model_all_learnt_from_are_refused(evaluate, first_run):
 
 def test_a_changed_column_is_warned_of(with_tfdv, evaluate, rows):
     ended = evaluate(rows.assign(body_mass_g=rows["body_mass_g"] / 1000))
-    assert ended.status == 0 and "warning: Feature 'body_mass_g' is outside its training range" in ended.stderr
+    assert ended.status == 0 and "warning: Feature 'body_mass_g' is about 1100 times smaller" in ended.stderr
 
 
 def test_a_missed_threshold_ends_with_status_2_after_the_report(evaluate, rows, tmp_path):
