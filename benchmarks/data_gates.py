@@ -44,8 +44,8 @@ from .histories import History
 
 UNTOUCHED = "untouched"
 PEER_THRESHOLDS = (0.1, 0.5)
-TRAINED_FAULTS = 3
-"""How many of a week's faults are also put through a training run's steps, which take far longer than scoring's."""
+DRAWN_FAULTS = 3
+"""How many of a week's ten faults also go through training's steps and TFDV, which are far slower than scoring."""
 
 
 def columns_that_stopped(found: FindingsIndex) -> set[str | None]:
@@ -97,6 +97,10 @@ def peer_distances(trained: DatasetFeatureStatisticsList, rows: pd.DataFrame) ->
     return {each.path.step[0]: each.drift_measurements[0].value for each in found if each.drift_measurements}
 
 
+def _names(stopped: set[str | None], broken: tuple[str, ...]) -> bool:
+    return bool(stopped.intersection(broken) if broken else stopped)
+
+
 def replay(history: History, is_growing: bool, folder: Path) -> dict[str, dict[str, list[bool]]]:
     """Give, by checker and by fault, whether each period was stopped; for a fault, with its column named."""
     stopped: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
@@ -109,17 +113,16 @@ def replay(history: History, is_growing: bool, folder: Path) -> dict[str, dict[s
         read = [each.name for each in ModelCard.read(Location(model)).contract.inputs if each.name != history.time]
         trained = tfdv.load().generate_statistics_from_dataframe(before[read])
         broken = list(faults.each_fault(week, read, random))
-        for fault, columns, rows in [faults.Broken(UNTOUCHED, (), week), *broken]:
-            named = check_scoring(rows, model)
-            stopped["scoring"][fault].append(bool(named & set(columns) if columns else named))
+        for fault, columns, rows in [*broken, (UNTOUCHED, (), week)]:
+            stopped["scoring"][fault].append(_names(check_scoring(rows, model), columns))
+        drawn = [broken[position] for position in random.permutation(len(broken))[:DRAWN_FAULTS]]
+        for fault, columns, rows in [*drawn, (UNTOUCHED, (), week)]:
+            stopped["training"][fault].append(
+                _names(check_training(history, pd.concat([old, rows]), run, model), columns)
+            )
             distances = peer_distances(trained, rows[list(columns or read)])
             for threshold in PEER_THRESHOLDS:
                 stopped[f"TFDV at {threshold}"][fault].append(max(distances.values(), default=0) > threshold)
-        for position in random.permutation(len(broken))[:TRAINED_FAULTS]:
-            fault, columns, rows = broken[position]
-            named = check_training(history, pd.concat([old, rows]), run, model)
-            stopped["training"][fault].append(bool(named & set(columns)))
-        stopped["training"][UNTOUCHED].append(bool(check_training(history, window, run, model)))
         if not stopped["training"][UNTOUCHED][-1]:
             keep_as_model(run, model)
     return stopped

@@ -35,7 +35,7 @@ def check_table(
     earlier = _statistics_of(Location(baseline)) if baseline else None
     history = read_history(earlier, contract.features) if earlier else None
     policy = Policy(settings, settings.features)
-    policy.require_columns([*(feature.name for feature in contract.features), *(history.features if history else ())])
+    policy.check_columns(contract.features, gone=history.features if history else ())
 
     rows = check_rows(table, index, expectations, out, policy, settings.beam)
     sample = sample_table(table, index, out, settings.beam)

@@ -56,8 +56,8 @@ def test_without_an_engine_the_message_says_what_to_do(shapeline, spec_file, tmp
 
 
 @needs_image
-def test_three_weeks_in_containers(three_weeks, tmp_path):
-    three_weeks(tmp_path / "loans", "--runner=docker", f"--set=kubeflow.image={IMAGE}")
+def test_four_weeks_in_containers(four_weeks, tmp_path):
+    four_weeks(tmp_path / "loans", "--runner=docker", f"--set=kubeflow.image={IMAGE}")
 
 
 @needs_image

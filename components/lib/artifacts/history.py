@@ -26,6 +26,8 @@ class Band(BaseModel):
     def widened(self, other: "Band") -> "Band":
         """Take in another band's extremes."""
         sizes = range(max(len(self.low), len(other.low)))
+        if not sizes:
+            return Band(usual=max(self.usual, other.usual))
         low = [min(self.at(size)[0], other.at(size)[0]) for size in sizes]
         high = [max(self.at(size)[1], other.at(size)[1]) for size in sizes]
         return self.model_copy(update={"low": low, "high": high})
@@ -78,6 +80,8 @@ class SignalHistory(BaseModel):
 class FeatureHistory(BaseModel):
     holds: Holds
     is_list: bool = False
+    is_anonymous: bool = False
+    """Whether its values were left out, as those of prose and of people's ids are."""
     signals: dict[str, SignalHistory]
     patterns: dict[str, list[float]] = {}
     """For a tensor of fixed shape: how its elements' means and spreads differ by position."""

@@ -42,7 +42,7 @@ class NewDataCheck:
         """A report shows TFDV's statistics of the new rows. Otherwise only a curated schema can need them."""
         self.model, self.reference, self._policy = model, Reference.read(model), policy
         card = self.reference.card
-        policy.require_columns([feature.name for feature in card.contract.features])
+        policy.check_columns(card.contract.features)
         self._schema = self.reference.whole_file_schema()
         rows = RowChecker(card.features_to_read, card.contract, self.reference.expectations.row_constraints(), policy)
         self.checker = BatchChecker(rows, tfdv.is_available() and (for_report or bool(self._schema.feature)))

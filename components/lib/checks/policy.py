@@ -1,11 +1,12 @@
 """The `validation` section of the spec, and what it makes of an anomaly in each column."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.settings import Divergence, FeatureChecks, Settings
 
@@ -34,10 +35,18 @@ class Policy:
     def checks_of(self, column: str | None) -> FeatureChecks:
         return self.features.get(column or "") or FeatureChecks()
 
-    def require_columns(self, names: Collection[str]) -> None:
-        for name in self.features:
-            if name not in names:
-                raise SpecError(f"The feature {name!r} is not a column of the data.", fix=suggestion(name, names))
+    def check_columns(self, features: Sequence[Feature], gone: Collection[str] = ()) -> None:
+        """Refuse keys that would do nothing. `gone` are the columns that only a baseline has."""
+        kinds = {feature.name: feature.kind for feature in features}
+        for name, checks in self.features.items():
+            if name not in kinds and name not in gone:
+                raise SpecError(f"The feature {name!r} is not a column of the data.", fix=suggestion(name, kinds))
+            if checks.max_drift is not None and kinds.get(name) in ("datetime", "text", "image"):
+                raise SpecError(
+                    f"features.{name}.max_drift would check nothing: drift is measured for numbers and categories.",
+                    found=f"the kind {kinds[name]}",
+                    fix="remove it",
+                )
 
     def allowed_rows(self, total: int) -> int:
         """Count the bad rows that `max_bad_rows` allows, whether it is a count or a share."""

@@ -2,20 +2,26 @@
 
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
-from shapeline.components.lib.artifacts.history import Band, History, SignalHistory
+from shapeline.components.lib.artifacts.history import FeatureHistory, History, SignalHistory
 from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, ProfileFigures
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt
+from shapeline.components.lib.schema.entities import names_an_entity
 from shapeline.components.lib.schema.statistics import by_name, ranked_values, read_statistics, write_statistics
 
 from .stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE
 
+_FEW_IDS = 50
+
 
 def is_private(feature: Feature, contract: Contract) -> bool:
     """Whether no value of a column may be repeated, however common it is."""
-    return feature.kind in ("ignore", "text") or feature.name in (contract.id, contract.split_key)
+    is_id = feature.name in (contract.id, contract.split_key) or (
+        feature.kind == "category" and names_an_entity(feature)
+    )
+    return feature.name not in contract.labels and (is_id or feature.kind in ("ignore", "text"))
 
 
 def _fewest_rows(feature: Feature, contract: Contract) -> float:
@@ -73,12 +79,13 @@ def _keep_common_strings(feature: FeatureNameStatistics, fewest_rows: float) -> 
 
 
 def public_history(history: History, contract: Contract) -> History:
-    """Keep the columns that the model reads or predicts. Of prose and keys, keep the shares but not the values."""
+    """Keep the columns that the model reads or predicts."""
     used = {each.name: each for each in contract.features if each.kind != "ignore"}
-    features = {name: own for name, own in history.features.items() if name in used}
-    for name, own in features.items():
-        if is_private(used[name], contract) and own.holds != "numbers":
-            own.signals["value"] = _without_values(own.signals["value"])
+    features = {
+        name: public_feature_history(own, used[name], contract)
+        for name, own in history.features.items()
+        if name in used
+    }
     pairs = [pair for pair in history.ordered_pairs if set(pair) <= features.keys()]
     public = history.model_copy(update={"features": features, "ordered_pairs": pairs})
     if history.time is not None and history.time not in (*used, contract.split_time):
@@ -86,12 +93,21 @@ def public_history(history: History, contract: Contract) -> History:
     return public
 
 
-def _without_values(signal: SignalHistory) -> SignalHistory:
-    """With no known values there is no mode, so any value may be as common as the mode was."""
-    mode, other = signal.band("mode"), signal.band("other")
-    bands = signal.bands | {"other": mode.widened(other) if mode.usual else other, "unseen": Band(usual=1.0)}
-    runs = signal.run_limits | {"other": max(signal.run_limits.get(name, 0) for name in ("mode", "other"))}
-    return signal.model_copy(update={"known": [], "shares": [], "bands": bands, "run_limits": runs})
+def public_feature_history(history: FeatureHistory, feature: Feature, contract: Contract) -> FeatureHistory:
+    """Keep the shares but not the values of prose and of ids. A dozen stores' ids are nobody's secret."""
+    signal = history.signals["value"]
+    are_few = len(signal.known) <= _FEW_IDS and sum(signal.shares) > 0.95 and feature.kind != "text"
+    if are_few or feature.kind == "ignore" or not is_private(feature, contract):
+        return history
+    # With no known values there is no mode, so any value may be as common as the mode was.
+    longest = max(signal.run_limits.get(name, 0) for name in ("mode", "other"))
+    without_values = SignalHistory(
+        rows=signal.rows,
+        filled=signal.filled,
+        bands={"blank": signal.band("blank"), "other": signal.band("other").widened(signal.band("mode"))},
+        run_limits={"blank": signal.run_limits.get("blank", 0), "other": longest},
+    )
+    return history.model_copy(update={"signals": history.signals | {"value": without_values}, "is_anonymous": True})
 
 
 def copy_statistics(statistics: Location, contract: Contract, target: Location) -> None:

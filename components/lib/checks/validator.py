@@ -13,7 +13,7 @@ from shapeline.components.lib.core.contract import Contract, Feature
 
 from .divergence import Distributions, compare
 from .policy import remedy
-from .privacy import is_private
+from .privacy import public_feature_history
 from .rules import codes, numbers, shares
 from .rules.change import Change, Problem
 from .rules.movement import movement, odd_cells
@@ -69,6 +69,10 @@ class Validator:
     def __init__(self, history: History, sample: Sample, features: Sequence[Feature], contract: Contract) -> None:
         self._history, self._sample, self._contract = history, sample, contract
         self._features = {each.name: each for each in features if _has_varied(history.features.get(each.name))}
+        self._histories = {
+            name: public_feature_history(history.features[name], feature, contract)
+            for name, feature in self._features.items()
+        }
         self._chance = _FALSE_ALARM_RATE / max(10, len(self._features))
         self._signals: dict[str, dict[str, Signal]] = {}
         self.retyped: list[Anomaly] = []
@@ -82,9 +86,9 @@ class Validator:
     def _change(self, name: str, signal: str, batch: Batch) -> Change:
         rows = self._signals[name][signal].take(batch.rows)
         counts = ValueCounts.of(rows, self._sample.stride, self._sample.unreadable[name])
-        own, size_index = self._history.features[name], self._history.size_index(counts.rows * counts.stride)
+        own, size_index = self._histories[name], self._history.size_index(counts.rows * counts.stride)
         holds = own.holds if signal == "value" else "text" if signal == "format" else "numbers"
-        may_quote = signal != "sum" and not (signal == "value" and is_private(self._features[name], self._contract))
+        may_quote = signal != "sum" and not (signal == "value" and own.is_anonymous)
         change = Change(own.signals[signal], counts, holds, size_index, self._chance, may_quote)
         return shares.with_known_spellings(change) if signal == "value" and self._holds_classes(name) else change
 
@@ -96,13 +100,13 @@ class Validator:
         found, scalars = {}, {}
         with np.errstate(all="ignore"):
             for name, signals in self._signals.items():
-                feature, known = self._features[name], self._history.features[name].signals
+                feature, known = self._features[name], self._histories[name].signals
                 changes = {signal: self._change(name, signal, batch) for signal in signals if signal in known}
                 for signal, rule in self._rules(feature, changes):
                     if problem := rule(changes[signal]):
                         found[name] = self._anomaly(name, signal, changes[signal], problem, batch, "error")
                         break
-                if not feature.shape and feature.kind != "text":
+                if not feature.shape and not self._histories[name].is_anonymous:
                     scalars[name] = changes["value"]
             values = {name: self._signals[name]["value"].take(batch.rows) for name in scalars}
             for name, problem in find_swaps(self._history, scalars, values).items():
@@ -129,7 +133,7 @@ class Validator:
     def _rules_of_values(self, feature: Feature, holds: Holds) -> list[Rule]:
         if self._holds_classes(feature.name):
             return [shares.stuck, shares.class_rates, codes.recoded]
-        if holds == "bytes" or feature.kind == "text":
+        if holds == "bytes" or self._histories[feature.name].is_anonymous:
             return [shares.stuck, shares.spike]
         if holds == "text":
             return [shares.stuck, codes.respelled, codes.recoded, codes.permuted, shares.spike]

@@ -1,7 +1,7 @@
 """The way in to TensorFlow Data Validation (TFDV), which is slow to import and has no wheel for some platforms."""
 
 import importlib.util
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -50,14 +50,6 @@ def infer_schemas(statistics: "DatasetFeatureStatistics", names: Iterable[str]) 
     """Have TFDV infer what these features hold. Each schema covers some of them."""
     for group in _in_groups(statistics, names):
         yield load().infer_schema(as_list(group), infer_feature_shape=False)
-
-
-def compare_features(
-    reference: "DatasetFeatureStatistics", compared: "DatasetFeatureStatistics", names: Collection[str]
-) -> Iterator[tuple[str | None, "AnomalyInfo.Reason"]]:
-    """Yield each way in which these features break the schema that TFDV infers from another split."""
-    for schema, group in zip(infer_schemas(reference, names), _in_groups(compared, names), strict=True):
-        yield from find_anomalies(group, schema)
 
 
 def find_anomalies(

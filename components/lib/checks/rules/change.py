@@ -80,7 +80,7 @@ class Change:
     @cached_property
     def moved_on(self) -> np.ndarray:
         """Marks the values that later rows would hold."""
-        if self.holds == "dates":
+        if self.holds == "dates" and self.history.numbers:
             return (self.batch.values > self.numbers.high) & ~self.far
         return has_moved_on(self.history, self.batch.values)
 
