@@ -60,6 +60,8 @@ class Ngrams(Block):
         hashes, places = np.unique(hashes, return_inverse=True)
         row_counts = np.bincount(places, counts)
         kept = np.argsort(-row_counts, kind="stable")[: self._most]
+        # The n-grams of a single row add no accuracy, and could spell out a name or a number in it.
+        kept = kept[row_counts[kept] > 1]
         rarity = 1 + np.log((1 + size_of(rows)) / (1 + row_counts[kept]))
         self.restore([hashes[kept], np.append(0, rarity).astype(np.float32)])
 

@@ -41,9 +41,9 @@ def test_rows_are_as_alike_as_scikit_learns_tf_idf_makes_them(tmp_path, block, m
     rows = {TEXT_ROW: np.arange(len(SENTENCES))}
     ngrams.fit(rows)
     ours = ngrams.compute(rows)
-    theirs = TfidfVectorizer(ngram_range=(lengths[0], lengths[-1]), sublinear_tf=True, **options).fit_transform(
-        SENTENCES
-    )
+    theirs = TfidfVectorizer(
+        ngram_range=(lengths[0], lengths[-1]), sublinear_tf=True, min_df=2, **options
+    ).fit_transform(SENTENCES)
     np.testing.assert_allclose((ours @ ours.T).toarray(), (theirs @ theirs.T).toarray(), atol=1e-6)
 
 
