@@ -10,7 +10,7 @@ from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.checks.new_data import warn_of_changes
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import Contract, class_name
+from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
@@ -50,7 +50,7 @@ def evaluate_new_data(
     if champion:
         wanted += [feature.name for feature in ModelCard.read(champion).contract.inputs]
     if more := _further_columns(opened, wanted):
-        opened = open_for_model(card, data, options, [*also, *more])
+        opened = open_for_model(_reading_leniently(card, more), data, options, [*also, *more])
     rivals = Rivals(champion, champion, card, settings.seed) if champion else None
     tables = _labelled(model, opened, contract)
     metrics, diagnostics = assess(load_to_assess(model, model), tables, "test", settings, Training(seen), rivals)
@@ -71,6 +71,21 @@ def _further_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
     read = {feature.name for feature in opened.features}
     found = [match_names(wanted, file.survey.columns) for file in opened.files]
     return [name for name in wanted if name not in read and all(name in each for each in found)]
+
+
+def _reading_leniently(card: ModelCard, names: Sequence[str]) -> ModelCard:
+    """Read these ignored columns as text, since a change in one must not stop the scoring, and the time as a time."""
+    contract = card.contract
+
+    def retyped(feature: Feature) -> Feature:
+        if feature.name not in names or feature.shape or feature.encoded_image:
+            return feature
+        if feature.name == contract.split_time:
+            return feature.model_copy(update={"kind": "datetime"}) if feature.is_textual else feature
+        return feature.model_copy(update={"dtype": "string"})
+
+    features = tuple(map(retyped, contract.features))
+    return card.model_copy(update={"contract": contract.model_copy(update={"features": features})})
 
 
 def _needed_to_score(contract: Contract) -> list[str]:

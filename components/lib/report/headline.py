@@ -31,7 +31,7 @@ def verdict(run: RunOutputs, failure: str) -> Verdict:
         return Verdict("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and (run.metrics.failed_gates or not failure):
         return _model_verdict(run.metrics, has_tilted_probabilities(run.card))
-    if run.metrics and run.metrics.reasons_not_to_push:
+    if run.metrics and any(reason in failure for reason in run.metrics.reasons_not_to_push):
         return Verdict("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
     if failure:
         return Verdict("bad", "The run stopped", "What it had found until then is below.")
