@@ -249,7 +249,7 @@ class _Assessor:
             sampled_rows=len(rows),
             **{split: _ordered(scores)},  # type: ignore[arg-type]
             confidence=bootstrap.confidence(_ordered(scores), rows, self.rows, self.settings.seed),
-            resampled_by=[column for name in groups.groupings(rows) if (column := group_columns[name])],
+            resampled_by=[name for way in groups.groupings(rows) if (name := group_columns[way])],
             baseline=_ordered(baseline),
             mean_of_members=_ordered(self.totals[_MEAN].scores()),
             members={each.name: _ordered(self.totals["member", each.name].scores()) for each in card.members},
