@@ -74,15 +74,10 @@ class _Staged:
         return (restore_table(summary.folder / self.name) for summary in self.summaries)
 
 
-class Champion(NamedTuple):
-    folder: Location
-    seen: SeenRows
-
-
-def open_champions(model: Location | None) -> list[Champion]:
-    """List the champion and then, if it was refitted, the fit that it was judged by."""
+def open_champions(model: Location | None) -> list[SeenRows]:
+    """List the champion's rows and then, if it was refitted, those of the fit that it was judged by."""
     folders = filter(None, [model, judged_fit(model)] if model else [])
-    return [Champion(folder, seen) for folder in folders if (seen := SeenRows.of(folder))]
+    return [seen for folder in folders if (seen := SeenRows.of(folder))]
 
 
 class Assignment(NamedTuple):
@@ -97,7 +92,7 @@ def assign_splits(
     train: Sequence[Summary],
     eval_: Sequence[Summary],
     summarizer: Summarizer,
-    champions: Sequence[Champion],
+    champions: Sequence[SeenRows],
     settings: IngestSettings,
     given: set[str],
 ) -> Assignment:
@@ -109,7 +104,8 @@ def assign_splits(
     keeps_eval = "eval" in given and not (len(is_moved) and is_moved.all())
     shares = 0 if keeps_eval else options.eval, 0 if "test" in given else options.test
     if is_moved.any():
-        notes.append(f"{counted(is_moved.sum(), 'row')} of data.eval that data.train has too went with their copies.")
+        shared = counted(is_moved.sum(), "row")
+        notes.append(f"data.eval shares {shared} with data.train. Each such row went to the split of its copy.")
     splits = np.full(count, TRAIN, np.int8)
     if any(shares):
         splitter = Splitter(*shares, *_groups_and_moments(train, records.names[:count], summarizer))
@@ -153,7 +149,7 @@ def _around_champion(
     summaries: Sequence[Summary],
     identity: RowIdentity,
     are_common: np.ndarray,
-    champions: Sequence[Champion],
+    champions: Sequence[SeenRows],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split so that test has no row that the champion learnt from. Give the splits, and mark those rows.
 
@@ -161,10 +157,10 @@ def _around_champion(
     """
     for number, champion in enumerate(champions if splitter.test else ()):
         codes = _Staged(summaries, f"champion{number}")
-        if _time_alone(identity) and _time_alone(identity) == _time_alone(champion.seen.identity):
-            seen = champion.seen.at_known_moments(codes)
+        if _time_alone(identity) and _time_alone(identity) == _time_alone(champion.identity):
+            seen = champion.at_known_moments(codes)
         else:
-            seen = Groups.of(splitter.hashes).having(champion.seen.among(codes, len(are_common), are_common))
+            seen = Groups.of(splitter.hashes).having(champion.among(codes, len(are_common), are_common))
         splits = splitter.split(seen)
         if splitter.has_enough_test_rows(splits) or not seen.any():
             if number:

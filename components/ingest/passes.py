@@ -154,7 +154,7 @@ def _write_splits(
     may_move = "eval" in given or options.eval or (options.test and "test" not in given)
     to_split = [piece for piece in pieces if may_move and piece.split != "test"]
     champions = open_champions(None if "test" in given else champion)
-    summarizer = _summarizer(table, to_split, plan, settings, declared, [each.seen.identity for each in champions])
+    summarizer = _summarizer(table, to_split, plan, settings, declared, [each.identity for each in champions])
     work = functools.partial(_convert_piece, table, summarizer)
     written = map_pieces("converting", work, pieces, _Written, table, settings.beam)
     waiting = [

@@ -24,7 +24,7 @@ def ingest(
     The rows that the champion learnt from stay out of the test split.
     """
     from shapeline.components.lib.artifacts.model_folder import find_model
-    from shapeline.components.lib.artifacts.run_parts import unless_empty
+    from shapeline.components.lib.artifacts.versions import standing_versions
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.reading.base.source_hashes import hash_sources
@@ -32,8 +32,12 @@ def ingest(
     from .passes import declared_by, write_table
 
     sources = {"train": train_data, "eval": eval_data, "test": test_data}
-    champion = unless_empty("evaluate.champion", champion, settings.allow_empty)
-    in_service = find_model(Location(champion)) if champion else None
+    in_service = None
+    if champion and settings.allow_empty:
+        # The evaluate step tells the user of a folder that is empty, or whose newest version is damaged.
+        in_service = next(iter(standing_versions(Location(champion), limit=1)), None)
+    elif champion:
+        in_service = find_model(Location(champion))
     hashes = hash_sources(sources)
     index = write_table(table, sources, settings, declared_by(curated_schema), in_service)
     hashes.write(table)

@@ -30,9 +30,9 @@ from .settings import SearchSettings
 
 
 def refit_model(records: Location, trained: Location, judged: Location, folder: Path, settings: SearchSettings) -> None:
-    """Write the refitted model to `folder` or, where there can be none, the judged one."""
+    """Turn the copy of the judged model in `folder` into the refitted one, if there can be one."""
     manifest, card, architecture = Manifest.read(records), ModelCard.read(judged), Architecture.read(judged)
-    judged.copy_to(model := Location(folder))
+    model = Location(folder)
     if reason := _why_not(manifest, architecture, settings):
         progress.say(f"The model stays as it was judged, without the test rows: {reason}.")
         return

@@ -79,12 +79,15 @@ def refit(
     settings: RefitSettings,
 ) -> None:
     """Fit a model that has passed its evaluation again on all rows, the newest included, and say so in the report."""
+    from shapeline.components.lib.artifacts.metrics import Metrics
     from shapeline.components.lib.report.page import write_report
 
     from .refit import refit_model
 
     with model.local_output() as folder:
-        refit_model(records, trained, judged, folder, settings)
+        judged.copy_to(Model(folder))
+        if not Metrics.read(evaluation).reasons_not_to_push:
+            refit_model(records, trained, judged, folder, settings)
     checked = {"table": table, "statistics": statistics, "schema": schema, "findings": findings}
     write_report(
         report, settings.name, **checked, records=records, model=model, evaluation=evaluation, timings=None, failure=""

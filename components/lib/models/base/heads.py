@@ -95,7 +95,7 @@ class Head:
         scaled = (labels - self.mean) / self.deviation if self.task == "regression" else labels
         return scaled.reshape(len(labels), self.width).astype(np.float32)
 
-    def weights(self, labels: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+    def weights(self, row_weights: np.ndarray) -> np.ndarray:
         """Scale row weights to a mean of 1 on the train split."""
         return (row_weights / self.mean_weight).astype(np.float32)
 

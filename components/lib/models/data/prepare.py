@@ -180,4 +180,4 @@ class SplitReader:
 
 
 def _for_loss(head: Head, batch: Batch) -> Batch:
-    return batch | {TARGET: head.targets(batch[TARGET]), WEIGHT: head.weights(batch[TARGET], batch[WEIGHT])}
+    return batch | {TARGET: head.targets(batch[TARGET]), WEIGHT: head.weights(batch[WEIGHT])}
