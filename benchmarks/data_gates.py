@@ -44,6 +44,8 @@ from .histories import History
 
 UNTOUCHED = "untouched"
 PEER_THRESHOLDS = (0.1, 0.5)
+CALENDAR = ("month", "day", "season", "yr", "mnth")
+"""TFDV is spared these in an untouched week, since they alone would make it stop every one."""
 DRAWN_FAULTS = 3
 """How many of a week's ten faults also go through training's steps and TFDV, which are far slower than scoring."""
 
@@ -94,7 +96,8 @@ def peer_distances(trained: DatasetFeatureStatisticsList, rows: pd.DataFrame) ->
         getattr(feature.drift_comparator, measure).threshold = 1
     new = library.generate_statistics_from_dataframe(rows)
     found = library.validate_statistics(new, schema, previous_statistics=trained).drift_skew_info
-    return {each.path.step[0]: each.drift_measurements[0].value for each in found if each.drift_measurements}
+    measured = {each.path.step[0]: each.drift_measurements[0].value for each in found if each.drift_measurements}
+    return {name: distance for name, distance in measured.items() if name in rows}
 
 
 def _names(stopped: set[str | None], broken: tuple[str, ...]) -> bool:
@@ -120,7 +123,7 @@ def replay(history: History, is_growing: bool, folder: Path) -> dict[str, dict[s
             stopped["training"][fault].append(
                 _names(check_training(history, pd.concat([old, rows]), run, model), columns)
             )
-            distances = peer_distances(trained, rows[list(columns or read)])
+            distances = peer_distances(trained, rows[list(columns) or [name for name in read if name not in CALENDAR]])
             for threshold in PEER_THRESHOLDS:
                 stopped[f"TFDV at {threshold}"][fault].append(max(distances.values(), default=0) > threshold)
         if not stopped["training"][UNTOUCHED][-1]:
