@@ -1,4 +1,4 @@
-"""The statistics of each split: each part is summarized by itself, and the results are merged."""
+"""One pass over a table: each part is summarized and sampled by itself, and the results are merged."""
 
 import functools
 import pickle
@@ -6,11 +6,13 @@ import pickle
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.table import Part, TableIndex
+from shapeline.components.lib.checks.sample import Sample, TableSampler
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.schema import tfdv
 from shapeline.components.lib.schema.generators import accumulate, load_generators, merge_statistics
 
 
@@ -19,32 +21,39 @@ def split_rows(index: TableIndex) -> dict[str, int]:
     return {split: rows for split in SPLITS if (rows := index.rows_of(split))}
 
 
-def split_statistics(
+def summarize(
     table: Location, index: TableIndex, scratch: Location, beam: BeamSettings
-) -> dict[str, DatasetFeatureStatistics]:
-    """Compute the statistics of each split that has rows."""
-    parts = [part for part in index.parts if part.rows]
-    partials = scratch / ".partials"
-    work = functools.partial(_accumulate_part, table, index, partials)
-    statistics = {}
-    load_generators(index.features)
+) -> tuple[dict[str, DatasetFeatureStatistics], Sample]:
+    """Give a sample of the rows and, where TFDV is installed, the statistics of each split that has any."""
+    parts, partials, with_tfdv = [part for part in index.parts if part.rows], scratch / ".partials", tfdv.is_available()
+    sampler = TableSampler(index, partials / "sample")
+    if with_tfdv:
+        load_generators(index.features)
     try:
+        work = functools.partial(_summarize_part, table, sampler, partials if with_tfdv else None)
         map_pieces("computing statistics", work, parts, type(None), scratch, beam)
-        # Merged here and in order, rather than by Beam, so that every runner gives the same bytes.
-        for split, rows in split_rows(index).items():
-            accumulators = (pickle.loads((partials / part.path).read_bytes()) for part in parts if part.split == split)
-            statistics[split] = merge_statistics(accumulators, index.features)
-            if statistics[split].num_examples != rows:
-                raise DataError(
-                    f"The statistics of the {split} split do not cover its rows.",
-                    expected=f"{rows:,} rows, as ingest wrote",
-                    found=f"{statistics[split].num_examples:,}",
-                    fix=f"{table} has changed since it was written: run ingest again",
-                )
+        statistics = {split: _merged(table, index, partials, split) for split in split_rows(index) if with_tfdv}
+        return statistics, sampler.sample()
     finally:
         partials.remove()
+
+
+def _summarize_part(table: Location, sampler: TableSampler, partials: Location | None, part: Part) -> None:
+    rows = sampler.index.read_part(table, part)
+    sampler.add(part, rows)
+    if partials:
+        (partials / part.path).write_bytes(pickle.dumps(accumulate(rows, sampler.index.features)))
+
+
+def _merged(table: Location, index: TableIndex, partials: Location, split: str) -> DatasetFeatureStatistics:
+    """Merge here and in order, rather than on Beam, so that every runner gives the same bytes."""
+    accumulators = (pickle.loads((partials / part.path).read_bytes()) for part in index.parts_of(split) if part.rows)
+    statistics = merge_statistics(accumulators, index.features)
+    if statistics.num_examples != index.rows_of(split):
+        raise DataError(
+            f"The statistics of the {split} split do not cover its rows.",
+            expected=f"{index.rows_of(split):,} rows, as ingest wrote",
+            found=f"{statistics.num_examples:,}",
+            fix=f"{table} has changed since it was written: run ingest again",
+        )
     return statistics
-
-
-def _accumulate_part(table: Location, index: TableIndex, partials: Location, part: Part) -> None:
-    (partials / part.path).write_bytes(pickle.dumps(accumulate(index.read_part(table, part), index.features)))

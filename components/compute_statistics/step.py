@@ -12,21 +12,18 @@ def compute_statistics(table: Input[Table], statistics: Output[Statistics], sett
     from shapeline.components.lib.artifacts.profile import Profile, SplitProfile
     from shapeline.components.lib.artifacts.table import TableIndex
     from shapeline.components.lib.checks.learn_history import learn_history
-    from shapeline.components.lib.checks.sample import sample_table
     from shapeline.components.lib.schema.statistics import profile_split, write_statistics
 
-    from .per_split import split_rows, split_statistics
+    from .per_split import split_rows, summarize
 
     index = TableIndex.read(table)
-    if tfdv.is_available():
-        splits = {}
-        for split, computed in split_statistics(table, index, statistics, settings.beam).items():
-            write_statistics(statistics, split, computed)
-            splits[split] = profile_split(computed)
-    else:
-        progress.say(f"The report will chart no distributions: {tfdv.UNAVAILABLE}.")
-        splits = {split: SplitProfile(rows=rows) for split, rows in split_rows(index).items()}
+    splits = {split: SplitProfile(rows=rows) for split, rows in split_rows(index).items()}
     if splits:
-        sample = sample_table(table, index, statistics, settings.beam)
+        computed, sample = summarize(table, index, statistics, settings.beam)
         learn_history(sample, index.features, index.split_time, settings.label).write(statistics)
+        for split, own in computed.items():
+            write_statistics(statistics, split, own)
+            splits[split] = profile_split(own)
+    if not tfdv.is_available():
+        progress.say(f"The report will chart no distributions: {tfdv.UNAVAILABLE}.")
     Profile(tfdv_ran=tfdv.is_available(), splits=splits).write(statistics)

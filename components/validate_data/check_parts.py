@@ -12,8 +12,7 @@ from shapeline.components.lib.artifacts.findings import mask_file
 from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
 from shapeline.components.lib.checks.bad_rows import RowChecker
 from shapeline.components.lib.checks.date_ranges import Span, as_days, date_columns, date_spans
-from shapeline.components.lib.checks.expectations import Expectations
-from shapeline.components.lib.checks.policy import Policy
+from shapeline.components.lib.checks.sample import TableSampler
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.errors import DataError
@@ -46,16 +45,14 @@ class RowFindings:
 def check_rows(
     table: Location,
     index: TableIndex,
-    expectations: Expectations,
+    checker: RowChecker,
+    sampler: TableSampler | None,
     findings: Location,
-    policy: Policy,
     beam: BeamSettings,
 ) -> RowFindings:
-    """Check the rows, and write which were rejected and why."""
+    """Check the rows, write which were rejected and why, and hand them all to the sampler if there is one."""
     parts = [part for part in index.parts if part.rows]
-    contract = expectations.contract
-    checker = RowChecker(contract.features, contract, expectations.row_constraints(), policy)
-    work = functools.partial(_check_part, table, index, checker, findings)
+    work = functools.partial(_check_part, table, index, checker, sampler, findings)
     results = map_pieces("checking rows", work, parts, _PartResult, findings, beam)
 
     rows_rejected = {}
@@ -80,10 +77,19 @@ def check_rows(
     )
 
 
-def _check_part(table: Location, index: TableIndex, checker: RowChecker, findings: Location, part: Part) -> _PartResult:
+def _check_part(
+    table: Location,
+    index: TableIndex,
+    checker: RowChecker,
+    sampler: TableSampler | None,
+    findings: Location,
+    part: Part,
+) -> _PartResult:
     dates = date_columns(checker.contract)
     names = dict.fromkeys([FILE_COLUMN, ROW_COLUMN, *(feature.name for feature in checker.features_to_check()), *dates])
-    rows = index.read_part(table, part, list(names))
+    rows = index.read_part(table, part, None if sampler else list(names))
+    if sampler:
+        sampler.add(part, rows)
     found = checker.check(rows, lambda row: index.place(rows[FILE_COLUMN][row].as_py(), rows[ROW_COLUMN][row].as_py()))
     if found.reasons:
         mask = np.zeros(rows.num_rows, bool)

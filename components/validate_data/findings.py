@@ -6,10 +6,11 @@ from shapeline.components.lib.artifacts.findings import Anomaly, FindingsIndex
 from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.table import TableIndex
+from shapeline.components.lib.checks.bad_rows import RowChecker
 from shapeline.components.lib.checks.expectations import Expectations
 from shapeline.components.lib.checks.policy import Policy
 from shapeline.components.lib.checks.reference import read_history, train_statistics
-from shapeline.components.lib.checks.sample import sample_table
+from shapeline.components.lib.checks.sample import TableSampler
 from shapeline.components.lib.checks.verdict import as_warning, decide
 from shapeline.components.lib.checks.whole_columns import ColumnFindings
 from shapeline.components.lib.core import progress
@@ -37,10 +38,17 @@ def check_table(
     policy = Policy(settings, settings.features)
     policy.check_columns(contract.features, gone=history.features if history else ())
 
-    rows = check_rows(table, index, expectations, out, policy, settings.beam)
-    sample = sample_table(table, index, out, settings.beam)
-    drift = against_baseline(sample, history, expectations, policy) if history else ColumnFindings()
-    skew = against_train(sample, contract, policy, has_baseline=history is not None)
+    checker = RowChecker(contract.features, contract, expectations.row_constraints(), policy)
+    # Splits that were drawn at random from the same files cannot differ.
+    may_differ = len(index.sources) > 1 or contract.split_time is not None or settings.max_skew is not None
+    sampler = TableSampler(index, out / ".sample") if history or may_differ else None
+    try:
+        rows = check_rows(table, index, checker, sampler, out, settings.beam)
+        sample = sampler.sample() if sampler else None
+    finally:
+        (out / ".sample").remove()
+    drift = against_baseline(sample, history, expectations, policy) if sample and history else ColumnFindings()
+    skew = against_train(sample, contract, policy, has_baseline=history is not None) if sample else ColumnFindings()
     tfdv_ran, warnings = profile.tfdv_ran and tfdv.is_available(), list(expectations.notes.warnings)
     if expectations.curated and not tfdv_ran:
         warnings.append(_NOT_CHECKED)

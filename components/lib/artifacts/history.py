@@ -33,6 +33,9 @@ class Band(BaseModel):
         return self.model_copy(update={"low": low, "high": high})
 
 
+_ALWAYS_ZERO = Band()
+
+
 class Counter(BaseModel):
     """How a column of numbers may move on by its nature, as a calendar, a batch's number or an id does."""
 
@@ -74,7 +77,7 @@ class SignalHistory(BaseModel):
     numbers: NumberHistory | None = None
 
     def band(self, name: str) -> Band:
-        return self.bands.get(name) or Band()
+        return self.bands.get(name, _ALWAYS_ZERO)
 
 
 class FeatureHistory(BaseModel):
@@ -89,6 +92,7 @@ class FeatureHistory(BaseModel):
 
 class History(Stored):
     file_name = "history.json"
+    indent = None
 
     rows: int
     sizes: list[float]

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.findings import NEW_SPLIT
 from shapeline.components.lib.artifacts.history import History
-from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract
 
 from .sample import Sample
@@ -25,8 +24,15 @@ def date_columns(contract: Contract) -> list[str]:
 
 
 def date_spans(rows: pa.Table, names: Iterable[str]) -> dict[str, Span]:
-    seconds = {name: as_seconds(arrow.whole(rows[name])) for name in names if rows[name].null_count < rows.num_rows}
-    return {name: (float(np.nanmin(each)), float(np.nanmax(each))) for name, each in seconds.items()}
+    columns = {name: rows[name] for name in names if rows[name].null_count < rows.num_rows}
+    spans = {}
+    for name, column in columns.items():
+        # ISO 8601 text sorts as its dates do.
+        sortable = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+        ends = pa.array(pc.min_max(sortable).as_py().values(), sortable.type).cast(column.type)
+        first, last = as_seconds(ends).tolist()
+        spans[name] = first, last
+    return spans
 
 
 def as_days(spans: Iterable[Span]) -> tuple[str, str]:

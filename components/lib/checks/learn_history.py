@@ -87,7 +87,7 @@ def _learn_signal(
     mode = int(known[0]) if len(known) else BLANK
     for each in in_orders:
         for name, band in _bands(each, bands, known, stretches).items():
-            if band != Band():
+            if band.usual or band.low:
                 learnt.bands[name] = learnt.bands[name].widened(band) if name in learnt.bands else band
         for name, limit in _run_limits(each.codes, mode, stride).items():
             learnt.run_limits[name] = max(learnt.run_limits.get(name, 0), limit)
@@ -109,20 +109,19 @@ def _bands(signal: Signal, wanted: Sequence[str], known: np.ndarray, stretches: 
     by_row = {name: figures for name, figures in by_row.items() if name in wanted}
     if "classes" in wanted:
         by_row |= {f"class {rank}": signal.by_row(values == code) for rank, code in enumerate(known[:_MOST_CLASSES])}
-    bands = {name: _band(stretches, stretches.means(figures), figures) for name, figures in by_row.items()}
+    summaries, usual = {}, {}
+    if by_row:
+        means, overall = stretches.means(np.array(list(by_row.values())))
+        summaries, usual = dict(zip(by_row, means, strict=True)), dict(zip(by_row, overall, strict=True))
+    counts = signal.counts
     if "other" in wanted:
-        usual = np.where(values == mode, 0, signal.counts).max() / signal.counts.sum()
-        bands["other"] = stretches.band(stretches.top_shares(codes, mode), float(usual))
+        summaries["other"] = stretches.top_shares(codes, mode)
+        usual["other"] = np.where(values == mode, 0, counts).max() / counts.sum()
     if "unseen" in wanted:
-        unseen = stretches.unseen_shares(codes, _known_from(signal, known))
-        bands["unseen"] = stretches.band(unseen, float(1 - signal.counts[known].sum() / signal.counts.sum()))
-    return bands
-
-
-def _band(stretches: Stretches, summaries: np.ndarray, by_row: np.ndarray) -> Band:
-    given = by_row[~np.isnan(by_row)]
-    is_finite = len(given) and np.isfinite(given.sum())
-    return stretches.band(summaries, float(given.mean())) if is_finite else Band()
+        summaries["unseen"] = stretches.unseen_shares(codes, _known_from(signal, known))
+        usual["unseen"] = 1 - counts[known].sum() / counts.sum()
+    bands = stretches.bands(np.array(list(summaries.values())), np.array(list(usual.values())))
+    return dict(zip(summaries, bands, strict=True))
 
 
 def _known_from(signal: Signal, known: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A uniform sample of some rows, in their order. Whole columns are judged on it, so their cost is bounded."""
 
-import functools
 import pickle
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,9 +10,7 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
 from shapeline.components.lib.core import arrow
-from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS, Feature
-from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 
 from .signals import as_numbers, as_seconds, what_it_holds
@@ -55,26 +52,24 @@ def share_to_sample(rows: int, size: float) -> float:
     return min(1.0, _SAMPLE_ROWS / max(1, rows), _SAMPLE_BYTES / max(1, size))
 
 
-def sample_table(table: Location, index: TableIndex, scratch: Location, beam: BeamSettings) -> Sample:
-    """Sample all splits of a table, and put the rows back in the order of their files."""
-    parts = [part for part in index.parts if part.rows]
-    rows = sum(part.rows for part in parts)
-    share = share_to_sample(rows, sum(part.bytes for part in parts))
-    partials = scratch / ".sample"
-    try:
-        work = functools.partial(_sample_part, table, index, share, partials)
-        map_pieces("sampling rows", work, list(enumerate(parts)), type(None), scratch, beam)
-        sampled = pa.concat_tables(pickle.loads((partials / part.path).read_bytes()) for part in parts)
-    finally:
-        partials.remove()
-    order = np.lexsort([sampled[ROW_COLUMN].to_numpy(), sampled[FILE_COLUMN].to_numpy()])
-    return Sample(sampled.take(order), rows / max(1, len(order)))
+@dataclass(frozen=True)
+class TableSampler:
+    """Samples a table's parts as workers read them, through a scratch folder that the workers can write."""
 
+    index: TableIndex
+    folder: Location
 
-def _sample_part(table: Location, index: TableIndex, share: float, partials: Location, piece: tuple[int, Part]) -> None:
-    number, part = piece
-    rows = index.read_part(table, part)
-    # At random, since every 24th row of hourly data would have the same hour.
-    rows = rows.take(np.flatnonzero(np.random.default_rng(number).random(rows.num_rows) < share))
-    splits = pa.array(np.full(rows.num_rows, SPLITS.index(part.split), np.int8))
-    (partials / part.path).write_bytes(pickle.dumps(rows.append_column(SPLIT_COLUMN, splits)))
+    def add(self, part: Part, rows: pa.Table) -> None:
+        parts = self.index.parts
+        share = share_to_sample(sum(each.rows for each in parts), sum(each.bytes for each in parts))
+        # At random, since every 24th row of hourly data would have the same hour.
+        rows = rows.take(np.flatnonzero(np.random.default_rng(parts.index(part)).random(rows.num_rows) < share))
+        splits = pa.array(np.full(rows.num_rows, SPLITS.index(part.split), np.int8))
+        (self.folder / part.path).write_bytes(pickle.dumps(rows.append_column(SPLIT_COLUMN, splits)))
+
+    def sample(self) -> Sample:
+        """Put the rows of all splits back in the order of their files."""
+        parts = [part for part in self.index.parts if part.rows]
+        rows = pa.concat_tables(pickle.loads((self.folder / part.path).read_bytes()) for part in parts)
+        order = np.lexsort([rows[ROW_COLUMN].to_numpy(), rows[FILE_COLUMN].to_numpy()])
+        return Sample(rows.take(order), sum(part.rows for part in parts) / max(1, len(order)))

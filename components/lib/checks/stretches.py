@@ -1,5 +1,7 @@
 """Stretches of consecutive rows of many lengths, and the summaries of a signal in each of them."""
 
+import math
+
 import numpy as np
 
 from shapeline.components.lib.artifacts.history import Band
@@ -39,23 +41,29 @@ class Stretches:
         self._members = np.arange(lengths.sum()) + (self._starts - self._offsets)[self._owners]
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        running = np.concatenate([[0], np.cumsum(values)])
-        return running[self._ends] - running[self._starts]
+        """Add up each stretch, along the last axis."""
+        running = np.zeros((*values.shape[:-1], self.rows + 1))
+        np.cumsum(values, axis=-1, out=running[..., 1:])
+        return running[..., self._ends] - running[..., self._starts]
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """Average a figure of each row over each stretch, without its NaNs."""
-        is_given = ~np.isnan(values)
-        return self._sums(np.where(is_given, values, 0)) / self._sums(is_given)
+    def means(self, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Average figures [summary, row] over each stretch and over all rows, without their NaNs."""
+        is_given = ~np.isnan(figures)
+        given = np.where(is_given, figures, 0)
+        return self._sums(given) / self._sums(is_given), given.sum(axis=1) / is_given.sum(axis=1)
 
     def top_shares(self, codes: np.ndarray, mode: int) -> np.ndarray:
         """Give the share of each stretch's commonest value, other than `mode`."""
-        members = codes[self._members]
-        counts = (members != BLANK) & (members != mode)
-        width = codes.max() + 1
-        keys, repeats = np.unique((self._owners * width + members)[counts].astype(np.int32), return_counts=True)
-        most = np.zeros(len(self._starts))
-        owners, firsts = np.unique(keys // width, return_index=True)
-        most[owners] = np.maximum.reduceat(repeats, firsts) if len(keys) else 0
+        is_rival = np.append(np.bincount(codes[codes != BLANK]) > 1, False)
+        is_rival[mode] = False
+        members, width = codes[self._members], len(is_rival)
+        keys = np.sort((self._owners * width + members)[is_rival[members]].astype(np.int32))
+        values, repeats = runs(keys)
+        # A value that occurs once in all was left out above, and makes 1.
+        most = np.minimum(1, self._sums((codes != BLANK) & (codes != mode)))
+        if len(keys):
+            owners, counts = runs(values // width)
+            most[owners] = np.maximum.reduceat(repeats, np.cumsum(counts) - counts)
         return most / self._sums(codes != BLANK)
 
     def unseen_shares(self, codes: np.ndarray, known_from: np.ndarray) -> np.ndarray:
@@ -67,23 +75,30 @@ class Stretches:
         shares = np.add.reduceat(is_unseen, self._offsets, dtype=np.int64) / self._sums(codes != BLANK)
         return np.where(self._starts >= min(self.rows / 2, self.rows - self.sizes[-1]), shares, np.nan)
 
-    def band(self, summaries: np.ndarray, usual: float) -> Band:
-        """Keep the extremes of one summary of the stretches, and its timeline."""
-        windows, periods = np.split(summaries, self._groups[-1:])
-        low = np.fmin(np.fmin.reduceat(windows, self._groups[:-1]), usual)
-        high = np.fmax(np.fmax.reduceat(windows, self._groups[:-1]), usual)
-        if (low == high).all():
-            return Band(usual=usual)
+    def bands(self, summaries: np.ndarray, usual: np.ndarray) -> list[Band]:
+        """Keep the extremes and the timeline of summaries [summary, stretch]."""
+        windows, periods = np.split(summaries, self._groups[-1:], axis=1)
+        lows = np.fmin(np.fmin.reduceat(windows, self._groups[:-1], axis=1), usual[:, None])
+        highs = np.fmax(np.fmax.reduceat(windows, self._groups[:-1], axis=1), usual[:, None])
         # What a long stretch showed, some short one did too, even if that one was not looked at.
-        low, high = np.minimum.accumulate(low[::-1])[::-1], np.maximum.accumulate(high[::-1])[::-1]
-        decimals = 4 - int(np.log10(high[0] - low[0]))
-        timeline = [None if value != value else value for value in periods.round(decimals).tolist()]
-        return Band(
-            usual=usual, low=low.round(decimals).tolist(), high=high.round(decimals).tolist(), timeline=timeline
+        lows, highs = (
+            np.minimum.accumulate(lows[:, ::-1], 1)[:, ::-1],
+            np.maximum.accumulate(highs[:, ::-1], 1)[:, ::-1],
         )
+        return list(map(_band, usual.tolist(), lows, highs, periods))
+
+
+def _band(usual: float, low: np.ndarray, high: np.ndarray, periods: np.ndarray) -> Band:
+    if not 0 < (width := float(high[0] - low[0])) < math.inf:
+        return Band(usual=usual if math.isfinite(usual) else 0.0)
+    decimals = min(300, 4 - int(math.log10(width)))
+    timeline = [value if math.isfinite(value) else None for value in periods.round(decimals).tolist()]
+    return Band(usual=usual, low=low.round(decimals).tolist(), high=high.round(decimals).tolist(), timeline=timeline)
 
 
 def runs(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Give the value and the length of each run of equal values."""
-    starts = np.flatnonzero(np.diff(codes, prepend=codes[:1] - 1))
-    return codes[starts], np.diff(starts, append=len(codes))
+    if not len(codes):
+        return codes, np.zeros(0, np.int64)
+    bounds = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
+    return codes[bounds[:-1]], bounds[1:] - bounds[:-1]

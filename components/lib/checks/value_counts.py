@@ -1,5 +1,6 @@
 """A signal's values in one batch, counted. No rule depends on the order of a batch's rows."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from shapeline.components.lib.artifacts.history import SignalHistory
 from shapeline.components.lib.core.wording import counted
 
 from .signals import Signal
@@ -49,6 +51,11 @@ class ValueCounts:
         figures = self.values if figures is None else figures
         given = ~np.isnan(figures)
         return float(figures[given] @ (self.counts[given] / self.count(given))) if given.any() else math.nan
+
+    def shares_in(self, history: SignalHistory) -> np.ndarray:
+        """Give a history's share of each value; 0 if it was rare or unseen."""
+        shares = dict(zip(history.known, history.shares, strict=True))
+        return np.fromiter(map(shares.get, self.values.tolist(), itertools.repeat(0.0)), float, len(self.values))
 
     def median(self) -> float:
         return float(self.values[np.searchsorted(np.cumsum(self.counts), self.filled / 2)])

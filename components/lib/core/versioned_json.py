@@ -15,6 +15,7 @@ class Stored(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     file_name: ClassVar[str]
+    indent: ClassVar[int | None] = 1
     format_version: int = 1
 
     @classmethod
@@ -56,4 +57,4 @@ class Stored(BaseModel):
             ) from error
 
     def write(self, folder: Location) -> None:
-        (folder / self.file_name).write_text(self.model_dump_json(indent=1) + "\n")
+        (folder / self.file_name).write_text(self.model_dump_json(indent=self.indent) + "\n")

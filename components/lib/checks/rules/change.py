@@ -73,9 +73,7 @@ class Change:
 
     @cached_property
     def known_shares(self) -> np.ndarray:
-        """The history's share of each of the batch's values; 0 if it is rare or unseen."""
-        shares = dict(zip(self.history.known, self.history.shares, strict=True))
-        return np.array([shares.get(value, 0.0) for value in self.batch.values.tolist()])
+        return self.batch.shares_in(self.history)
 
     @cached_property
     def moved_on(self) -> np.ndarray:

@@ -87,11 +87,10 @@ def _is_unusual(change: Change) -> bool:
 
 def _unseen_in_range(history: SignalHistory, batch: ValueCounts) -> float:
     """Give the share of unseen values. For numbers it shows another grid, such as tenths in place of whole degrees."""
-    known, inside = set(history.known), np.ones(len(batch.values), bool)
+    inside = np.ones(len(batch.values), bool)
     if history.numbers:
         inside = (batch.values >= history.numbers.low) & (batch.values <= history.numbers.high)
-    unseen = np.array([value not in known for value in batch.values.tolist()])
-    return batch.count(inside & unseen) / max(1, batch.count(inside))
+    return batch.count(inside & (batch.shares_in(history) == 0)) / max(1, batch.count(inside))
 
 
 def _misfit(history: SignalHistory, batch: ValueCounts) -> float:
