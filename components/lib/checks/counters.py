@@ -9,6 +9,7 @@ from shapeline.components.lib.artifacts.history import Counter, SignalHistory
 
 _CYCLES = (12, 31, 53, 366)
 _ENDS_OF_A_YEAR = (12, 52, 53, 365, 366)
+_ENDS_OF_A_YEAR_FROM_0 = (11, 51, 52, 53, 364, 365)
 _WEEKS = 53
 _NEXT_FEW = 3
 
@@ -45,7 +46,8 @@ def has_moved_on(history: SignalHistory, values: np.ndarray) -> np.ndarray:
         return _are_later_codes(history.known, values)  # type: ignore[arg-type]
     if (counter := numbers.counter) is None:
         return np.zeros(len(values), bool)
-    is_later = (values > numbers.high) | (counter.restarts & (values >= 0))
+    first = 0 if numbers.low == 0 or numbers.high in _ENDS_OF_A_YEAR_FROM_0 else 1
+    is_later = (values > numbers.high) | (counter.restarts & (values >= first))
     return is_later & (values <= counter.ceiling) & ((values == np.round(values)) | (not numbers.is_whole))
 
 

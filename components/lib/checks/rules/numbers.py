@@ -29,10 +29,10 @@ def sentinel(change: Change) -> Problem | None:
         value, count = batch.value(end), int(batch.counts[end])
         others = [numbers.low, numbers.high, *batch.values[[inner] if len(batch.values) > 1 else []]]
         gap = min(sign * (value - other) for other in others)
-        is_apart = gap > 0.15 * (numbers.high - numbers.low) or value < 0 <= min(others)
+        is_apart = (gap > 0.15 * (numbers.high - numbers.low) and not comes_in_steps) or value < 0 <= min(others)
         if change.far[end] and gap > 0:
             least = _least_far_share(change)
-        elif is_apart and value.is_integer() and not comes_in_steps and not change.moved_on[end]:
+        elif is_apart and value.is_integer() and not change.moved_on[end]:
             least = 0.1
         else:
             continue

@@ -21,7 +21,7 @@ _LEAST_MISFIT = 0.25
 def find_swaps(history: History, changes: Mapping[str, Change], values: Mapping[str, Signal]) -> dict[str, Problem]:
     judged = {name: each for name, each in changes.items() if each.batch.filled >= _FEWEST_ROWS and each.history.filled}
     problems: dict[str, Problem] = {}
-    for pair in itertools.chain(_reversed_pairs(history, judged, values), _crosswise_fits(judged)):
+    for pair in (*_reversed_pairs(history, judged, values), *_crosswise_fits(judged), *_exchanged_grids(judged)):
         if problems.keys().isdisjoint(pair):
             problems |= {name: _swapped(judged[name], other) for name, other in (pair, pair[::-1])}
     return problems
@@ -67,6 +67,33 @@ def _crosswise_fits(changes: Mapping[str, Change]) -> Iterator[tuple[str, str]]:
             gains += [misfits[second] - _misfit(one.history, other.batch)]
             if min(gains) > 0.1 and sum(gains) > 0.55:
                 yield first, second
+
+
+def _exchanged_grids(changes: Mapping[str, Change]) -> Iterator[tuple[str, str]]:
+    """Yield the pairs in which one column has left its grid of values, such as whole degrees, and the other has it."""
+    numeric = {name: each for name, each in changes.items() if each.history.numbers}
+    off_grid = [name for name, each in numeric.items() if (_share_off_grid(each.history, each.batch) or 0) > 0.35]
+    for name in off_grid[:_MOST_SUSPECTS]:
+        grid = numeric[name].history
+        for other_name, other in numeric.items():
+            if other_name != name and _share_off_grid(grid, other.batch) == 0 and _is_near(numeric[name], other):
+                on_it_before = np.array(other.history.shares)[np.isin(other.history.known, grid.known)].sum()
+                if on_it_before < 0.6 * other.batch.share(other.batch.shares_in(grid) > 0):
+                    yield name, other_name
+
+
+def _share_off_grid(history: SignalHistory, batch: ValueCounts) -> float | None:
+    """Give the share of unseen values between the outer deciles, if the history knew all of its own there."""
+    assert history.numbers is not None
+    edges, known = history.numbers.edges, np.array(history.known)
+    low, high = edges[0], edges[-1]
+    known_share = np.array(history.shares)[(known > low) & (known <= high)].sum()
+    is_inside = (batch.values > low) & (batch.values <= high)
+    is_grid = len(known) >= 10 and known_share >= 0.97 * sum(history.numbers.shares[1:-1])
+    if not is_grid or batch.count(is_inside) < 30 or np.count_nonzero(is_inside) < 5:
+        return None
+    share = batch.count(is_inside & (batch.shares_in(history) == 0)) / batch.count(is_inside)
+    return share if share > 0.15 else 0
 
 
 def _is_unusual(change: Change) -> bool:
