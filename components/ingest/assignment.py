@@ -158,7 +158,7 @@ def _around_champion(
     for number, champion in enumerate(champions if splitter.test else ()):
         codes = _Staged(summaries, f"champion{number}")
         if _time_alone(identity) and _time_alone(identity) == _time_alone(champion.identity):
-            seen = champion.at_known_moments(codes)
+            seen = splitter.with_older_new_rows(champion.at_known_moments(codes), champion.tested_rows)
         else:
             seen = Groups.of(splitter.hashes).having(champion.among(codes, len(are_common), are_common))
         splits = splitter.split(seen)
@@ -166,7 +166,7 @@ def _around_champion(
             if number:
                 progress.say("Too few rows are newer than the champion, so test has the rows that judged it too.")
             elif seen.any():
-                progress.say(f"The champion learnt from {counted(seen.sum(), 'row')} of these, which stay out of test.")
+                progress.say("The rows that the champion learnt from stay out of test.")
             return splits, seen
     if champions and splitter.test:
         progress.warn("The champion learnt from nearly all the rows that test could take, so few can compare the two.")

@@ -31,6 +31,18 @@ class Splitter:
     def has_enough_test_rows(self, splits: np.ndarray) -> bool:
         return np.count_nonzero(splits == TEST) >= min(_FEWEST_NEW_ROWS, self.test * len(splits) / 2)
 
+    def with_older_new_rows(self, seen: np.ndarray, usual: int) -> np.ndarray:
+        """Also keep the older half of the new rows out of test, if they are far more than its `usual` size.
+
+        After a model was stopped, each later one would otherwise learn from the same rows, and be stopped as well.
+        """
+        assert self.moments is not None
+        new = np.sort(self.moments[~seen & ~np.isnan(self.moments)])
+        least = max(usual, _FEWEST_NEW_ROWS)
+        if not usual or len(new) < 1.5 * least:
+            return seen
+        return seen | (self.moments < new[-max(least, len(new) // 2)])
+
     def _by_hash(self, seen: np.ndarray) -> np.ndarray:
         # Eval and test grow from opposite ends, so that changing one share leaves the other split as it was.
         places, test_from = places_of(self.hashes), 1 - self.test

@@ -22,6 +22,7 @@ from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
 from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
+from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
 from shapeline.components.lib.models.forms.form import Scale
@@ -245,6 +246,16 @@ class AdaNet:
                 fix="allow a family that suits this data in search.families, such as networks, or give it more time",
             )
 
+    def _last_fits(self, members: Sequence[Member]) -> tuple[TrainingData, Sequence[Member], bool]:
+        """Give the fits to export, the data that they read, and whether they learnt from the eval split."""
+        trainer = self._trainer
+        if not (trainer.plan.refits and self._data.manifest.eval_split == "time"):
+            return self._data, trainer.refitted(members), trainer.plan.refits
+        # Later rows lie outside train's dates and categories. A refitted champion knows those, so its rival must too.
+        data = self._data.with_eval_in_train()
+        fits = trainer.refitted_on(data, members)
+        return (data, fits, True) if fits else (self._data, members, False)
+
     def export(self, folder: Path) -> None:
         leaderboard, ensemble = self.leaderboard, self._ensemble
         leaderboard.stop_reason = leaderboard.stop_reason or "it ran all its iterations"
@@ -252,7 +263,9 @@ class AdaNet:
         exported = ensemble.ensemble().without_zeros()
         counts = f"{len(exported.members)} of {len(leaderboard.entries)} models"
         progress.say(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
-        exported = replace(exported, members=tuple(self._trainer.refitted(exported.members)))
+        held_out = HeldOut.of(self._data, exported)
+        data, fitted, has_eval = self._last_fits(exported.members)
+        exported = replace(exported, members=tuple(fitted))
         first = next(index for index, row in enumerate(self._trace) if row.stage == "model")
         trained = self._trace[first]
         # The train step's row holds the shape check's notes too.
@@ -266,9 +279,10 @@ class AdaNet:
         needed = {member.job.name for member in with_ancestors(exported.members)}
         leaderboard.write(Location(folder))
         members = [each for each in self._tried if each.name in needed]
-        Architecture.of(members, self._trainer.plan.refits).write(Location(folder))
+        Architecture.of(members, has_eval).write(Location(folder))
         write_tensorboard({entry.name: entry.history for entry in leaderboard.entries if entry.history.steps}, folder)
-        export_model(self._data, exported, trace, folder)
+        export_model(data, exported, trace, folder)
+        held_out.write(Location(folder))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.folds import Fold
+from shapeline.components.lib.models.learners.folds import Fold, Rows
 from shapeline.components.lib.models.learners.members import Bag, Job, Member, MemberStore
 from shapeline.components.lib.models.learners.outcome import StopCause
 
@@ -113,21 +113,42 @@ class Trainer:
 
     def refitted(self, members: Sequence[Member]) -> list[Member]:
         """Fit on all rows each member that is not a mean of folds. Its held-out logits stay those that it won with."""
-        self.release()
         waiting = [each for each in members if self._needs_refit(each)]
+        refits = {
+            member.job.key: Bag.of(member, [refit], [refit], member.held_out_logits())
+            for member, refit in self._refits(waiting, "all")
+        }
+        return [refits.get(member.job.key, member) for member in members]
+
+    def refitted_on(self, data: TrainingData, members: Sequence[Member]) -> list[Member] | None:
+        """Fit the members on the train split of other data, keeping their learning curves. None if any fit fails."""
+        self.release()
+        trainer = Trainer(data, self._store, self._deadline)
+        trainer.kept = self.kept
+        refits = [
+            replace(refit, outcome=refit.outcome.model_copy(update={"history": member.outcome.history}))
+            for member, refit in trainer._refits(members, None)
+        ]
+        return refits if len(refits) == len(members) else None
+
+    def _refits(self, members: Sequence[Member], rows: Rows) -> list[tuple[Member, Member]]:
+        """Pair each member with its last fit, unless that fails."""
+        self.release()
+        data = self._data.fingerprint
         jobs = [
-            replace(each.job, learner=each.job.learner.settled(each.outcome), folds=1, rows="all") for each in waiting
+            replace(each.job, learner=each.job.learner.settled(each.outcome), data=data, folds=1, rows=rows)
+            for each in members
         ]
         seconds = self._deadline - time.monotonic() - 0.5 * self._export_seconds()
-        refits = {}
-        for member, refit in zip(waiting, self._members(jobs, seconds, "fitting on all rows"), strict=True):
+        pairs = []
+        for member, refit in zip(members, self._members(jobs, seconds, "fitting on all rows"), strict=True):
             if refit.outcome.failure or refit.outcome.stop_cause in (StopCause.TIME_LIMIT, StopCause.DIVERGED):
                 why = " ".join(refit.outcome.failure.split()) or refit.outcome.history.stop_reason
                 progress.warn(f"{member.job.name} keeps its fit on the train split, as that on all rows ended: {why}")
             else:
-                refits[member.job.key] = Bag.of(member, [refit], [refit], member.held_out_logits())
+                pairs.append((member, refit))
         self.release()
-        return [refits.get(member.job.key, member) for member in members]
+        return pairs
 
     def release(self) -> None:
         self._lanes.forget_estimators()

@@ -190,6 +190,9 @@ def test_by_time_test_has_only_rows_newer_than_a_refitted_champion_or_else_those
     assert set(second.column("day", "eval")) == set(range(80, 95))
     again = weeks.split(rows, weeks.model(second, is_refitted=True), split=split)
     assert again.splits_by("truth") == second.splits_by("truth")
+    two_more_weeks = loans(2200).assign(day=np.arange(2200) // 20)
+    after_a_stop = weeks.split(two_more_weeks, weeks.model(second, is_refitted=True), split=split)
+    assert set(after_a_stop.column("day", "test")) == set(range(105, 110))
 
 
 @pytest.mark.parametrize("days_apart", [0, 1])

@@ -51,6 +51,8 @@ class _Header(BaseModel):
     format_version: int = _FORMAT_VERSION
     identity: RowIdentity
     has_declared_id: bool = False
+    tested_rows: int = 0
+    """For a refitted model: how many of the rows judged it first."""
     source: str = ""
     """The fingerprint of the records."""
 
@@ -72,6 +74,7 @@ class _Version1Identity(RowIdentity):
 def _write(records: Location, splits: Sequence[str], stream: IO[bytes]) -> None:
     manifest, (identity, parts) = Manifest.read(records), read_codes(records, splits)
     header = _Header(identity=identity, has_declared_id=bool(manifest.contract.id), source=manifest.fingerprint)
+    header.tested_rows = manifest.rows("test") if "test" in splits else 0
     waiting = [next(parts)]
     schema = waiting[0].schema.with_metadata({"header": header.model_dump_json()})
     with pq.ParquetWriter(stream, schema, version="2.6", compression="none", write_statistics=False) as writer:
@@ -149,7 +152,7 @@ class SeenRows:
     """
 
     def __init__(self, header: _Header, codes: Iterable[pa.Table], rows: int) -> None:
-        self.identity = header.identity
+        self.identity, self.tested_rows = header.identity, header.tested_rows
         self._codes, self._rows = codes, rows
         self._hashes: dict[tuple[str, ...], np.ndarray] = {}
         self._unchanged: list[list[str]] = []

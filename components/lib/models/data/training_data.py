@@ -88,6 +88,7 @@ class TrainingData:
     ) -> None:
         self.device_report, self.scratch = devices.configure(gpu), scratch
         self._records, self.manifest = records, manifest or Manifest.read(records)
+        self._options, self._gpu, self._known = options, gpu, known
         self.contract = self.manifest.contract
         require_task(self.contract)
         check_class_weights(options.class_weights, self.contract)
@@ -113,6 +114,13 @@ class TrainingData:
         """Those that are set up already, for whoever takes them. The keys are the jobs' `estimator_key`."""
         self.probed: dict[Hashable, str] = {}
         """What running each of the users' models showed, so that it is run for that only once."""
+
+    def with_eval_in_train(self) -> "TrainingData":
+        """Prepare the rows again, with vocabularies and scaling that know the eval split too."""
+        splits = self.manifest.splits
+        manifest = self.manifest.model_copy(update={"splits": splits | {"train": splits["train"] + splits["eval"]}})
+        scratch = Path(tempfile.mkdtemp(dir=self.scratch))
+        return TrainingData(self._records, self._options, self._gpu, scratch, self._known, manifest)
 
     def leave_for_next_step(self) -> None:
         """Spare the next step that opens these records in this process their parsing, unless that holds much memory."""
