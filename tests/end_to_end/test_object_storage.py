@@ -51,7 +51,7 @@ def test_a_run_on_gcs_resumes_after_an_outage_and_is_pushed(shapeline, gcs_bucke
 
     again = run(load_spec(spec_file, [each.removeprefix("--set=") for each in settings]), out)
     assert [step.name for step in again.steps if step.status != "reused"] == ["push"]
-    assert Location(f"{gcs_bucket.uri}/models").names() == [".claims", "1"]
+    assert Location(f"{gcs_bucket.uri}/models").names() == [".claims", ".history", ".private", "1"]
 
     assert shapeline("predict", f"{gcs_bucket.uri}/models", data, "--out", f"{gcs_bucket.uri}/p.csv").status == 0
     assert len(gcs_bucket.get("p.csv").splitlines()) == 345

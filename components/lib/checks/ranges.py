@@ -14,7 +14,8 @@ def width_of(low: float, high: float) -> float:
 def far_outside(numbers: np.ndarray, low: float, high: float, smallest: float) -> np.ndarray:
     """Mark numbers that lie several widths outside a range, or are a fraction of its `smallest` size other than 0."""
     margin = _FAR_WIDTHS * width_of(low, high)
-    is_tiny = (numbers != 0) & (np.abs(numbers) < smallest / _FAR_FACTOR) & (low >= 0 or high <= 0)
+    sign = 1 if low >= 0 else -1 if high <= 0 else 0
+    is_tiny = (sign * numbers > 0) & (sign * numbers < smallest / _FAR_FACTOR)
     return (numbers < low - margin) | (numbers > high + margin) | is_tiny
 
 

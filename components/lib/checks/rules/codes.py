@@ -52,7 +52,7 @@ def permuted(change: Change) -> Problem | None:
     distance, sorted_distance = (np.abs(shares - before).sum() / 2 for shares in (after, np.sort(after)[::-1]))
     mode, count = history.known[0], counts.get(history.known[0], 0)
     is_unusual = after[0] < low - max(0.15, (high - low) / 2) and change.is_too_few(count, usual)
-    if is_unusual and distance >= 0.3 and sorted_distance < distance / 4:
+    if is_unusual and len(batch.values) > 1 and distance >= 0.3 and sorted_distance < distance / 4:
         phrase = f"seems to have its values exchanged: it is {change.shown(mode)} {batch.in_rows(count)}"
         expected = f"that value in {percent(low)} to {percent(high)} of the rows, as in any like stretch"
         return Problem("recoded", phrase, expected, "", "mode", after[0])

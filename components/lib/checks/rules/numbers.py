@@ -73,14 +73,19 @@ def unit(change: Change) -> Problem | None:
     return change.range_problem("unit", _times(ratio, "larger", "smaller")) if ratio else None
 
 
+def _is_steady(change: Change) -> bool:
+    """Whether the means of the longest stretches differ little more than sampling makes them."""
+    lowest, highest = change.history.band("mean").at(-1)
+    return highest - lowest < 4 * (change.numbers.high - change.numbers.low) / math.sqrt(change.history.filled)
+
+
 def displaced(change: Change) -> Problem | None:
     """Most values a whole range away, or all outside a steady range, as after a small change of unit."""
     batch, numbers, (lowest_mean, _, highest_mean) = change.batch, change.numbers, change.limits("mean")
     margin = width_of(numbers.low, numbers.high) + 2 * (highest_mean - lowest_mean)
     is_away = (batch.values < numbers.low - margin) | (batch.values > numbers.high + margin)
     is_outside = (batch.values < numbers.low) | (batch.values > numbers.high)
-    is_steady = highest_mean - lowest_mean < 0.25 * (numbers.high - numbers.low)
-    if is_steady and batch.share(is_outside) > 0.9 and _size_ratio(change, _SMALL_UNIT_FACTOR):
+    if _is_steady(change) and batch.share(is_outside) > 0.9 and _size_ratio(change, _SMALL_UNIT_FACTOR):
         is_away = is_outside
     if numbers.counter and numbers.is_whole and change.history.is_stepwise:
         is_away |= batch.values > numbers.counter.ceiling
