@@ -57,7 +57,7 @@ cat requirements/runtime.txt requirements/dev.txt >"$pins"
 if [ "$(fitness .venv/bin/python)" = partial ]; then
     # No environment marker tells glibc's version, so the lock cannot leave these out by itself.
     cat requirements/runtime.txt requirements/dev.txt | grep -vE '^(tensorflow-data-validation|tfx-bsl)==' >"$pins"
-    echo "TFDV has no wheel for this Python here, so statistics, anomalies and drift will not be checked." >&2
+    echo "TFDV has no wheel for this Python here, so reports will chart no distributions." >&2
 fi
 
 install() {
