@@ -61,6 +61,12 @@ def stopped_model(out: Path) -> Location:
     return Location(max(out.glob(".shapeline/steps/search/*/model"), key=lambda folder: folder.stat().st_mtime))
 
 
+def _cause(metrics: Metrics) -> str:
+    if metrics.champion and metrics.champion.worse_in:
+        return "the champion"
+    return "the best recent version" if metrics.best_recent and metrics.best_recent.worse_in else "another model gate"
+
+
 def run_week(history: History, number: int, rows: pd.DataFrame, folder: Path) -> Week:
     rows.to_csv(folder / "train.csv", index=False)
     out, started = folder / "run", time.monotonic()
@@ -77,7 +83,7 @@ def run_week(history: History, number: int, rows: pd.DataFrame, folder: Path) ->
         week |= {"outcome": "stopped by the data checks", "reason": str(error)}
     except ModelError as error:
         metrics = Metrics.read(Location(out / "failed" if (out / "failed").is_dir() else out))
-        cause = "the champion" if metrics.champion and metrics.champion.worse_in else "another model gate"
+        cause = _cause(metrics)
         week |= {"outcome": f"stopped by {cause}", "reason": str(error), "test_rows": metrics.rows}
         judged = stopped_model(out)
     week["seconds"] = round(time.monotonic() - started, 1)
@@ -99,7 +105,7 @@ def summarize(weeks: list[Week]) -> None:
         print(f"{outcome}: {sum(week['outcome'] == outcome for week in weeks)} of {len(weeks)} weeks")
     for week in (week for week in weeks if week["reason"]):
         print(f"week {week['week']}, {week['outcome']}: {' '.join(week['reason'].split())[:240]}")
-        if week["outcome"] == "stopped by the champion":
+        if week["next_week"]["judged"] is not None and week["next_week"]["champion"] is not None:
             new, old = week["next_week"]["judged"], week["next_week"]["champion"]
             print(f"  the next week {'bears' if new > old else 'does not bear'} it out: {new:.4f} against {old:.4f}")
     losses = [week["next_week"] for week in weeks]

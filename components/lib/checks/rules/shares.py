@@ -20,7 +20,8 @@ _RATE_FACTOR = 3.5
 def blank(change: Change) -> Problem | None:
     batch, (_, usual, high) = change.batch, change.limits("blank")
     share = batch.blanks / batch.rows
-    has_risen = share >= high + max(_MORE_BLANK, 1.5 * (high - usual))
+    # A column that is often blank, as gusts of wind are, has seasons in which it is more so.
+    has_risen = share >= high + max(_MORE_BLANK, 1.5 * (high - usual), 0.8 * min(usual, 1 - high))
     is_gone = not batch.filled and batch.rows * batch.stride > change.history.run_limits.get("blank", 0)
     if (has_risen or is_gone) and batch.blanks >= FEWEST_ROWS and change.is_too_many(batch.blanks, usual, batch.rows):
         phrase = f"is blank {batch.in_rows(batch.blanks, batch.rows)}"
