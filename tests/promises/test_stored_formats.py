@@ -1,14 +1,19 @@
 """A stored model must open in every later release. Never write these files again: add a version.
 
 Version 1 was trained by the demo; its four rows are Palmer penguins (CC0; Gorman, Horst and Hill). Version 2 was
-trained on 80 random rows with decimal commas, day-first dates and the marker -999. Both are from TensorFlow 2.16.
+trained on 80 random rows with decimal commas, day-first dates and the marker -999. Version 3 is a pushed
+version of 300 random orders, split by time and refitted, with class weights. All are from TensorFlow 2.16.
 """
 
+import json
+import tarfile
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from shapeline.components import load_dataset, load_model
+from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.core.storage import Location
@@ -40,3 +45,30 @@ def test_a_version_2_model_predicts_what_it_did_by_the_conventions_that_it_holds
 def test_version_2_records_open():
     codes = [row["code"].numpy() for row in load_dataset(VERSION_2 / "records", "test")]
     assert (len(codes), set(codes)) == (11, {b"007", b"010"})
+
+
+@pytest.fixture
+def version_3(tmp_path):
+    with tarfile.open(Path(__file__).with_name("version_3.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_version_3_push_predicts_what_it_did_and_its_records_open(version_3):
+    predicted = load_model(version_3 / "models").predict(pd.read_csv(version_3 / "orders.csv")[:6])
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(version_3 / "predictions.csv"), atol=1e-5, check_dtype=False)
+    assert sum(len(list(load_dataset(version_3 / "records", split))) for split in ("train", "eval", "test")) == 300
+    assert FindingsIndex.read(Location(version_3)).date_ranges["day"]["train"][0] == "2024-01-01"
+    assert Architecture.at(str(version_3 / "models")).trained_on_eval
+
+
+def test_its_lineage_history_and_row_hashes_are_read(version_3, shapeline):
+    models, orders = version_3 / "models", pd.read_csv(version_3 / "orders.csv")
+    [listed] = json.loads(shapeline("versions", models, "--json").stdout)
+    assert (listed["state"], listed["data"]["dates"]["day"]["last"]) == ("in service", "2024-04-09")
+
+    orders.assign(price=orders["price"] * 100).to_csv(version_3 / "cents.csv", index=False)
+    assert "'price' is about 100 times larger" in shapeline("validate", models, version_3 / "cents.csv").stderr
+
+    ended = shapeline("evaluate", models, version_3 / "orders.csv", "--out", version_3 / "out")
+    assert ended.status == 3 and "learnt from all of the 300" in ended.stderr
