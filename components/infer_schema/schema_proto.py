@@ -15,6 +15,8 @@ from shapeline.components.lib.schema.statistics import by_name, common_stats, ra
 
 from .settings import SchemaSettings
 
+_FEWEST_FILLED_ROWS = 10
+
 
 def inferred_schema(statistics: Location, contract: Contract) -> Schema:
     """Make a schema that every split passes, so that it can be given back unedited as a curated one."""
@@ -29,7 +31,9 @@ def inferred_schema(statistics: Location, contract: Contract) -> Schema:
         if not feature.has_missing or feature.name in (*contract.labels, contract.weight):
             entry.presence.min_fraction = 1
         if own := [split[feature.name] for split in split_features]:
-            entry.presence.min_count = min(1, *(common_stats(split).num_non_missing for split in own))
+            # A column that is seldom filled may be blank in a whole split once the rows are split anew.
+            fewest = min(common_stats(split).num_non_missing for split in own)
+            entry.presence.min_count = int(fewest >= _FEWEST_FILLED_ROWS or not feature.has_missing)
             if feature.name in with_domain and (values := _all_values(own)):
                 entry.domain = schema.string_domain.add(name=feature.name, value=values).name
         pbtxt.annotate(entry, feature, keep_counts=False)

@@ -38,9 +38,8 @@ def ingest(
         in_service = next(iter(standing_versions(Location(champion), limit=1)), None)
     elif champion:
         in_service = find_model(Location(champion))
-    hashes = hash_sources(sources)
     index = write_table(table, sources, settings, declared_by(curated_schema), in_service)
-    hashes.write(table)
+    hash_sources(sources).write(table)
     for note in index.notes:
         progress.say(note)
     table.metadata.update(rows=index.rows_read, features=len(index.features))

@@ -253,7 +253,7 @@ def find_records(parts: Iterable[pa.Table], rows: int, has_declared_id: bool = F
     by_part = ([combined(part, bands) for bands in ([*values, TIME], stamps, [LABEL], [ID])] for part in parts)
     hashes, stamped, labels, ids = map(np.concatenate, zip(*by_part, strict=True))
     are_common = np.zeros(rows, bool)
-    if not are_copies(hashes, labels):
+    if not values or not are_copies(hashes, labels):
         hashes += stamped
         if not are_copies(hashes, labels):
             hashes += labels

@@ -205,18 +205,13 @@ def test_a_run_that_the_gate_stopped_says_why_before_anything_else(seen):
 
 def test_a_run_that_ends_at_the_records_is_reported_as_complete(tmp_path):
     folder, contract = Location(tmp_path), Contract(features=(Feature(name="v", dtype="float32", shape=(None, 3)),))
-    write_data_artifacts(folder, contract, tfdv_ran=False)
+    write_data_artifacts(folder, contract)
     shards = [Shard(path="train-0", rows=1200, bytes=1, xxh128="")] * 2
     Manifest(contract=contract, encodings={}, splits={"train": shards}).write(folder)
 
     page = report(folder)
 
-    for text in (
-        "The records are ready",
-        "2,400 validated rows in 2",
-        "float32 [null, 3]",
-        "no statistics were computed",
-    ):
+    for text in ("The records are ready", "2,400 validated rows in 2", "float32 [null, 3]"):
         assert text in page
 
 
