@@ -21,9 +21,8 @@ def batches_to_judge(sample: Sample, history: History, contract: Contract) -> tu
     later = _outside_the_baselines_time(sample, history, contract)
     if later and history.time == contract.split_time:
         return [later, everything], []
-    in_train_files = np.flatnonzero(
-        np.isin(files := sample.column(FILE_COLUMN).to_numpy(), files[sample.rows_in("train")])
-    )
+    files = sample.column(FILE_COLUMN).to_numpy()
+    in_train_files = np.flatnonzero(np.isin(files, files[sample.rows_in("train")]))
     batches = [later] if later and len(later.rows) >= _FEWEST_ROWS else []
     probes = own_files(sample)
     added = round(len(sample) - history.rows / sample.stride)

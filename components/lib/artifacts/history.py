@@ -102,9 +102,17 @@ class History(Stored):
     time: str | None = None
     """The column that puts the rows in order, if there is one."""
     time_range: tuple[float, float] | None = None
+    moments: int = 1
+    """How many distinct times the sampled rows had."""
     features: dict[str, FeatureHistory]
     ordered_pairs: list[tuple[str, str]] = []
     """Columns whose ranges overlap, and of which the first was never above the second, as a day's low and high."""
+
+    def rows_in(self, span: float) -> float:
+        """Give how many rows the history had in a span of its time, the moments at both ends included."""
+        if self.time_range is None or self.moments < 2:
+            return self.rows
+        return self.rows / self.moments * (1 + span * (self.moments - 1) / (self.time_range[1] - self.time_range[0]))
 
     def size_index(self, rows: float) -> int:
         """Choose the longest stretches that are no longer than a batch. Shorter ones vary more, and so stop less."""

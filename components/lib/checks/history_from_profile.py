@@ -26,11 +26,9 @@ def history_from_profile(train: SplitProfile, features: Sequence[Feature]) -> Hi
         if name not in by_name or what_it_holds(by_name[name]) in ("numbers", "text"):
             columns[name] = _draw(profile, rows).take(random.permutation(rows))
             drawn.append(Feature(name=name, dtype="string" if profile.top_values else "float64"))
-    history = (
-        learn_history(Sample(pa.table(columns), 1), drawn, None, ())
-        if drawn
-        else History(rows=0, sizes=[1], features={})
-    )
+    history = History(rows=0, sizes=[1], features={})
+    if drawn:
+        history = learn_history(Sample(pa.table(columns)), drawn, None, ())
     history.rows, history.periods, history.ordered_pairs = train.rows, [], []
     for name, own in history.features.items():
         own.is_list = name in by_name and bool(by_name[name].shape)
@@ -75,7 +73,7 @@ def _draw(profile: FeatureProfile, rows: int) -> pa.Array:
 
 def _allowing_for_order(signal: SignalHistory) -> SignalHistory:
     """Shuffled rows do not show that a column is a calendar, or has dry spells, so allow for both."""
-    if numbers := signal.numbers:
+    if (numbers := signal.numbers) and numbers.low < numbers.high:
         may_be_calendar = numbers.is_whole and numbers.low >= 0 and numbers.high <= _DAYS_OF_A_YEAR
         if may_be_calendar or signal.band("mode").usual > 0.5:
             signal.run_limits = {"blank": signal.run_limits["blank"]}

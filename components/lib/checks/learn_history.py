@@ -44,10 +44,11 @@ def learn_history(sample: Sample, features: Sequence[Feature], time: str | None,
         features={},
     )
     if clock and np.isfinite(times := sample.times(clock)).mean() > 0.5:
-        by_time = np.argsort(np.nan_to_num(times, nan=np.nanmin(times)), kind="stable")
+        times = np.nan_to_num(times, nan=np.nanmin(times))
+        by_time = np.argsort(times, kind="stable")
         orders = [by_time] if time or (by_time == orders[0]).all() else [by_time, *orders]
-        history.time, history.time_range = clock.name, (float(np.nanmin(times)), float(np.nanmax(times)))
-        starts = np.nan_to_num(times, nan=np.nanmin(times))[by_time[stretches.period_starts]]
+        history.time, history.time_range = clock.name, (float(times.min()), float(times.max()))
+        history.moments, starts = len(np.unique(times)), times[by_time[stretches.period_starts]]
         history.periods = [shown_time(start, what_it_holds(clock)) for start in starts.tolist()]
     numbers = {}
     with np.errstate(all="ignore"):

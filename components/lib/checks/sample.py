@@ -63,7 +63,10 @@ class TableSampler:
         parts = self.index.parts
         share = share_to_sample(sum(each.rows for each in parts), sum(each.bytes for each in parts))
         # At random, since every 24th row of hourly data would have the same hour.
-        rows = rows.take(np.flatnonzero(np.random.default_rng(parts.index(part)).random(rows.num_rows) < share))
+        is_drawn = np.random.default_rng(parts.index(part)).random(rows.num_rows) < share
+        # Of a few very large rows, none might be drawn.
+        is_drawn[:1] |= part == next(each for each in parts if each.rows)
+        rows = rows.take(np.flatnonzero(is_drawn))
         splits = pa.array(np.full(rows.num_rows, SPLITS.index(part.split), np.int8))
         (self.folder / part.path).write_bytes(pickle.dumps(rows.append_column(SPLIT_COLUMN, splits)))
 

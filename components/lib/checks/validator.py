@@ -1,5 +1,7 @@
 """The one validator of whole columns: a batch of rows against a history, in training, `validate` and scoring."""
 
+import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +28,7 @@ Rule = Callable[[Change], Problem | None]
 
 _FALSE_ALARM_RATE = 1e-3
 """For each rule, over all columns."""
+_FEWEST_LIKE_ROWS = 8
 _MOVED = 0.05
 """About the divergence of a normal distribution whose mean moves by half a standard deviation."""
 
@@ -50,7 +53,7 @@ _TITLES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batch:
     """Some of a sample's rows, to be judged together."""
 
@@ -74,6 +77,7 @@ class Validator:
             for name, feature in self._features.items()
         }
         self._chance = _FALSE_ALARM_RATE / max(10, len(self._features))
+        self._rows_in_its_time = functools.cache(self._count_rows_in_its_time)
         self._signals: dict[str, dict[str, Signal]] = {}
         self.retyped: list[Anomaly] = []
         """The columns that hold something else than they did, and so cannot be compared."""
@@ -86,11 +90,26 @@ class Validator:
     def _change(self, name: str, signal: str, batch: Batch) -> Change:
         rows = self._signals[name][signal].take(batch.rows)
         counts = ValueCounts.of(rows, self._sample.stride, self._sample.unreadable[name])
-        own, size_index = self._histories[name], self._history.size_index(counts.rows * counts.stride)
+        own, like_rows = self._histories[name], min(counts.rows * counts.stride, self._rows_in_its_time(batch))
         holds = own.holds if signal == "value" else "text" if signal == "format" else "numbers"
         may_quote = signal != "sum" and not (signal == "value" and own.is_anonymous)
-        change = Change(own.signals[signal], counts, holds, size_index, self._chance, may_quote)
+        change = Change(
+            own.signals[signal], counts, holds, like_rows, self._history.size_index(like_rows), self._chance, may_quote
+        )
         return shares.with_known_spellings(change) if signal == "value" and self._holds_classes(name) else change
+
+    def _count_rows_in_its_time(self, batch: Batch) -> float:
+        """A day of all customers is like a day of the few that were trained on, not like as many of their rows."""
+        name = self._history.time
+        if name is None or name not in self._signals or self._histories[name].is_anonymous:
+            return math.inf
+        clock = self._signals[name]["value"]
+        times = clock.distinct[clock.take(batch.rows).counts > 0]
+        # Where each row had a time of its own, one time in all rows is a fault, and no short span.
+        had_own_times = self._history.moments > self._histories[name].signals["value"].rows / 2
+        if len(times) < (2 if had_own_times else 1):
+            return math.inf
+        return max(_FEWEST_LIKE_ROWS, self._history.rows_in(times[-1] - times[0]))
 
     def _holds_classes(self, name: str) -> bool:
         return name in self._contract.labels and self._contract.task in ("binary", "multiclass")

@@ -116,7 +116,11 @@ def test_one_code_with_a_leading_zero_is_no_change_of_type(new_job, rng):
 
 def test_a_baseline_with_no_history_still_stops_what_is_broken(with_tfdv, new_job, rng):
     def rows(month):
-        return draw(rng, 1000) | {"month": rng.choice(month, 1000), "price": rng.uniform(5, 50, 1000).round(2)}
+        return draw(rng, 1000) | {
+            "month": rng.choice(month, 1000),
+            "export": [max(month)] * 1000,
+            "price": rng.uniform(5, 50, 1000).round(2),
+        }
 
     earlier = new_job(rows([1, 2]))
     baseline = as_baseline(earlier)

@@ -40,7 +40,9 @@ class Change:
     history: SignalHistory
     batch: ValueCounts
     holds: Holds
+    like_rows: float
     size_index: int
+    """How many of the history's rows the batch is like, and the stretches that are nearest to that."""
     chance: float
     """How unlikely a difference must be to count."""
     may_quote: bool = True

@@ -22,7 +22,7 @@ def blank(change: Change) -> Problem | None:
     share = batch.blanks / batch.rows
     # A column that is often blank, as gusts of wind are, has seasons in which it is more so.
     has_risen = share >= high + max(_MORE_BLANK, 1.5 * (high - usual), 0.8 * min(usual, 1 - high))
-    is_gone = not batch.filled and batch.rows * batch.stride > change.history.run_limits.get("blank", 0)
+    is_gone = not batch.filled and change.like_rows > change.history.run_limits.get("blank", 0)
     if (has_risen or is_gone) and batch.blanks >= FEWEST_ROWS and change.is_too_many(batch.blanks, usual, batch.rows):
         phrase = f"is blank {batch.in_rows(batch.blanks, batch.rows)}"
         return Problem("blank", phrase, change.at_most("blank", "blanks"), "", "blank", share)
@@ -40,7 +40,9 @@ def stuck(change: Change) -> Problem | None:
         # A busy day is one long run of its date. Rows in no order do not show how long a counter's runs are.
         counter = history.numbers and history.numbers.counter
         limit = 4 * limit if history.is_stepwise or (counter and counter.was_seen_to_advance) else math.inf
-    if batch.filled * batch.stride > limit and change.is_too_many(batch.filled, history.band(band).usual):
+    if change.like_rows * batch.filled / batch.rows > limit and change.is_too_many(
+        batch.filled, history.band(band).usual
+    ):
         phrase = f"is stuck at {change.shown(batch.value(0))} {batch.in_rows(batch.filled, batch.rows)}"
         return Problem("stuck", phrase, "values that vary, as in any like stretch", "", band, 1.0)
     return None

@@ -187,3 +187,14 @@ def test_a_batch_past_the_sample_is_judged_in_shares(model_of, rng):
     new[-15_000:] = -999
 
     assert model.errors({"x": new}) == {"x": "Feature 'x' is -999 in 25% of 60,000 rows."}
+
+
+def test_a_busy_day_is_judged_as_a_day_and_not_by_its_rows(model_of, rng):
+    def days(numbers):
+        day = np.datetime64("2024-01-01T00:00:00") + numbers * 86_400
+        return {"day": day, "weekday": numbers % 7, "price": rng.uniform(5, 50, len(numbers)).round(2)}
+
+    model, today = model_of(days(rng.integers(120, size=1200))), days(np.full(3000, 121))
+
+    assert model.errors(today) == {}
+    assert set(model.errors(today | {"price": [9.99] * 3000})) == {"price"}
