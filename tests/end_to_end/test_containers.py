@@ -56,7 +56,7 @@ def test_without_an_engine_the_message_says_what_to_do(shapeline, spec_file, tmp
 
 
 @needs_image
-def test_four_weeks_in_containers(four_weeks, tmp_path):
+def test_the_loop_in_containers(four_weeks, tmp_path):
     four_weeks(tmp_path / "loans", "--runner=docker", f"--set=kubeflow.image={IMAGE}")
 
 

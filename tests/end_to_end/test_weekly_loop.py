@@ -2,8 +2,8 @@
 
 
 def test_four_weeks_on_disk(four_weeks, tmp_path):
-    four_weeks(tmp_path / "loans")
+    four_weeks(tmp_path / "flights", trains_on_faults=True)
 
 
-def test_four_weeks_on_s3(four_weeks, bucket):
+def test_the_loop_on_s3(four_weeks, bucket):
     four_weeks(bucket.uri)
