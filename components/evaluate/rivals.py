@@ -40,10 +40,15 @@ def best_recent_version(folder: Location, champion: Location) -> Location | None
     return None if best == champion.name else standing[best]
 
 
-def _judged_as_best_recent(comparison: Comparison) -> Comparison | None:
-    """Keep a paired comparison, in which only a sizeable difference stops the model."""
+def judged_as_best_recent(comparison: Comparison, champion: Comparison) -> Comparison | None:
+    """Keep a paired comparison, in which only a sizeable difference stops the model.
+
+    Nothing stops one that clearly beats the champion, as that would leave the worse of the two in service.
+    """
     if comparison.obstacle:
         return None
+    if any(champion.differences[name].standing(name) == "better" for name in champion.judged_by[:1]):
+        return comparison.model_copy(update={"worse_in": []})
     differences = comparison.differences
     worse_in = [
         name
@@ -69,4 +74,4 @@ class Rivals:
     def comparisons(self, metrics: Metrics) -> tuple[Comparison, Comparison | None]:
         """Give the comparison with the champion, and any with the best recent version."""
         champion, *best = (contest.comparison(metrics) for contest in self._contests)
-        return champion, _judged_as_best_recent(best[0]) if best else None
+        return champion, judged_as_best_recent(best[0], champion) if best else None

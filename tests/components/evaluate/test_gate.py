@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from shapeline.components import ModelError
-from shapeline.components.evaluate.rivals import best_recent_version
+from shapeline.components.evaluate.rivals import best_recent_version, judged_as_best_recent
 from shapeline.components.lib.artifacts.metrics import Comparison, Difference, Metrics
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run
@@ -82,3 +82,15 @@ def test_the_best_recent_version_follows_from_the_recorded_differences(first_run
         )
         metrics.write(folder / str(number))
     assert best_recent_version(folder, folder / str(len(changes) + 1)) == (best and folder / best)
+
+
+@pytest.mark.parametrize(("champions_loss", "is_stopped"), [(0.58, True), (0.7, False)])
+def test_the_best_recent_version_does_not_keep_a_clearly_worse_champion_in_service(champions_loss, is_stopped):
+    def against(loss):
+        change = 0.58 - loss
+        difference = Difference(challenger=0.58, champion=loss, interval=(change - 0.02, change + 0.02))
+        worse_in = ["log_loss"] if change > 0.02 else []
+        judged = {"judged_by": ["log_loss"], "worse_in": worse_in, "seen_rows": 0}
+        return Comparison(location="models/1", rows=500, differences={"log_loss": difference}, **judged)
+
+    assert bool(judged_as_best_recent(against(0.5), against(champions_loss)).worse_in) == is_stopped
