@@ -196,9 +196,8 @@ def _are_in_huge_groups(groups: Groups) -> np.ndarray:
     return (groups.sizes > max(2 * _MOST_COPIES, 0.01 * len(groups.of_row)))[groups.of_row]
 
 
-def are_copies(hashes: np.ndarray, labels: np.ndarray) -> bool:
+def are_copies(groups: Groups, labels: np.ndarray) -> bool:
     """Tell whether equal rows are copies of one record. If they are different cases, their labels often differ."""
-    groups = Groups.of(hashes)
     usual = ~_are_in_huge_groups(groups)
     is_mixed = groups.having(labels != labels[groups.first_rows][groups.of_row])[usual]
     records = np.count_nonzero(usual[groups.first_rows])
@@ -213,7 +212,7 @@ def hides_copies(sample: pa.Table, bands: Sequence[str], stamps: Sequence[str]) 
         return False
     by_chance = merged * (1 - np.sum((Groups.of(labels).sizes / len(labels)) ** 2))
     differing = len(Groups.of(rest + labels).sizes) - records
-    return by_chance >= 5 and differing <= 0.02 * by_chance and are_copies(rest, labels)
+    return by_chance >= 5 and differing <= 0.02 * by_chance and are_copies(Groups.of(rest), labels)
 
 
 class Records(NamedTuple):
@@ -252,15 +251,15 @@ def find_records(parts: Iterable[pa.Table], rows: int, has_declared_id: bool = F
     values, stamps = _telling_bands(sample_codes(parts, rows))
     by_part = ([combined(part, bands) for bands in ([*values, TIME], stamps, [LABEL], [ID])] for part in parts)
     hashes, stamped, labels, ids = map(np.concatenate, zip(*by_part, strict=True))
-    are_common = np.zeros(rows, bool)
-    if not values or not are_copies(hashes, labels):
+    are_common, groups = np.zeros(rows, bool), Groups.of(hashes)
+    if not values or not are_copies(groups, labels):
         hashes += stamped
-        if not are_copies(hashes, labels):
+        if not are_copies(groups := Groups.of(hashes), labels):
             hashes += labels
+            groups = Groups.of(hashes)
             # Equal values with an equal class are to be expected, but not with an equal measurement.
             is_measured = len(Groups.of(labels).sizes) > math.sqrt(rows)
-            are_common[:] = not (is_measured and are_copies(hashes, labels))
-    groups = Groups.of(hashes)
+            are_common[:] = not (is_measured and are_copies(groups, labels))
     if (are_common := are_common | _are_in_huge_groups(groups)).any():
         hashes = np.where(are_common, mix(hashes + labels + _occurrences(groups)), hashes)
         groups = Groups.of(hashes)

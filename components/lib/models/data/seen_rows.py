@@ -245,7 +245,7 @@ class SeenRows:
         """Estimate the share of new cases that equal a row which the model learnt from."""
         sample, inputs = self._sample, [band for band in bands if band != LABEL]
         alike = [np.sum((Groups.of(combined(sample, [band])).sizes / len(sample)) ** 2) for band in bands]
-        has_copies = are_copies(combined(sample, inputs), combined(sample, [LABEL]))
+        has_copies = are_copies(Groups.of(combined(sample, inputs)), combined(sample, [LABEL]))
         if has_copies and self._rows * np.prod(alike) < _NO_CHANCE:
             return 0.0
         # A new row matches about as often as a known row matches another, but for the copies that every row has.
