@@ -48,8 +48,8 @@ class Contest:
         self._samples = [Reservoir(_SAMPLE_BYTES, (), np.random.default_rng(abs(seed))) for _ in range(2)]
         self._rows = self._seen_rows = self._other_class_rows = 0
 
-        read = [feature.name for feature in self._earlier.card.contract.inputs]
-        leaks = list(match_names(read, [leak.column for leak in ignored_leaks]))
+        self._inputs = [feature.name for feature in self._earlier.card.contract.inputs]
+        leaks = list(match_names(self._inputs, [leak.column for leak in ignored_leaks]))
         self._is_unfit, self._obstacle = bool(leaks), ""
         if leaks:
             self._obstacle = f"It reads {listed(leaks)}, which gives the label away and is now ignored."
@@ -57,8 +57,7 @@ class Contest:
             self._obstacle = f"Its classes are {listed(names[1])}, and this model's are {listed(names[0])}."
 
     def add(self, table: pa.Table, challenger: ScoredRows) -> None:
-        read = [feature.name for feature in self._earlier.card.contract.inputs]
-        if absent := sorted(set(read) - set(match_names(read, table.column_names))):
+        if absent := sorted(set(self._inputs) - set(match_names(self._inputs, table.column_names))):
             self._obstacle = self._obstacle or f"It reads {listed(absent)}, which the data lacks."
         if self._obstacle:
             return
@@ -86,8 +85,7 @@ class Contest:
         weights = np.array(card.prediction_weights)[columns].tolist() if card.prediction_weights else None
         positive = columns.index(card.contract.classes.index(decision.positive_class)) if decision else 1
         answers = predicted_classes(outputs, positive, decision.threshold if decision else None, weights)
-        if card.class_weights and not card.prediction_weights:
-            # Earlier releases put class weights into the loss, which tilted the probabilities by as much.
+        if card.class_weights and card.has_tilted_probabilities:
             outputs = outputs / np.array([card.class_weights[column] or 1 for column in columns])
         outputs = outputs.clip(min=np.finfo(float).tiny)
         return replace(

@@ -24,7 +24,7 @@ def ingest(
     The rows that the champion learnt from stay out of the test split.
     """
     from shapeline.components.lib.artifacts.model_folder import find_model
-    from shapeline.components.lib.artifacts.versions import standing_versions
+    from shapeline.components.lib.artifacts.versions import newest_standing
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.reading.base.source_hashes import hash_sources
@@ -35,7 +35,7 @@ def ingest(
     in_service = None
     if champion and settings.allow_empty:
         # The evaluate step tells the user of a folder that is empty, or whose newest version is damaged.
-        in_service = next(iter(standing_versions(Location(champion), limit=1)), None)
+        in_service = newest_standing(Location(champion))
     elif champion:
         in_service = find_model(Location(champion))
     index = write_table(table, sources, settings, declared_by(curated_schema), in_service)

@@ -4,8 +4,8 @@ from shapeline.components.lib.artifacts.versions import (
     PushResult,
     damaged_file,
     describe_damage,
+    newest_standing,
     newest_version,
-    standing_versions,
 )
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError
@@ -51,7 +51,7 @@ def _refuse_if_champion_was_replaced(judged_against: str | None, champion: str, 
     champions = Location(champion) if champion else judge and judge.parent
     if not champions or champions.resolved() != folder.resolved():
         return
-    in_service = next(iter(standing_versions(folder, limit=1)), None)
+    in_service = newest_standing(folder)
     # By number, since a reused evaluation names the folder where it was then.
     if in_service and (not judge or judge.name != in_service.name):
         was = f"against version {judge.name}" if judge else "before there was a version to compare it with"

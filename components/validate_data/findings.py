@@ -55,7 +55,7 @@ def check_table(
         progress.warn(_NOT_CHECKED)
     broken = {each.feature for each in drift.anomalies if each.severity == "error"}
     anomalies = [
-        *_breaches(expectations, statistics, earlier, tfdv_ran),
+        *_breaches(expectations, statistics, profile, earlier, tfdv_ran),
         *drift.anomalies,
         *(each for each in skew.anomalies if each.feature not in broken),
         *(as_warning(fault, sum(index.rows_read.values())) for fault in rows.tolerated),
@@ -76,11 +76,10 @@ def _statistics_of(baseline: Location) -> Location:
 
 
 def _breaches(
-    expectations: Expectations, statistics: Location, earlier: Location | None, tfdv_ran: bool
+    expectations: Expectations, statistics: Location, profile: ProfileFigures, earlier: Location | None, tfdv_ran: bool
 ) -> Iterator[Anomaly]:
     if (curated := expectations.curated) is None:
         return
-    profile = ProfileFigures.read(statistics)
     yield from against_schema.check_columns(expectations.contract, curated, profile)
     if tfdv_ran:
         train, *others = (read_statistics(statistics, split) for split in profile.splits)

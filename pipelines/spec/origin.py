@@ -6,13 +6,13 @@ import subprocess
 
 from shapeline.components.lib.artifacts.lineage import GitCommit, Origin
 from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.core.settings import FeatureChecks
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files, code_hashes, split_reference
 
 from .model import Spec
 
 _NOT_SHAPING_THE_MODEL = {"name", "validation", "records", "evaluate", "push", "predict", "gpu", "beam", "kubeflow"}
-_FEATURE_CHECKS = ("on_anomaly", "max_drift")
 _GIT_SECONDS = 30
 
 
@@ -36,7 +36,7 @@ def _training_hash(spec: Spec) -> str:
     without_paths = spec.relocated(lambda _key, path: "./code.py" if path.endswith(".py") else "./data")
     values = without_paths.model_dump(mode="json", exclude=_NOT_SHAPING_THE_MODEL, exclude_defaults=True)
     features = {
-        name: {key: value for key, value in keys.items() if key not in _FEATURE_CHECKS}
+        name: {key: value for key, value in keys.items() if key not in FeatureChecks.model_fields}
         for name, keys in values.get("features", {}).items()
     }
     values["features"] = {name: keys for name, keys in features.items() if keys}

@@ -108,6 +108,11 @@ class ModelCard(Stored):
         return self.class_weights if self.format_version > 2 else None
 
     @property
+    def has_tilted_probabilities(self) -> bool:
+        """Whether an earlier release trained it with the class weights in its loss."""
+        return bool(self.class_weights and not self.prediction_weights)
+
+    @property
     def baseline_outputs(self) -> list[float]:
         """What a model that knows only the train labels gives every row. Class weights have no part in it."""
         if self.class_shares or not self.class_weights:

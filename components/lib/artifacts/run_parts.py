@@ -6,7 +6,7 @@ from typing import Literal
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.storage import Location
 
-from .versions import damaged_file, describe_damage, is_version, newest_version, refuse_if_damaged, standing_versions
+from .versions import damaged_file, describe_damage, is_version, newest_standing, newest_version, refuse_if_damaged
 
 RunPart = Literal["records", "statistics", "model"]
 
@@ -26,7 +26,7 @@ def find_run_part(path: Location, part: RunPart, is_part: Callable[[Location], o
 
 def run_part_folder(path: Location, part: RunPart) -> Location | None:
     """Find a part by the file that describes it, without reading that, and passing over damaged versions."""
-    places = _places(path, part, _newest_standing)
+    places = _places(path, part, newest_standing)
     return next((folder for folder in places if (folder / _DESCRIPTIONS[part]).is_file()), None)
 
 
@@ -42,7 +42,7 @@ def unless_empty(key: str, source: str, allow_empty: bool) -> str:
         return ""
     if not (file := damaged_file(newest)):
         return source
-    earlier = _newest_standing(Location(source))
+    earlier = newest_standing(Location(source))
     outcome = f"uses version {earlier.name}" if earlier else "is skipped"
     progress.warn(f"The version {newest} is damaged: {describe_damage(newest, file)}. {key} {outcome}.")
     return earlier.uri if earlier else ""
@@ -52,10 +52,6 @@ def _checked_newest(folder: Location) -> Location | None:
     if version := newest_version(folder):
         refuse_if_damaged(version)
     return version
-
-
-def _newest_standing(folder: Location) -> Location | None:
-    return next(iter(standing_versions(folder, limit=1)), None)
 
 
 def _places(path: Location, part: RunPart, version_in: Callable[[Location], Location | None]) -> Iterator[Location]:

@@ -86,6 +86,10 @@ def standing_versions(folder: Location, limit: int | None = None) -> list[Locati
     return list(itertools.islice((version for version in candidates if not damaged_file(version)), limit))
 
 
+def newest_standing(folder: Location) -> Location | None:
+    return next(iter(standing_versions(folder, limit=1)), None)
+
+
 def private_folder(model: Location) -> Location:
     """Locate what could give a model's training rows back. A version keeps it outside the folder that is served."""
     if not Version.is_in(model):

@@ -11,7 +11,7 @@ from shapeline.components.lib.core.contract import Feature
 
 from .learn_history import learn_history
 from .sample import Sample
-from .signals import what_it_holds
+from .signals import holds_lists, what_it_holds
 
 _MOST_ROWS = 2000
 _DAYS_OF_A_YEAR = 366
@@ -48,8 +48,7 @@ def _share_of_blanks(train: SplitProfile, feature: Feature) -> float | None:
 
 def _blanks_only(feature: Feature, share: float, rows: int) -> FeatureHistory:
     blanks = SignalHistory(rows=rows, filled=0, bands={"blank": Band(usual=share)})
-    is_list = bool(feature.shape) and not feature.encoded_image
-    return FeatureHistory(holds=what_it_holds(feature), is_list=is_list, signals={"value": blanks})
+    return FeatureHistory(holds=what_it_holds(feature), is_list=holds_lists(feature), signals={"value": blanks})
 
 
 def _draw(profile: FeatureProfile, rows: int) -> pa.Array:

@@ -11,7 +11,7 @@ from shapeline.components.lib.core.contract import Feature
 from .counters import find_counter
 from .ranges import far_outside, log_sizes
 from .sample import Sample
-from .signals import BLANK, Signal, learn_patterns, signals_of, what_it_holds
+from .signals import BLANK, Signal, holds_lists, learn_patterns, signals_of, what_it_holds
 from .stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE, Stretches, runs
 from .wording import shown_time
 
@@ -54,7 +54,7 @@ def learn_history(sample: Sample, features: Sequence[Feature], time: str | None,
     with np.errstate(all="ignore"):
         for feature in features:
             column, holds = sample.column(feature.name), what_it_holds(feature)
-            own = FeatureHistory(holds=holds, is_list=bool(feature.shape) and not feature.encoded_image, signals={})
+            own = FeatureHistory(holds=holds, is_list=holds_lists(feature), signals={})
             if own.is_list and holds == "numbers" and not feature.is_ragged:
                 own.patterns = learn_patterns(column)
             for name, signal in signals_of(column, own).items():

@@ -68,6 +68,10 @@ def what_it_holds(feature: Feature) -> Holds:
     return "text" if feature.is_textual else "numbers"
 
 
+def holds_lists(feature: Feature) -> bool:
+    return bool(feature.shape) and not feature.encoded_image
+
+
 def signals_of(column: pa.Array, like: FeatureHistory) -> dict[str, Signal]:
     """Give a column's signals, with its values taken as what its history holds."""
     if not pa.types.is_list(column.type):
@@ -86,10 +90,10 @@ def signals_of(column: pa.Array, like: FeatureHistory) -> dict[str, Signal]:
             sums[lengths > 0] = np.add.reduceat(np.nan_to_num(values), offsets[:-1][lengths > 0], dtype=np.float64)
         signals["sum"] = Signal.of_numbers(sums)
     if like.patterns and (matrix := _as_matrix(column)) is not None:
+        profiles = _profiles(matrix)
         for name, pattern in like.patterns.items():
             if len(pattern) == matrix.shape[1]:
-                profile = _profiles(matrix)[name]
-                signals[name] = Signal.of_numbers(profile @ pattern / np.square(pattern).sum())
+                signals[name] = Signal.of_numbers(profiles[name] @ pattern / np.square(pattern).sum())
     return signals
 
 

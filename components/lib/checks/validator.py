@@ -21,7 +21,7 @@ from .rules.change import Change, Problem
 from .rules.movement import movement, odd_cells
 from .rules.swaps import find_swaps
 from .sample import Sample
-from .signals import BLANK, Signal, signals_of, what_it_holds
+from .signals import BLANK, Signal, holds_lists, signals_of, what_it_holds
 from .value_counts import ValueCounts
 
 Rule = Callable[[Change], Problem | None]
@@ -258,7 +258,7 @@ def _retyped(feature: Feature, history: FeatureHistory) -> Anomaly:
         severity="error",
         summary=f"Feature {feature.name!r} has changed its type since the baseline.",
         expected=described(history.holds, history.is_list),
-        found=described(what_it_holds(feature), bool(feature.shape) and not feature.encoded_image),
+        found=described(what_it_holds(feature), holds_lists(feature)),
         fix=remedy(feature.name, _REMEDIES["type"]),
         reason="type",
     )

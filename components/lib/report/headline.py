@@ -5,7 +5,6 @@ from typing import Literal
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics, loss_name
-from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.wording import counted, listed, quoted
 
@@ -30,7 +29,7 @@ def verdict(run: RunOutputs, failure: str) -> Verdict:
     if run.findings and run.findings.verdict == "failed":
         return Verdict("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and (run.metrics.failed_gates or not failure):
-        return _model_verdict(run.metrics, has_tilted_probabilities(run.card))
+        return _model_verdict(run.metrics, is_tilted=bool(run.card and run.card.has_tilted_probabilities))
     if run.metrics and any(reason in failure for reason in run.metrics.reasons_not_to_push):
         return Verdict("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
     if failure:
@@ -44,11 +43,6 @@ def verdict(run: RunOutputs, failure: str) -> Verdict:
     if run.findings:
         return Verdict("good", "The data passed", run.findings.summary)
     return Verdict("neutral", "The data is not validated yet", "The run ended before validate_data.")
-
-
-def has_tilted_probabilities(card: ModelCard | None) -> bool:
-    """Tell a model of an earlier release whose class weights were in its loss."""
-    return bool(card and card.class_weights and not card.prediction_weights)
 
 
 def _new_data_verdict(findings: FindingsIndex) -> Verdict:
@@ -141,11 +135,11 @@ def cautions(run: RunOutputs) -> list[str]:
             notes.append(f"There are no test rows. The metrics are those of the {metrics.split} split, and flatter it.")
         elif metrics.rows < FEW_ROWS:
             notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are rough.")
-        is_in_verdict = not metrics.failed_gates and not metrics.reasons_not_to_push
-        notes += [note for note in concerns.all_concerns(metrics) if not (is_in_verdict and note in _result(metrics))]
+        in_verdict = "" if metrics.reasons_not_to_push else _result(metrics)
+        notes += [note for note in concerns.all_concerns(metrics) if note not in in_verdict]
     if card := run.card:
         notes += card.warnings
-        if has_tilted_probabilities(card):
+        if card.has_tilted_probabilities:
             notes.append(
                 "An earlier release trained this model, with its class weights in the loss. That tilts its "
                 "probabilities towards the heavier classes, and raises its log loss. Train it again for true ones."

@@ -161,14 +161,12 @@ class SeenRows:
         self._rows_asked = self._rows_at_last_look = 0
 
     @classmethod
-    def of(cls, model: Location, records: Location | None = None) -> Self | None:
+    def of(cls, model: Location) -> Self | None:
         """Read a model's hashes, or make them from the records that it was trained on. None if there are neither."""
         if (file := private_folder(model) / _FILE).is_file():
             header, stored = _read_header(file), _StoredCodes(file)
             return cls(header, stored, stored.rows)
-        if records is None and model.name == "model" and Manifest.is_in(model.parent / "records"):
-            records = model.parent / "records"
-        if records is not None:
+        if model.name == "model" and Manifest.is_in(records := model.parent / "records"):
             identity, parts = read_codes(records, _LEARNT_SPLITS)
             codes = list(parts)
             header = _Header(identity=identity, has_declared_id=bool(Manifest.read(records).contract.id))
