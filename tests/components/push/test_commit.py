@@ -144,7 +144,9 @@ def test_no_file_of_a_version_appears_in_a_bucket_until_all_are_uploaded(each_bu
     folder = Location(each_bucket.uri)
     push(folder, "first")
     seen = []
-    proxy.fail(r"^PUT \S*/\.staging/|^POST \S*uploadType", how=lambda: seen.extend(each_bucket.names()))
+    uploads = r"^PUT \S*/\.staging/|^POST \S*uploadType"
+    # The uploads run at once, so only the copy of the private files is sure to come after one of them.
+    proxy.fail(rf"{uploads}|(^PUT |rewriteTo/)\S*/\.private/2/", how=lambda: seen.extend(each_bucket.names()))
     proxy.fail(SERVER_SIDE_COPY)
     with pytest.raises(StorageError):
         push(folder, "second")
