@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
+from pydantic import Field
+
+from shapeline.components.lib.compat import pushed_version
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.seal import Seal, find_damage
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .lineage import Lineage
-from .unsealed import first_unreadable
 
 GRAPH_FILE = "saved_model.pb"
 """What a model server looks for. It is written last, so a version that has it is whole."""
@@ -25,6 +27,7 @@ HISTORY = ".history"
 class Version(Stored):
     file_name = "version.json"
     format_version: int = 2
+    upgrades = {1: pushed_version.from_version_1}
 
     name: str
     """Of the spec that made it."""
@@ -36,10 +39,8 @@ class Version(Stored):
     """For a rollback: the number under which this model was first pushed."""
     withdraws: int | None = None
     """For a rollback: the version that it replaced."""
-
-    @property
-    def is_sealed(self) -> bool:
-        return self.format_version > 1
+    is_sealed: bool = Field(default=True, exclude=True)
+    """Whether it was pushed with checksums."""
 
 
 class PushResult(Stored):
@@ -164,7 +165,7 @@ def _damaged_file(version: Location, private: Location) -> Location | None:
         return find_damage(version) or find_damage(private)
     if not (record := read_record(version)):
         return None
-    return version / Seal.file_name if record.is_sealed else first_unreadable(version)
+    return version / Seal.file_name if record.is_sealed else pushed_version.first_unreadable_file(version)
 
 
 def describe_damage(version: Location, file: Location) -> str:

@@ -32,6 +32,8 @@ class Fault(BaseModel):
     """One thing that is wrong, in `rows` rows."""
 
     column: str | None
+    reason: str = ""
+    """A code for the kind of fault, such as `wrong_length`. Faults of one column and reason are merged."""
     problem: str
     """Completes "Feature 'x' ...", or "A row ..." where there is no column: "has the wrong length"."""
     expected: str
@@ -54,7 +56,9 @@ def merge_faults(faults: Iterable[Fault]) -> list[Fault]:
     """Add up the faults that differ only in where they were seen."""
     merged: dict[tuple[str | None, str], Fault] = {}
     for fault in faults:
-        known = merged.setdefault((fault.column, fault.problem), fault.model_copy(update={"rows": 0, "examples": []}))
+        known = merged.setdefault(
+            (fault.column, fault.reason or fault.problem), fault.model_copy(update={"rows": 0, "examples": []})
+        )
         known.rows += fault.rows
         known.examples = [*known.examples, *fault.examples][:EXAMPLES_KEPT]
     return list(merged.values())

@@ -1,12 +1,16 @@
 """JSON files that outlive a release: each carries the version of its format."""
 
 import json
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from .errors import DataError, SpecError
 from .storage import Location
+
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Turns a file's content into that of the next format version. It leaves its argument unchanged."""
 
 
 class Stored(BaseModel):
@@ -16,7 +20,23 @@ class Stored(BaseModel):
 
     file_name: ClassVar[str]
     indent: ClassVar[int | None] = 1
+    upgrades: ClassVar[dict[int, Upgrade]] = {}
+    """Functions of `lib/compat`, by the format version that each upgrades from. A version that only lacks fields
+    with defaults needs none."""
     format_version: int = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, content: Any) -> Any:
+        """Bring an older file up to date, also where it is nested in another."""
+        if not cls.upgrades or not isinstance(content, dict):
+            return content
+        newest = cls.model_fields["format_version"].default
+        for version in range(content.get("format_version", newest), newest):
+            if upgrade := cls.upgrades.get(version):
+                content = upgrade(content)
+            content = content | {"format_version": version + 1}
+        return content
 
     @classmethod
     def is_in(cls, folder: Location) -> bool:

@@ -1,15 +1,21 @@
-"""Finding damage in a version that was pushed in format version 1, which has no seal, by reading its files."""
+"""Versions that were pushed in format version 1, which have no checksums."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from shapeline.components.lib.core.storage import Location, raise_if_disk_failed
 
 _VARIABLES = "variables/variables"
 
 
-def first_unreadable(version: Location) -> Location | None:
+def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"is_sealed": False}
+
+
+def first_unreadable_file(version: Location) -> Location | None:
+    """Find damage by parsing each file."""
     import numpy as np
     from google.protobuf.message import DecodeError
 
