@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.lineage import DataLineage, DateRange, Lineage, Origin, SourceHashes
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import TableIndex
+from shapeline.components.lib.core.arrow import min_max
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.storage import Location
@@ -71,12 +71,10 @@ def _date_columns(index: TableIndex, contract: Contract) -> list[str]:
 
 def _extremes(column: pa.ChunkedArray) -> list[Any]:
     """Give the least and the greatest value, or nothing if all are missing. A time becomes ISO 8601 text."""
-    is_time = pa.types.is_timestamp(column.type)
-    found = pc.min_max(column.cast(pa.int64()) if is_time else column).as_py().values()
-    values = [value for value in found if value is not None and value == value]
-    if is_time:
-        return [str(np.datetime64(value, column.type.unit).astype("datetime64[s]")) for value in values]
-    return values
+    ends = min_max(column)
+    if pa.types.is_timestamp(ends.type):
+        return [str(time) for time in ends.to_numpy().astype("datetime64[s]")]
+    return ends.to_pylist()
 
 
 def _date_range(values: list[Any]) -> DateRange:

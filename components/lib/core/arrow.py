@@ -17,6 +17,14 @@ def is_missing(column: pa.Array) -> np.ndarray:
     return column.is_null().to_numpy(zero_copy_only=False)
 
 
+def min_max(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Give the least and the greatest value, in the column's own type. The array is empty if all are missing."""
+    # Through Python, a timestamp would lose its nanoseconds or overflow.
+    sortable = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
+    ends = [value for value in pc.min_max(sortable).as_py().values() if value is not None and value == value]
+    return pa.array(ends, sortable.type).cast(column.type)
+
+
 def levels(column: pa.Array) -> list[tuple[pa.Array, np.ndarray]]:
     """Unnest a column, down to its elements. Each level comes with offsets: row i owns `offsets[i]:offsets[i + 1]`."""
     found = [(column, np.arange(len(column) + 1))]

@@ -25,6 +25,9 @@ class Listener:
     def say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
+    def detail(self, text: str) -> None:
+        self.say(text)
+
     def warn(self, text: str) -> None:
         self.say(f"warning: {text}")
 
@@ -49,6 +52,11 @@ def listening(listener: Listener) -> Iterator[None]:
 
 def say(text: str) -> None:
     _listeners[-1].say(text)
+
+
+def detail(text: str) -> None:
+    """Log routine progress, which `shapeline run` shows only with --verbose. An assumption is for `say`."""
+    _listeners[-1].detail(text)
 
 
 def warn(text: str) -> None:

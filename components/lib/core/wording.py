@@ -16,6 +16,15 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def percent(share: float) -> str:
+    """Write a share so that a few never read as none, nor nearly all as all."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= share < 1 - 1e-12:
+        return ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.9995 else f"{share:.0%}"
+
+
 def shorten(text: str, length: int = 60) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
