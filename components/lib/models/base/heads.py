@@ -1,26 +1,23 @@
-"""Heads: how many logits a task needs, their loss, and what they mean."""
+"""The head: a task and its loss, fitted to the train labels. It is all that a family of models knows of the task."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from shapeline.components.lib.core.contract import Contract, Task
+from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.tasks import TASKS, Task, task_of
+from shapeline.components.lib.tasks.losses import Loss
 
 from .labels import resolve_class_weights
 from .options import ClassWeights
 
 
 def output_names(contract: Contract) -> list[str]:
-    """Name the classes, or the regression targets."""
-    if contract.task != "regression":
-        return list(contract.classes)
-    sizes = {name: math.prod(size or 1 for size in contract.feature(name).shape) for name in contract.labels}
-    return [name if size == 1 else f"{name}_{index}" for name, size in sizes.items() for index in range(size)]
+    return task_of(contract).output_names(contract)
 
 
 def require_task(contract: Contract) -> Task:
@@ -32,7 +29,7 @@ def require_task(contract: Contract) -> Task:
             found="only the label, and columns of kind ignore (ids and constants get that kind)",
             fix="give a column another kind under `features`",
         )
-    return contract.task
+    return task_of(contract)
 
 
 @dataclass(frozen=True)
@@ -42,10 +39,13 @@ class Head:
     mean: np.ndarray
     """The weighted mean of each class's indicator, or of each target."""
     deviation: np.ndarray
-    """Regression learns targets standardised by `mean` and this, so that one learning rate suits any unit."""
     class_weights: list[float] | None = None
     """They choose the predicted class. In the loss they would bend the probabilities."""
     mean_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, Task):
+            object.__setattr__(self, "task", TASKS[self.task])
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
@@ -75,25 +75,34 @@ class Head:
         return cls(require_task(contract), names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows)
 
     @property
+    def loss(self) -> Loss:
+        return self.task.loss
+
+    @property
     def width(self) -> int:
         """How many logits a model must give."""
-        return 1 if self.task == "binary" else len(self.names)
+        return self.task.logit_count(len(self.names))
 
     @property
     def meaning(self) -> str:
-        return {
-            "binary": "the log odds of the second class",
-            "multiclass": "one logit per class",
-            "multilabel": "one logit per label",
-            "regression": "one value per target",
-        }[self.task]
+        return self.task.logit_meaning
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        """Give labels as the loss takes them: int32 [rows] for multi-class, else float32 [rows, width]."""
-        if self.task == "multiclass":
-            return labels.astype(np.int32)
-        scaled = (labels - self.mean) / self.deviation if self.task == "regression" else labels
-        return scaled.reshape(len(labels), self.width).astype(np.float32)
+        """Give labels as the loss takes them: int32 [rows] for a softmax, or else float32 [rows, width]."""
+        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        return self.loss.targets((labels - offset) / scale, self.width)
+
+    @property
+    def target_spec(self) -> tf.TensorSpec:
+        empty = self.loss.targets(np.zeros(0), self.width)
+        return tf.TensorSpec([None, *empty.shape[1:]], empty.dtype)
+
+    def labels(self, targets: np.ndarray) -> np.ndarray:
+        """Undo `targets`."""
+        if self.task.is_single_label:
+            return targets.ravel().astype(int)
+        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        return targets.astype(float) * scale + offset
 
     def weights(self, row_weights: np.ndarray) -> np.ndarray:
         """Scale row weights to a mean of 1 on the train split."""
@@ -101,47 +110,25 @@ class Head:
 
     def prior_logits(self) -> np.ndarray:
         """Give the logits of a model that knows only the labels."""
-        if self.task == "regression":
-            return np.zeros(self.width)
-        shares = np.clip(self.mean[-self.width :], 1e-4, 1 - 1e-4)
-        return np.log(shares * len(shares)) if self.task == "multiclass" else np.log(shares / (1 - shares))
+        return self.loss.intercept(self.mean[-self.width :])
 
     def row_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        if self.task == "multiclass":
-            return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
-        if self.task == "regression":
-            return tf.reduce_mean(tf.square(logits - targets), axis=1)
-        return tf.reduce_mean(tf.nn.softplus(logits) - targets * logits, axis=1)
+        return self.loss.row_losses(logits, targets)
 
-    def loss_and_slope(self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss_and_gradient(
+        self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         """Give the weighted mean of `row_losses` in float64, and its gradient with respect to the logits."""
-        logits, shares = logits.astype(np.float64, copy=False), weights / (weights.sum(dtype=np.float64) or 1)
-        if self.task == "multiclass":
-            rows = np.arange(len(targets))
-            shifted = logits - logits.max(axis=1, keepdims=True)
-            slope = np.exp(shifted)
-            totals = slope.sum(axis=1)
-            losses = np.log(totals) - shifted[rows, targets]
-            slope /= totals[:, None]
-            slope[rows, targets] -= 1
-        elif self.task == "regression":
-            losses, slope = np.square(logits - targets).mean(axis=1), 2 * (logits - targets) / self.width
-        else:
-            softplus = np.logaddexp(0, logits)
-            losses, slope = (
-                (softplus - targets * logits).mean(axis=1),
-                (np.exp(logits - softplus) - targets) / self.width,
-            )
-        return float((shares * losses).sum()), slope * shares[:, None]
+        shares = weights / (weights.sum(dtype=np.float64) or 1)
+        losses, gradient = self.loss.row_losses_and_gradient(logits.astype(np.float64, copy=False), targets)
+        return float((shares * losses).sum()), gradient * shares[:, None]
+
+    loss_and_slope = loss_and_gradient  # ALIAS
 
     def outputs(self, logits: tf.Tensor) -> tf.Tensor:
-        """Turn logits into float64 probabilities, one per name, or into targets in their own unit."""
-        logits = tf.cast(logits, tf.float64)
-        if self.task == "regression":
-            return logits * self.deviation + self.mean
-        if self.task == "multiclass":
-            return tf.nn.softmax(logits)
-        return tf.sigmoid(tf.concat([-logits, logits], axis=1) if self.task == "binary" else logits)
+        """Turn logits into float64 probabilities, one per name, or into predictions in the labels' own unit."""
+        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        return self.task.outputs(tf.cast(logits, tf.float64)) * scale + offset
 
 
 def mix_logits(logits: Sequence[tf.Tensor], weights: Sequence[np.ndarray], bias: np.ndarray | float) -> tf.Tensor:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shapeline.components.lib.core.arrow import levels, whole
 from shapeline.components.lib.core.contract import Contract, class_name
-from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
+from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.tasks.labels import row_weights as row_weights  # ALIAS
 
 from .decision_options import plain_class_name
 from .options import ClassWeights
@@ -17,45 +17,8 @@ from .options import ClassWeights
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 
 
-def _innermost(column: pa.ChunkedArray) -> pa.Array:
-    values, _ = levels(whole(column))[-1]
-    return values
-
-
-def _class_indices(values: pa.Array, contract: Contract) -> np.ndarray:
-    encoded = pc.dictionary_encode(values)
-    names = [class_name(value) for value in encoded.dictionary.to_pylist()]
-    index = {name: position for position, name in enumerate(contract.classes)}
-    if (strangers := [name for name in names if name not in index]) and contract.task != "multilabel":
-        raise DataError(
-            f"Label {contract.labels[0]!r} has a class that the train split lacks.",
-            expected=f"one of its {len(index):,} classes",
-            found=", ".join(map(repr, strangers[:5])),
-            fix="add rows of that class to the train split, or take them out of the others",
-        )
-    return np.array([index.get(name, -1) for name in names], np.int64)[encoded.indices.to_numpy()]
-
-
-def lists_class_names(contract: Contract) -> bool:
-    """Tell a multi-label that lists each row's classes from one made of 0/1 values."""
-    label = contract.feature(contract.labels[0])
-    return contract.task == "multilabel" and len(contract.labels) == 1 and (label.is_ragged or label.is_textual)
-
-
 def label_values(rows: pa.Table, contract: Contract) -> np.ndarray:
-    """Give class indices [rows] for a binary or multi-class task, and float64 [rows, outputs] for the others."""
-    columns = [_innermost(rows[name]) for name in contract.labels]
-    if contract.task in ("binary", "multiclass"):
-        return _class_indices(columns[0], contract)
-    if lists_class_names(contract):
-        lists = rows[contract.labels[0]]
-        lengths = pc.fill_null(pc.list_value_length(lists), 0).to_numpy() if pa.types.is_list(lists.type) else 1
-        # The spare last column takes the names that the train split lacks.
-        indicators = np.zeros((len(rows), len(contract.classes) + 1))
-        indicators[np.repeat(np.arange(len(rows)), lengths), _class_indices(columns[0], contract)] = 1
-        return indicators[:, :-1]
-    numbers = [column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for column in columns]
-    return np.concatenate([values.reshape(len(rows), -1) for values in numbers], axis=1)
+    return task_of(contract).label_values(rows, contract)
 
 
 def predicted_classes(
@@ -87,14 +50,8 @@ def _by_unique_key(names: Sequence[str], key: Callable[[str], str]) -> dict[str,
     return {key(name): name for name in names if counts[key(name)] == 1}
 
 
-def row_weights(rows: pa.Table, contract: Contract) -> np.ndarray:
-    if not contract.weight:
-        return np.ones(len(rows))
-    return _innermost(rows[contract.weight]).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
 def check_class_weights(setting: ClassWeights, contract: Contract) -> None:
-    if setting is not None and contract.task not in ("binary", "multiclass"):
+    if setting is not None and "train.class_weights" not in task_of(contract).options:
         raise SpecError(
             f"train.class_weights does not apply to a {contract.task} task.", fix="weigh rows with `weight`"
         )

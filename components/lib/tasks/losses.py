@@ -1,0 +1,242 @@
+"""Losses. Each owns its link, gradient, valid labels and intercept, and its name in CatBoost and scikit-learn.
+
+A model gives logits [rows, width], and is fitted to targets: the labels, scaled as the loss asks. The methods on
+tensors import TensorFlow when they are called, since most steps use the rest without it.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+Tensor = Any
+
+
+class Loss(ABC):
+    title: str
+    metric: str
+    """The metric that reports it, by which models, slices and features are ranked."""
+    activation: str
+    """The name of `inverse_link`."""
+    logit_range = "of any size"
+    valid_labels = "finite numbers"
+    is_least_squares = False
+    """Whether a least-squares fit minimises it, so that a linear model's scores need no calibration."""
+    scikit_learn_name: str
+
+    def is_valid(self, labels: np.ndarray) -> np.ndarray:
+        return np.isfinite(labels)
+
+    def scaling(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """Give the offset and scale of `labels = targets * scale + offset`, from the train labels' moments."""
+        return 0.0, 1.0
+
+    def targets(self, scaled_labels: np.ndarray, width: int) -> np.ndarray:
+        return scaled_labels.reshape(len(scaled_labels), width).astype(np.float32)
+
+    def target_matrix(self, targets: np.ndarray, width: int) -> np.ndarray:
+        """Give the targets as [rows, width]."""
+        return targets
+
+    @abstractmethod
+    def intercept(self, mean: np.ndarray) -> np.ndarray:
+        """Give the logits of the best constant model, from the mean of the train labels."""
+
+    @abstractmethod
+    def baseline_loss(self, mean: np.ndarray) -> float:
+        """Give the train loss of that model."""
+
+    @abstractmethod
+    def inverse_link(self, logits: Tensor) -> Tensor:
+        """Turn logits into probabilities, or into predicted targets."""
+
+    def link(self, predicted: np.ndarray) -> np.ndarray:
+        """Turn a regressor's predicted targets into logits."""
+        return predicted
+
+    @abstractmethod
+    def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def row_losses_and_gradient(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give `row_losses` in NumPy, and the gradient of each with respect to its row's logits."""
+
+    def term_count(self, width: int) -> int:
+        """Count the independent terms that one row's loss is the mean of."""
+        return width
+
+    @abstractmethod
+    def curvature(self, width: int) -> float:
+        """Give a typical second derivative of one term with respect to one logit, to precondition a solver."""
+
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        """Measure how confident the logits are."""
+        return np.abs(logits)
+
+    @abstractmethod
+    def catboost_name(self, width: int) -> str: ...
+
+    def catboost_boosts_from_average(self, width: int) -> bool:
+        return width == 1
+
+    def from_catboost(self, value: float, width: int) -> float:
+        """Turn the loss that CatBoost reports into the mean of `row_losses`."""
+        return value
+
+    def from_scikit_learn(self, value: float) -> float:
+        """Turn the loss that scikit-learn's gradient boosting reports into the mean of `row_losses`."""
+        return value
+
+
+class SigmoidCrossEntropy(Loss):
+    """An independent probability for each logit."""
+
+    title, metric, activation, scikit_learn_name = "log loss", "log_loss", "sigmoid", "log_loss"
+    valid_labels = "0 or 1"
+
+    def is_valid(self, labels: np.ndarray) -> np.ndarray:
+        return (labels >= 0) & (labels <= 1)
+
+    def intercept(self, mean: np.ndarray) -> np.ndarray:
+        shares = _clipped(mean)
+        return np.log(shares / (1 - shares))
+
+    def baseline_loss(self, mean: np.ndarray) -> float:
+        return float(np.mean(_entropy_terms(mean) + _entropy_terms(1 - mean)))
+
+    def inverse_link(self, logits: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.sigmoid(logits)
+
+    def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.reduce_mean(tf.nn.softplus(logits) - targets * logits, axis=1)
+
+    def row_losses_and_gradient(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        softplus = np.logaddexp(0, logits)
+        return (softplus - targets * logits).mean(axis=1), (np.exp(logits - softplus) - targets) / logits.shape[1]
+
+    def curvature(self, width: int) -> float:
+        return 0.1
+
+    def catboost_name(self, width: int) -> str:
+        return "CrossEntropy" if width == 1 else "MultiCrossEntropy"
+
+
+class SoftmaxCrossEntropy(Loss):
+    """One distribution over the classes. Its targets are class indices, int32 [rows]."""
+
+    title, metric, activation, scikit_learn_name = "log loss", "log_loss", "softmax", "log_loss"
+
+    def targets(self, scaled_labels: np.ndarray, width: int) -> np.ndarray:
+        return scaled_labels.astype(np.int32)
+
+    def target_matrix(self, targets: np.ndarray, width: int) -> np.ndarray:
+        return np.eye(width)[targets]
+
+    def intercept(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(_clipped(mean) * len(mean))
+
+    def baseline_loss(self, mean: np.ndarray) -> float:
+        return float(_entropy_terms(mean).sum())
+
+    def inverse_link(self, logits: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.nn.softmax(logits)
+
+    def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+
+    def row_losses_and_gradient(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.arange(len(targets))
+        shifted = logits - logits.max(axis=1, keepdims=True)
+        gradient = np.exp(shifted)
+        totals = gradient.sum(axis=1)
+        gradient /= totals[:, None]
+        gradient[rows, targets] -= 1
+        return np.log(totals) - shifted[rows, targets], gradient
+
+    def term_count(self, width: int) -> int:
+        return 1
+
+    def curvature(self, width: int) -> float:
+        return 0.1 / width
+
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        return np.ptp(logits, axis=1)
+
+    def catboost_name(self, width: int) -> str:
+        return "MultiClass"
+
+
+class RegressionLoss(Loss):
+    """A loss that is also measured in the labels' own unit, as its `metric`."""
+
+    @abstractmethod
+    def errors(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Give the loss of each prediction, [rows, targets]."""
+
+    def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
+        return mean_error
+
+
+class SquaredError(RegressionLoss):
+    """Its targets are standardised, so that one learning rate suits any unit."""
+
+    title, metric, activation, scikit_learn_name = "squared error", "rmse", "identity", "squared_error"
+    logit_range = "standardised for training, so about half are negative"
+    is_least_squares = True
+
+    def scaling(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return mean, deviation
+
+    def intercept(self, mean: np.ndarray) -> np.ndarray:
+        return np.zeros(len(mean))
+
+    def baseline_loss(self, mean: np.ndarray) -> float:
+        return 1.0
+
+    def inverse_link(self, logits: Tensor) -> Tensor:
+        return logits
+
+    def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.reduce_mean(tf.square(logits - targets), axis=1)
+
+    def row_losses_and_gradient(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.square(logits - targets).mean(axis=1), 2 * (logits - targets) / logits.shape[1]
+
+    def curvature(self, width: int) -> float:
+        return 2.0
+
+    def errors(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.square(predicted - labels)
+
+    def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
+        return np.sqrt(mean_error)
+
+    def catboost_name(self, width: int) -> str:
+        return "RMSE" if width == 1 else "MultiRMSE"
+
+    def catboost_boosts_from_average(self, width: int) -> bool:
+        return True
+
+    def from_catboost(self, value: float, width: int) -> float:
+        return value**2 / width
+
+    def from_scikit_learn(self, value: float) -> float:
+        return 2 * value
+
+
+def _clipped(shares: np.ndarray) -> np.ndarray:
+    return np.clip(shares, 1e-4, 1 - 1e-4)
+
+
+def _entropy_terms(shares: np.ndarray) -> np.ndarray:
+    return -shares * np.log(shares.clip(min=np.finfo(float).tiny))
