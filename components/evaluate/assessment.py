@@ -6,42 +6,35 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.artifacts.decisions import Decision
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics, RecurringId, Scores
-from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.artifacts.model_card import Decision
 from shapeline.components.lib.artifacts.schema_notes import Leak, SchemaNotes
 from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import Task
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.core.wording import listed
-from shapeline.components.lib.models.base.labels import label_values, row_weights
 from shapeline.components.lib.models.data.seen_rows import SeenRows
+from shapeline.components.lib.models.decisions.class_matching import default_positive_class
 from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.decisions.positive_class import default_positive_class
 from shapeline.components.lib.models.load import TrainedModel
 from shapeline.components.lib.records.tables import read_tables
 from shapeline.components.lib.report import concerns
+from shapeline.components.lib.tasks import task_of
 
-from . import bootstrap, curves, groups, slices, thresholds
-from .early_check import check_settings
-from .guessing import learnt_nothing
+from . import curves, slices, uncertainty
+from .champion import Rivals
+from .gates import check_settings, check_thresholds
+from .guessing import label_shift, learnt_nothing
 from .importance import permutation_importance
-from .label_shift import label_shift
-from .ranking import Ranking, areas, mean_areas
+from .metrics import Ranking, RunningMetrics, areas, mean_areas, running_metrics
 from .recurring_ids import id_columns, recurring_id
-from .rivals import Rivals
-from .sampling import Reservoir
-from .scoring import RunningMetrics, ScoredRows
+from .scored_rows import Reservoir, ScoredRows
 from .settings import EvaluationSettings
 
 OUTPUT_SAMPLE_BYTES = 64 << 20
 FEATURE_SAMPLE_BYTES = 96 << 20
 OUTPUTS_PER_BATCH = 1 << 20
-_LARGEST_LABEL = 1e100
-"""The squares of larger numbers may overflow when they are added up."""
 
 _ENSEMBLE, _BASELINE, _MEAN = ("ensemble",), ("baseline",), ("mean",)
 
@@ -92,7 +85,7 @@ def assess_saved_model(
 def load_to_assess(folder: Location, earlier: Location | None) -> TrainedModel:
     """Load a model. If it has no positive class of its own, its metrics are of the one that `earlier`'s were."""
     model = TrainedModel(folder)
-    if model.card.contract.task == "binary" and not model.card.decision:
+    if model.card.binary_decision and not model.card.decision:
         model.card.decision = Decision(positive_class=default_positive_class(model.card, earlier))
     return model
 
@@ -113,12 +106,9 @@ def assess(
     training: Training = Training(),
     rivals: Rivals | None = None,
 ) -> tuple[Metrics, Diagnostics]:
-    contract = model.card.contract
-    assert contract.task is not None
-    check_settings(settings, contract)
-
+    check_settings(settings, model.card.contract)
     model.keep_embeddings()
-    assessor = _Assessor(model, contract.task, settings, training)
+    assessor = _Assessor(model, settings, training)
     step = max(1, OUTPUTS_PER_BATCH // len(model.output_names))
     for table in map(assessor.without_seen_rows, tables):
         for start in range(0, len(table), step):
@@ -149,42 +139,15 @@ def assess(
     return metrics, diagnostics
 
 
-def scored_rows(card: ModelCard, table: pa.Table, outputs: np.ndarray) -> ScoredRows:
-    """Pair a model's outputs with a table's labels."""
-    contract, decision = card.contract, card.binary_decision
-    assert contract.task is not None
-    labels, weights = label_values(table, contract), row_weights(table, contract)
-    for names, values in ((contract.labels, labels), ([contract.weight], weights)):
-        if (is_too_large := ~(np.abs(values) < _LARGEST_LABEL)).any():
-            raise DataError(
-                f"A value of {listed(names)} cannot be scored.",
-                expected=f"finite numbers below {_LARGEST_LABEL:g}",
-                found=f"{values[is_too_large][0]:g}",
-                fix="mend those rows, or leave the value blank",
-            )
-    return ScoredRows(
-        contract.task,
-        labels,
-        outputs,
-        weights,
-        keys=groups.keys_of(table, contract),
-        times=groups.times_of(table, contract),
-        positive=contract.classes.index(decision.positive_class) if decision else 1,
-        threshold=decision.threshold if decision else None,
-        margins=card.intervals.margins if card.intervals else None,
-        class_weights=card.prediction_weights,
-    )
-
-
 def _ordered(scores: Scores) -> Scores:
     return {name: scores[name] for name in METRIC_INFO if name in scores}
 
 
 class _Assessor:
-    def __init__(self, model: TrainedModel, task: Task, settings: EvaluationSettings, training: Training) -> None:
-        self.model, self.task, self.settings, self.training = model, task, settings, training
-        self.contract = model.card.contract
-        self.names = model.output_names if task == "regression" else list(self.contract.classes)
+    def __init__(self, model: TrainedModel, settings: EvaluationSettings, training: Training) -> None:
+        self.model, self.settings, self.training = model, settings, training
+        self.contract, self.names = model.card.contract, model.output_names
+        self.task = task_of(self.contract)
         self.random = np.random.default_rng(abs(settings.seed))
         self.rows = self.seen_rows = 0
         self.totals: dict[tuple[str, ...], RunningMetrics] = {}
@@ -201,7 +164,7 @@ class _Assessor:
                 found=f"NaN or infinity in {(~np.isfinite(outputs)).any(axis=1).sum():,} of {len(outputs):,} rows",
                 fix="look for values far outside those of the train split, or lower the learning rate",
             )
-        return outputs if self.task == "regression" else outputs.clip(0, 1)
+        return outputs.clip(0, 1) if self.task.is_classification else outputs
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self.checked(self.model.outputs(table))
@@ -214,7 +177,7 @@ class _Assessor:
 
     def add(self, table: pa.Table) -> ScoredRows:
         outputs = self.model.outputs_by_member(table)
-        batch = scored_rows(self.model.card, table, self.checked(outputs.ensemble))
+        batch = ScoredRows.of(self.model, table, self.checked(outputs.ensemble))
         self.rows += len(batch)
         self.output_sample.add(batch, table)
         self.feature_sample.add(batch, table)
@@ -228,50 +191,48 @@ class _Assessor:
         return batch
 
     def add_to(self, key: tuple[str, ...], batch: ScoredRows) -> None:
-        self.totals.setdefault(key, RunningMetrics(batch)).add(batch)
+        self.totals.setdefault(key, running_metrics(batch)).add(batch)
 
     def metrics(self, split: str, rows: ScoredRows) -> Metrics:
         card, ensemble = self.model.card, self.totals[_ENSEMBLE]
         scores, baseline, outputs = ensemble.scores(), self.totals[_BASELINE].scores(), ensemble.by_output()
-        never_predicted = []
-        if self.task != "regression":
+        if self.task.is_classification:
             for column, own in enumerate(outputs):
-                own |= {"rows": int(rows.truth(column).sum())} | Ranking(rows, column).areas(rows.weights)
+                own |= {"rows": int(rows.has_class(column).sum())} | Ranking(rows, column).areas(rows.weights)
             scores |= mean_areas([outputs[column] for column in rows.headline_columns])
             baseline |= areas(rows.guessed(card.baseline_outputs))
-            never_predicted = [self.names[column] for column in ensemble.never_predicted()]
         group_columns = {"key": self.contract.split_key, "time": self.contract.split_time}
         return Metrics(
-            task=self.task,
+            task=self.task.name,
             split=split,
             rows=self.rows,
             seen_rows=self.seen_rows,
             sampled_rows=len(rows),
             **{split: _ordered(scores)},  # type: ignore[arg-type]
-            confidence=bootstrap.confidence(_ordered(scores), rows, self.rows, self.settings.seed),
-            resampled_by=[name for way in groups.groupings(rows) if (name := group_columns[way])],
+            confidence=uncertainty.confidence_intervals(_ordered(scores), rows, self.rows, self.settings.seed),
+            resampled_by=[name for way in uncertainty.groupings(rows) if (name := group_columns[way])],
             baseline=_ordered(baseline),
             mean_of_members=_ordered(self.totals[_MEAN].scores()),
             members={each.name: _ordered(self.totals["member", each.name].scores()) for each in card.members},
             outputs=dict(zip(self.names, outputs, strict=True)),
-            thresholds=thresholds.compare(self.settings.thresholds, scores),
+            thresholds=check_thresholds(self.settings.thresholds, scores),
             learnt_nothing=learnt_nothing(card, rows, split, self.training.held_out),
             label_shift=label_shift(card, rows, split),
             leaks=list(self.training.leaks),
-            never_predicted=never_predicted,
+            never_predicted=[self.names[column] for column in ensemble.never_predicted()],
             decision=card.binary_decision,
             intervals=card.intervals,
         )
 
     def diagnostics(self, rows: ScoredRows) -> Diagnostics:
         result = Diagnostics()
-        if self.task == "regression":
-            result.residuals = curves.residuals(rows, self.names, self.random)
-        else:
+        if self.task.is_classification:
             result.roc = curves.roc_curve(rows, self.random)
             result.precision_recall = curves.precision_recall_curve(rows, self.random)
             result.calibration = curves.calibration(rows, self.random)
-        if self.task in ("binary", "multiclass"):
+        else:
+            result.residuals = curves.residuals(rows, self.names, self.random)
+        if self.task.is_single_label:
             result.confusion = curves.confusion(rows, self.names)
             result.mistakes = curves.commonest_mistakes(rows, self.names)
 

@@ -1,5 +1,10 @@
-"""A new model against an earlier one, in pairs: on the rows that neither learnt from, and the classes both know."""
+"""Comparing a new model, the challenger, with the champion and with the best recent version.
 
+Each comparison is paired: on the rows that neither model learnt from, and the classes that both know. A model that is
+a little worse each week passes every champion, but not the best of them.
+"""
+
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,40 +12,84 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Difference, Metrics, loss_name
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Difference, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak
+from shapeline.components.lib.artifacts.versions import standing_versions
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
-from shapeline.components.lib.models.base.heads import output_names
-from shapeline.components.lib.models.base.labels import matching_classes, predicted_classes
+from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
+from shapeline.components.lib.models.decisions.class_matching import matching_classes
+from shapeline.components.lib.models.load import TrainedModel
 from shapeline.components.lib.reading.base.names import match_names
+from shapeline.components.lib.reading.conversion import whole_tables
+from shapeline.components.lib.reading.for_model import open_for_model
+from shapeline.components.lib.tasks import task_of
 
-from . import bootstrap
-from .earlier_model import EarlierModel
-from .early_check import check_champion
-from .ranking import all_scores
-from .sampling import Reservoir
-from .scoring import ScoredRows
+from . import uncertainty
+from .gates import check_champion
+from .metrics import score
+from .scored_rows import Reservoir, ScoredRows
 
 _SAMPLE_BYTES = 32 << 20
 _NEGLIGIBLE = 1e-3
 """A difference below this share of the earlier model's figure stops nothing, however sure it is."""
 _FEWEST_ROWS = 20
 """With fewer left to compare on, nothing would be clear, so the earlier model's recorded figures are used."""
+RECENT_VERSIONS = 10
+_SMALLEST_DECLINE = 0.02
+"""As a share of its figure. The best of several equal models is better by luck, and that must stop none."""
 
 
-class Contest:
+class _Fit:
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+        self.seen = SeenRows.of(folder)
+
+    @functools.cached_property
+    def model(self) -> TrainedModel:
+        return TrainedModel(self._folder)
+
+    def outputs(self, table: pa.Table) -> np.ndarray:
+        opened = open_for_model(self.model.card, table)
+        return self.model.outputs(pa.concat_tables(whole_tables(opened.batches(), opened.rows)))
+
+
+class _EarlierModel:
+    """A refitted model has learnt from its own test rows. On those, the fit that was judged stands in for it."""
+
+    def __init__(self, folder: Location) -> None:
+        self.card = ModelCard.read(folder)
+        self._fits = [_Fit(each) for each in (folder, judged_fit(folder)) if each]
+        self.knows_its_rows = self._fits[0].seen is not None
+
+    def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        # The judged fit has the same decision rule.
+        return self._fits[0].model.decide(outputs)
+
+    def outputs(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Give the positions of the rows that are new to it, and its outputs for them. A DataError if it cannot."""
+        left, positions, outputs = np.ones(len(table), bool), [], []
+        for fit in self._fits:
+            is_new = left & ~fit.seen.contains(table) if fit.seen and left.any() else left
+            if is_new.any():
+                positions.append(np.flatnonzero(is_new))
+                outputs.append(fit.outputs(table.take(positions[-1])))
+            left = left & ~is_new
+        return (np.concatenate(positions), np.concatenate(outputs)) if positions else (np.zeros(0, int), np.zeros(0))
+
+
+class _PairedTest:
     """Takes each batch that the challenger was scored on, and scores an earlier model on it too."""
 
     def __init__(self, folder: Location, challenger: ModelCard, seed: int, ignored_leaks: Sequence[Leak] = ()) -> None:
         check_champion(ModelCard.read(folder).contract, challenger.contract)
         self._folder, self._seed, self._challenger = folder, seed, challenger
-        self._earlier = EarlierModel(folder)
-        names = [output_names(card.contract) for card in (challenger, self._earlier.card)]
-        is_regression = challenger.contract.task == "regression"
-        pairs = dict(zip(*names, strict=True)) if is_regression else matching_classes(*names)
+        self._earlier = _EarlierModel(folder)
+        task = task_of(challenger.contract)
+        names = [task.output_names(card.contract) for card in (challenger, self._earlier.card)]
+        pairs = matching_classes(*names) if task.is_classification else dict(zip(*names, strict=True))
         self._columns = [names[0].index(name) for name in pairs]
         self._earlier_columns = [names[1].index(name) for name in pairs.values()]
         """Where the classes that both know are among each model's outputs."""
@@ -53,7 +102,7 @@ class Contest:
         self._is_unfit, self._obstacle = bool(leaks), ""
         if leaks:
             self._obstacle = f"It reads {listed(leaks)}, which gives the label away and is now ignored."
-        elif len(pairs) < (2 if challenger.contract.task in ("binary", "multiclass") else 1):
+        elif len(pairs) < (2 if task.is_single_label else 1):
             self._obstacle = f"Its classes are {listed(names[1])}, and this model's are {listed(names[0])}."
 
     def add(self, table: pa.Table, challenger: ScoredRows) -> None:
@@ -67,24 +116,26 @@ class Contest:
             self._obstacle = f"It cannot read these rows. {str(error).splitlines()[0]}"
             return
         self._seen_rows += len(table) - len(positions)
-        if challenger.labels.ndim == 1:
+        if challenger.task.is_single_label:
             is_shared = np.isin(challenger.labels[positions], self._columns)
             self._other_class_rows += int(np.count_nonzero(~is_shared))
             positions, outputs = positions[is_shared], outputs[is_shared]
         if len(positions):
             rows = challenger[positions]
             self._rows += int(np.count_nonzero(rows.weights))
-            self._samples[0].add(self._on_shared(rows, self._challenger, rows.outputs, self._columns), table)
-            self._samples[1].add(self._on_shared(rows, self._earlier.card, outputs, self._earlier_columns), table)
+            earlier = replace(rows, outputs=outputs, decide=self._earlier.decide)
+            self._samples[0].add(self._on_shared(rows, self._challenger, self._columns), table)
+            self._samples[1].add(self._on_shared(earlier, self._earlier.card, self._earlier_columns), table)
 
-    def _on_shared(self, rows: ScoredRows, card: ModelCard, outputs: np.ndarray, columns: list[int]) -> ScoredRows:
-        """Keep one model's outputs for the shared classes, scaled to sum to 1, with the answers of its own rule."""
-        if rows.labels.ndim == 2:
-            return replace(rows, labels=rows.labels[:, self._columns], outputs=outputs[:, columns], margins=None)
-        outputs, decision = outputs[:, columns], card.decision
-        weights = np.array(card.prediction_weights)[columns].tolist() if card.prediction_weights else None
-        positive = columns.index(card.contract.classes.index(decision.positive_class)) if decision else 1
-        answers = predicted_classes(outputs, positive, decision.threshold if decision else None, weights)
+    def _on_shared(self, rows: ScoredRows, card: ModelCard, columns: list[int]) -> ScoredRows:
+        """Keep one model's outputs for the shared classes, scaled to sum to 1, and its predictions among those."""
+        outputs = rows.outputs[:, columns]
+        if not rows.task.is_single_label:
+            return replace(rows, labels=rows.labels[:, self._columns], outputs=outputs, decide=None)
+        # Its own decision rule chooses, with the other classes ruled out.
+        among_shared = np.full(rows.outputs.shape, -1.0)
+        among_shared[:, columns] = outputs
+        predicted = rows.with_outputs(among_shared).predicted
         if card.class_weights and card.has_tilted_probabilities:
             outputs = outputs / np.array([card.class_weights[column] or 1 for column in columns])
         outputs = outputs.clip(min=np.finfo(float).tiny)
@@ -92,7 +143,7 @@ class Contest:
             rows,
             labels=np.searchsorted(self._columns, rows.labels),
             outputs=outputs / outputs.sum(axis=1, keepdims=True),
-            answers=answers,
+            known_predictions=(predicted[:, None] == columns).argmax(axis=1),
         )
 
     def comparison(self, metrics: Metrics) -> Comparison:
@@ -102,7 +153,7 @@ class Contest:
             obstacle = f"Only {counted(self._rows, 'row is', 'rows are')} new to it and of a class that it knows."
         differences = self._against_record(metrics) if obstacle else self._paired()
         maximized = metrics.decision.goal.get("maximize") if metrics.decision else None
-        judged_by = [name for name in (loss_name(metrics.task), maximized) if name in differences]
+        judged_by = [name for name in (task_of(metrics).loss.metric, maximized) if name in differences]
         return Comparison(
             location=self._folder.uri,
             rows=0 if obstacle else len(self._samples[0].scored()),
@@ -117,20 +168,21 @@ class Contest:
 
     def _paired(self) -> dict[str, Difference]:
         both = [sample.scored() for sample in self._samples]
-        scores = [all_scores(rows) for rows in both]
-        spreads = [bootstrap.deviations(rows, len(rows), self._seed) for rows in both]
+        scores = [score(rows) for rows in both]
+        spreads = [uncertainty.deviations(rows, len(rows), self._seed) for rows in both]
         differences = {}
         for name in METRIC_INFO:
             new, old = (each.get(name) for each in scores)
             if new is not None and old is not None:
-                has_spread = all(name in each for each in spreads)
-                ends = bootstrap.interval(new - old, spreads[0][name] - spreads[1][name]) if has_spread else None
+                ends = None
+                if all(name in each for each in spreads):
+                    ends = uncertainty.percentile_interval(new - old, spreads[0][name] - spreads[1][name])
                 differences[name] = Difference(challenger=new, champion=old, interval=ends or (new - old, new - old))
         return differences
 
     def _against_record(self, metrics: Metrics) -> dict[str, Difference]:
         """Compare the loss with what the earlier model scored on its own test rows, taking the two as independent."""
-        record, name = Metrics.of_model(self._folder), loss_name(metrics.task)
+        record, name = Metrics.of_model(self._folder), task_of(metrics).loss.metric
         if self._is_unfit or not record or not record.test:
             return {}
         new, old = metrics.scores.get(name), record.test.get(name)
@@ -146,3 +198,61 @@ def _is_clearly_worse(name: str, difference: Difference) -> bool:
     low, high = difference.interval
     least_loss = -high if METRIC_INFO[name].higher_is_better else low
     return least_loss > _NEGLIGIBLE * abs(difference.champion)
+
+
+def best_recent_version(folder: Location, champion: Location) -> Location | None:
+    """Add up the differences that each version recorded against its own champion, so that only one need be scored.
+
+    Return None if the champion is the best. A version that was pushed with no paired comparison ends the search, so
+    that a change which the user let through once is not held against later models.
+    """
+    standing = {version.name: version for version in standing_versions(folder, RECENT_VERSIONS)}
+    losses, name, loss = {champion.name: 0.0}, champion.name, 0.0
+    while name in standing and (metrics := Metrics.of_model(standing[name])) and (link := metrics.champion):
+        difference = link.differences.get(task_of(metrics).loss.metric)
+        if link.obstacle or not difference or link.version in losses:
+            break
+        name, loss = link.version, loss - difference.change
+        if name in standing:
+            losses[name] = loss
+    best = min(losses, key=losses.__getitem__)
+    return None if best == champion.name else standing[best]
+
+
+def judged_as_best_recent(comparison: Comparison, champion: Comparison) -> Comparison | None:
+    """Keep a paired comparison, in which only a sizeable difference stops the model.
+
+    Nothing stops one that clearly beats the champion, as that would leave the worse of the two in service.
+    """
+    if comparison.obstacle:
+        return None
+    if any(champion.differences[name].standing(name) == "better" for name in champion.judged_by[:1]):
+        return comparison.model_copy(update={"worse_in": []})
+    differences = comparison.differences
+    worse_in = [
+        name
+        for name in comparison.worse_in
+        if abs(differences[name].change) >= _SMALLEST_DECLINE * abs(differences[name].champion)
+    ]
+    return comparison.model_copy(update={"worse_in": worse_in})
+
+
+class Rivals:
+    """The models that the challenger must not lose to."""
+
+    def __init__(
+        self, named: Location, champion: Location, challenger: ModelCard, seed: int, ignored_leaks: Sequence[Leak] = ()
+    ) -> None:
+        """`named` is what `evaluate.champion` says. Only a folder of versions has recent ones."""
+        self.champion = champion
+        best = best_recent_version(named, champion) if champion.parent == named else None
+        self._tests = [_PairedTest(folder, challenger, seed, ignored_leaks) for folder in (champion, best) if folder]
+
+    def add(self, table: pa.Table, challenger: ScoredRows) -> None:
+        for test in self._tests:
+            test.add(table, challenger)
+
+    def comparisons(self, metrics: Metrics) -> tuple[Comparison, Comparison | None]:
+        """Give the comparison with the champion, and any with the best recent version."""
+        champion, *best = (test.comparison(metrics) for test in self._tests)
+        return champion, judged_as_best_recent(best[0], champion) if best else None

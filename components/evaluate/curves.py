@@ -1,4 +1,4 @@
-"""The data behind the pictures of a model's errors, cut down to what a chart can show."""
+"""The data of the report's charts: ROC, precision-recall, calibration, confusion and residuals."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from shapeline.components.lib.artifacts.metrics import (
     RocCurve,
 )
 
-from .scoring import ScoredRows
+from .scored_rows import ScoredRows
 
 ROC_POINTS = 200
 POOLED_PAIRS = 1_000_000
@@ -33,9 +33,11 @@ def _at_most(rows: ScoredRows, count: int, random: np.random.Generator) -> Score
 
 def _as_binary(rows: ScoredRows, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give truth, probability and weight: of the positive class, or else of every pair of row and class."""
-    if rows.task == "binary":
-        return rows.truth(rows.positive), rows.outputs[:, rows.positive], rows.weights
-    return _at_most(rows, max(1, POOLED_PAIRS // rows.outputs.shape[1]), random).pooled()
+    if rows.positive is not None:
+        return rows.has_class(rows.positive), rows.outputs[:, rows.positive], rows.weights
+    width = rows.outputs.shape[1]
+    rows = _at_most(rows, max(1, POOLED_PAIRS // width), random)
+    return rows.truth.ravel(), rows.outputs.ravel(), np.repeat(rows.weights, width)
 
 
 def _has_both_outcomes(truth: np.ndarray, weights: np.ndarray) -> bool:
@@ -100,7 +102,7 @@ def _wilson_interval(share: float, rows: float, z: float = 1.96) -> tuple[float,
 def calibration(rows: ScoredRows, random: np.random.Generator) -> Calibration:
     """Bin the probability of the positive class, of each label, or of the class that was chosen."""
     rows = rows[rows.weights > 0]
-    if rows.task == "multiclass":
+    if rows.task.is_single_label and rows.positive is None:
         truth, probability, weights = rows.predicted == rows.labels, rows.outputs.max(axis=1), rows.weights
     else:
         truth, probability, weights = _as_binary(rows, random)
@@ -154,13 +156,13 @@ def commonest_mistakes(rows: ScoredRows, classes: Sequence[str]) -> list[Mistake
 
 def residuals(rows: ScoredRows, targets: Sequence[str], random: np.random.Generator) -> list[Residuals]:
     drawn = _at_most(rows, RESIDUAL_POINTS, random)
-    pictures = []
+    charts = []
     for column, target in enumerate(targets[:RESIDUAL_TARGETS]):
         errors = rows.outputs[:, column] - rows.labels[:, column]
         # A few wild errors go into the outermost bars, or they would squeeze all the rest into one.
         limit = float(np.quantile(np.abs(errors), 0.995)) or 1.0
         totals, edges = np.histogram(errors.clip(-limit, limit), RESIDUAL_BINS, (-limit, limit), weights=rows.weights)
-        pictures.append(
+        charts.append(
             Residuals(
                 target=target,
                 actual=drawn.labels[:, column].tolist(),
@@ -169,4 +171,4 @@ def residuals(rows: ScoredRows, targets: Sequence[str], random: np.random.Genera
                 shares=(totals / (totals.sum() or 1)).tolist(),
             )
         )
-    return pictures
+    return charts

@@ -1,18 +1,19 @@
-"""Telling whether a model does better than guessing and, if it does not, what its run suggests as the cause."""
+"""Comparing with the baseline, a guess from the train labels: has the model beaten it, and has the label moved?"""
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from shapeline.components.lib.artifacts.metrics import LearntNothing
 from shapeline.components.lib.artifacts.model_card import History, ModelCard
-from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP, TRACE_WARNING
+from shapeline.components.lib.report import numbers
+from shapeline.components.lib.tasks import task_of
 
-from . import scoring
-from .groups import design_effect
-from .ranking import areas
-from .scoring import ScoredRows
+from .metrics import areas
+from .scored_rows import ScoredRows
+from .uncertainty import design_effect
 
 _BEYOND_CHANCE = 2.33
 """In standard errors. Chance alone goes further once in a hundred times."""
@@ -21,50 +22,53 @@ _BEYOND_SELECTION = 3.1
 _SMALLEST_GAIN = 0.01
 _SMALLEST_AUC = 0.55
 _CLEAR_GAIN = 0.1
-_GREAT_GAIN = 0.5
+_LARGE_GAIN = 0.5
 _FEW_STEPS = 200
 _FEW_ROWS = 200
+_SHIFT_BEYOND_CHANCE = 3.3
+"""In standard errors. Chance alone goes further once in a thousand times."""
+_SMALLEST_ODDS_RATIO = 1.25
+_SMALLEST_MEAN_SHIFT = 0.2
+"""In standard deviations."""
 
 
-def _agreement(rows: ScoredRows) -> tuple[float, float]:
+def _rank_correlation(rows: ScoredRows) -> tuple[float, float]:
     """Measure how the outputs' ranks follow the labels, in standard errors of what shuffled labels would give.
 
     Also give the factor by which keys and time widen that error.
     """
     count, width = rows.outputs.shape
-    truth = stats.rankdata(rows.labels, axis=0) if rows.task == "regression" else rows.pooled()[0].reshape(count, width)
+    truth = rows.truth if rows.task.is_classification else stats.rankdata(rows.labels, axis=0)
     truth = (truth - np.average(truth, axis=0, weights=rows.weights)) * rows.weights[:, None]
     ranks = stats.rankdata(rows.outputs, axis=0) - (count + 1) / 2
     # The two forms are equal, and each keeps its matrices to the smaller of the two sizes.
     products = np.square(ranks @ truth.T) if count < width else (ranks.T @ ranks) * (truth.T @ truth)
     variance = products.sum() / max(count - 1, 1)
-    agreement = float((ranks * truth).sum() / np.sqrt(variance)) if variance > 0 else 0.0
-    return agreement, np.sqrt(design_effect(rows, ranks, truth))
+    correlation = float((ranks * truth).sum() / np.sqrt(variance)) if variance > 0 else 0.0
+    return correlation, np.sqrt(design_effect(rows, ranks, truth))
 
 
 def _is_beyond_chance(rows: ScoredRows, held_out: HeldOut | None) -> bool:
     """Go by the scored rows. If those are too few to show a gain as small as the held-out rows do, go by both."""
-    agreement, widening = _agreement(rows)
-    if agreement > _BEYOND_CHANCE * widening:
+    correlation, widening = _rank_correlation(rows)
+    if correlation > _BEYOND_CHANCE * widening:
         return True
-    if agreement <= 0 or not held_out or held_out.were_fitted_to:
+    if correlation <= 0 or not held_out or held_out.were_fitted_to:
         return False
-    earlier, _ = _agreement(ScoredRows(rows.task, held_out.labels, held_out.outputs, held_out.weights))
+    earlier, _ = _rank_correlation(ScoredRows(rows.task, held_out.labels, held_out.outputs, held_out.weights))
     expected = earlier * np.sqrt(len(rows) / len(held_out))
-    return bool(earlier > _BEYOND_SELECTION * widening and agreement > expected - _BEYOND_CHANCE * widening)
+    return bool(earlier > _BEYOND_SELECTION * widening and correlation > expected - _BEYOND_CHANCE * widening)
 
 
 def _loss_gain(rows: ScoredRows, guesses: ScoredRows) -> float:
     """Give the share of guessing's loss that the model removes. Targets count alike, whatever their units."""
-    if rows.task != "regression":
-        return 1 - scoring.loss(rows) / scoring.loss(guesses)
-    own, guessed = (rows.weights @ np.square(each.outputs - each.labels) for each in (rows, guesses))
+    own, guessed = (np.atleast_1d(rows.weights @ each.errors) for each in (rows, guesses))
     return float(np.mean(1 - own[guessed > 0] / guessed[guessed > 0])) if guessed.any() else 0.0
 
 
 def _is_more_accurate(rows: ScoredRows, guesses: ScoredRows) -> bool:
-    plain = rows.weights * (scoring.hits(rows) - scoring.hits(guesses))
-    balanced = plain if rows.task == "multilabel" else plain / np.bincount(rows.labels, rows.weights)[rows.labels]
+    plain = rows.weights * (rows.hits - guesses.hits)
+    balanced = plain / np.bincount(rows.labels, rows.weights)[rows.labels] if rows.task.is_single_label else plain
     return any(gains.sum() > _BEYOND_CHANCE * np.linalg.norm(gains) for gains in (plain, balanced))
 
 
@@ -78,21 +82,16 @@ def _gain_at_the_new_level(rows: ScoredRows, train_means: np.ndarray) -> float:
     return max(_loss_gain(rows.with_outputs(outputs), guesses) for outputs in moved)
 
 
-def _is_of_use(rows: ScoredRows, guesses: ScoredRows) -> bool:
+def _is_useful(rows: ScoredRows, guesses: ScoredRows) -> bool:
     """Tell whether it gains on guessing in a way that a change in the label's rate or level does not hide."""
-    if rows.task == "regression":
-        return _gain_at_the_new_level(rows, guesses.outputs[0]) >= _SMALLEST_GAIN
-    return _is_more_accurate(rows, guesses) or (areas(rows)["auc"] or 0) >= _SMALLEST_AUC
+    if rows.task.is_classification:
+        return _is_more_accurate(rows, guesses) or (areas(rows)["auc"] or 0) >= _SMALLEST_AUC
+    return _gain_at_the_new_level(rows, guesses.outputs[0]) >= _SMALLEST_GAIN
 
 
 def _guessing_loss(card: ModelCard) -> float:
     """Give guessing's loss on the train split, on the scale of the learning curves."""
-    shares = np.array(card.target_mean)
-    if card.contract.task == "regression":
-        return 1.0
-    if card.contract.task == "multilabel":
-        return float(np.mean(special.entr(shares) + special.entr(1 - shares)))
-    return float(special.entr(shares).sum())
+    return task_of(card.contract).loss.baseline_loss(np.array(card.target_mean))
 
 
 def _training_causes(history: History, guessed: float, split: str) -> list[str]:
@@ -157,15 +156,14 @@ def learnt_nothing(
         return None
     guesses = rows.guessed(card.baseline_outputs)
     gain = _loss_gain(rows, guesses)
-    loss = "squared error" if rows.task == "regression" else "log loss"
-    has_gained = gain >= _SMALLEST_GAIN or _is_of_use(rows, guesses)
+    has_gained = gain >= _SMALLEST_GAIN or _is_useful(rows, guesses)
     if has_gained and _is_beyond_chance(rows, held_out if split == "test" else None):
         return None
     # A handful of rows cannot rule out luck alone, but can together with the eval split.
     eval_losses = [min(member.history.eval_loss) for member in card.members if member.history.eval_loss]
-    if split == "test" and gain > _GREAT_GAIN and min(eval_losses, default=np.inf) < _GREAT_GAIN * _guessing_loss(card):
+    if split == "test" and gain > _LARGE_GAIN and min(eval_losses, default=np.inf) < _LARGE_GAIN * _guessing_loss(card):
         return None
-    evidence = f"On {counted(len(rows), f'{split} row')} its {loss} is "
+    evidence = f"On {counted(len(rows), f'{split} row')} its {rows.task.loss.title} is "
     if abs(gain) < _SMALLEST_GAIN:
         evidence += f"within {_SMALLEST_GAIN:.0%} of guessing's."
     elif gain < 0:
@@ -173,3 +171,31 @@ def learnt_nothing(
     else:
         evidence += f"{gain:.0%} below guessing's, which chance could explain."
     return LearntNothing(evidence=evidence, causes=_causes(card, rows, split, may_be_chance=has_gained))
+
+
+def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
+    """Describe the class or target that moved most, or return nothing if none clearly did."""
+    before, total = np.array(card.baseline_outputs), rows.weights.sum()
+    if not total:
+        return ""
+    if rows.task.is_single_label:
+        now = np.bincount(rows.labels, rows.weights, len(before)) / total
+    else:
+        now = np.average(rows.labels, axis=0, weights=rows.weights)
+    if not rows.task.is_classification:
+        spread = np.sqrt(np.average(np.square(rows.labels - now), axis=0, weights=rows.weights))
+        is_large = np.abs(now - before) >= _SMALLEST_MEAN_SHIFT * spread
+    else:
+        spread, odds = np.sqrt(before * (1 - before)), np.sort([now * (1 - before), before * (1 - now)], axis=0)
+        is_large = odds[1] >= _SMALLEST_ODDS_RATIO * odds[0]
+    moves = np.divide(np.abs(now - before), spread, out=np.zeros(len(now)), where=is_large & (spread > 0))
+    column = int(moves.argmax()) if rows.positive is None else rows.positive
+    values = rows.has_class(column).astype(float) if rows.task.is_classification else rows.labels[:, column]
+    effective_rows = total**2 / np.square(rows.weights).sum() / design_effect(rows, values)
+    # The largest of many classes' moves is larger by chance too.
+    by_chance = np.sqrt(_SHIFT_BEYOND_CHANCE**2 + 2 * np.log(len(rows.headline_columns)))
+    if moves[column] * np.sqrt(effective_rows) < by_chance:
+        return ""
+    write = numbers.percent if rows.task.is_classification else numbers.number
+    what, name = rows.task.label_statistic, quoted(rows.task.output_names(card.contract)[column])
+    return f"The {what} of {name} changed from {write(before[column])} in train to {write(now[column])} in {split}."

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shapeline.components.lib.artifacts.metrics import Importance
 from shapeline.components.lib.core.contract import Feature
 
-from .scoring import ScoredRows, loss
+from .scored_rows import ScoredRows
 
 MAX_PREDICTED_ROWS = 60_000
 MAX_PREDICTED_VALUES = 30_000_000
@@ -31,7 +31,7 @@ class _Shuffler:
         self._rows = rows
         self._groups_per_call = max(1, VALUES_PER_CALL // (width * len(rows)))
         self._random = random
-        self._unshuffled_loss = loss(rows)
+        self._unshuffled_loss = rows.loss
 
     def rises(self, groups: Sequence[Sequence[str]]) -> np.ndarray:
         # One order for all the groups, so that its luck does not change their ranking.
@@ -45,7 +45,7 @@ class _Shuffler:
                 for name, column in zip(self._table.column_names, self._table.columns, strict=True)
             }
             for outputs in np.split(self._predict(pa.table(stacked)), len(call)):
-                losses.append(loss(self._rows.with_outputs(outputs)))
+                losses.append(self._rows.with_outputs(outputs).loss)
         return np.array(losses) - self._unshuffled_loss
 
 

@@ -19,8 +19,9 @@ from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.conversion import whole_tables
 from shapeline.components.lib.reading.for_model import ModelInput, open_for_model, reading_options_for
 from shapeline.components.lib.report.page import write_report
+from shapeline.components.lib.tasks import task_of
 
-from .early_check import check_settings
+from .gates import check_settings
 from .settings import EvaluationSettings
 
 
@@ -43,7 +44,7 @@ def evaluate_new_data(
     from shapeline.components.lib.models.data.seen_rows import SeenRows
 
     from .assessment import Training, assess, load_to_assess, warn_of_concerns
-    from .rivals import Rivals
+    from .champion import Rivals
 
     seen = SeenRows.of(model)
     wanted = [*(seen.columns if seen else ()), *filter(None, [contract.split_key, contract.split_time])]
@@ -114,14 +115,16 @@ def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterat
 
 def _check_outcomes(table: pa.Table, contract: Contract) -> None:
     if contract.weight and (pc.min(table[contract.weight]).as_py() or 0) < 0:
-        raise DataError(f"The weight {contract.weight!r} is below 0 in some rows.", fix="mend them, or take them out")
+        raise DataError(
+            f"The weight {contract.weight!r} is below 0 in some rows.", fix="correct them, or take them out"
+        )
     labels = table[contract.labels[0]]
-    if contract.task in ("binary", "multiclass") and not pa.types.is_list(labels.type):
+    if task_of(contract).is_single_label and not pa.types.is_list(labels.type):
         names = map(class_name, pc.unique(labels).to_pylist())
-        if strangers := sorted(set(names) - set(contract.classes)):
+        if unknown := sorted(set(names) - set(contract.classes)):
             raise DataError(
                 f"Label {contract.labels[0]!r} has a class that the model does not know.",
                 expected=listed(contract.classes),
-                found=listed(strangers),
-                fix="mend or take out those rows, or train a model that knows the class",
+                found=listed(unknown),
+                fix="correct or take out those rows, or train a model that knows the class",
             )

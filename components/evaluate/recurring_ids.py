@@ -13,8 +13,8 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema.entities import names_an_entity
 
 from .importance import Predict
-from .ranking import all_scores
-from .scoring import ScoredRows, loss
+from .metrics import score
+from .scored_rows import ScoredRows
 
 _FEWEST_IDS = 10
 _FEWEST_UNNAMED_IDS = 30
@@ -42,8 +42,8 @@ def _is_known(table: Location, column: pa.ChunkedArray, name: str) -> np.ndarray
 
 def _with_id_hidden(predict: Predict, sample: pa.Table, rows: ScoredRows, name: str) -> ScoredRows:
     kind = sample[name].type
-    stranger = np.iinfo(kind.to_pandas_dtype()).max if pa.types.is_integer(kind) else "an id that no row has"
-    hidden = pa.repeat(pa.scalar(stranger).cast(kind), len(sample))
+    unseen_id = np.iinfo(kind.to_pandas_dtype()).max if pa.types.is_integer(kind) else "an id that no row has"
+    hidden = pa.repeat(pa.scalar(unseen_id).cast(kind), len(sample))
     return rows.with_outputs(predict(sample.set_column(sample.column_names.index(name), name, hidden)))
 
 
@@ -76,9 +76,9 @@ def recurring_id(
         unseen = rows[~is_known] if np.count_nonzero(rows.weights[~is_known]) >= _FEWEST_UNSEEN_ROWS else None
         hidden = _with_id_hidden(predict, sample, rows, name) if feature.kind == "category" else None
         # Without its name to go by, a column is taken for an id if most of the model's gain goes with it.
-        if not is_named and hidden and not loss(hidden) - loss(rows) > (loss(guesses) - loss(rows)) / 2 > 0:
+        if not is_named and hidden and not hidden.loss - rows.loss > (guesses.loss - rows.loss) / 2 > 0:
             continue
         if measured := unseen or hidden:
-            found.unseen, found.is_estimate = all_scores(measured), unseen is None
+            found.unseen, found.is_estimate = score(measured), unseen is None
         return found
     return None

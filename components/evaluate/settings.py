@@ -1,15 +1,17 @@
 """The `evaluate` section of the spec."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import FiniteFloat
 
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO
 from shapeline.components.lib.core.settings import Settings
 
-MetricName = Literal[
-    "log_loss", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "auc", "pr_auc", "exact_match",
-    "rmse", "mae", "r2",
-]  # fmt: skip
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    # `coverage` is held to the level that `intervals` asks for.
+    MetricName = Literal[tuple(name for name in METRIC_INFO if name != "coverage")]
 
 
 class EvaluationOptions(Settings):

@@ -9,43 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.metrics import Slice, Slicing
-from shapeline.components.lib.core.contract import Contract, Feature, class_name
-from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.checks.stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE
+from shapeline.components.lib.core.contract import Feature, class_name
 from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.report import numbers
 from shapeline.components.lib.schema.entities import names_an_entity
 
-from .ranking import all_scores
-from .scoring import ScoredRows
+from .gates import is_single_value
+from .metrics import score
+from .scored_rows import ScoredRows
 
 AUTOMATIC_FEATURES = 6
 AUTOMATIC_VALUES = 10
 NAMED_VALUES = 50
-FEWEST_ROWS = 5
-"""A value that fewer rows have could point to a person, so only a slice that the spec names quotes it."""
 MISSING = "(missing)"
 _TIME_UNITS = {"Y": 365 * 86_400, "M": 30 * 86_400, "D": 86_400, "m": 60}
 
 Groups = list[tuple[str, np.ndarray]]
-
-
-def _is_single_value(feature: Feature) -> bool:
-    return not feature.shape and not feature.encoded_image
-
-
-def check_slices(names: Sequence[str], contract: Contract) -> None:
-    known = [feature.name for feature in contract.features]
-    for name in names:
-        if name not in known:
-            raise SpecError(f"evaluate.slices names {name!r}, which is not a feature.", fix=suggestion(name, known))
-        if not _is_single_value(contract.feature(name)):
-            raise SpecError(
-                f"evaluate.slices cannot slice by {name!r}.",
-                expected="a feature with one value in each row",
-                found="a list, an array or an image",
-                fix="remove it from evaluate.slices",
-            )
 
 
 def _text(value: pa.Scalar) -> str:
@@ -67,7 +48,9 @@ def _range(first: pa.Scalar, last: pa.Scalar) -> str:
 
 def _by_value(values: pa.Array, codes: np.ndarray, is_named: bool) -> Groups:
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
-    limit = NAMED_VALUES if is_named else min(AUTOMATIC_VALUES, np.count_nonzero(counts >= FEWEST_ROWS))
+    # A rare value could point to a person, so only a slice that the spec names quotes it.
+    common = np.count_nonzero(counts >= FEWEST_ROWS_OF_A_KNOWN_VALUE)
+    limit = NAMED_VALUES if is_named else min(AUTOMATIC_VALUES, common)
     shown = np.sort(np.argsort(-counts, kind="stable")[:limit])
     groups = [(_text(values[code]), codes == code) for code in shown]
     if len(values) > limit:
@@ -134,7 +117,7 @@ def _groups(feature: Feature, column: pa.ChunkedArray, is_named: bool) -> Groups
 
 
 def _slicing(name: str, groups: Groups, rows: ScoredRows) -> Slicing:
-    slices = [Slice(value=value, rows=mask.sum(), scores=all_scores(rows[mask])) for value, mask in groups]
+    slices = [Slice(value=value, rows=mask.sum(), scores=score(rows[mask])) for value, mask in groups]
     return Slicing(feature=name, slices=slices)
 
 
@@ -147,7 +130,7 @@ def automatic_slicings(ranked: Sequence[Feature], table: pa.Table, rows: ScoredR
 
     def slicings() -> Iterator[Slicing]:
         for feature in ranked:
-            if _is_single_value(feature) and not names_an_entity(feature):
+            if is_single_value(feature) and not names_an_entity(feature):
                 groups = _groups(feature, table[feature.name], is_named=False)
                 if len(groups) > 1:
                     yield _slicing(feature.name, groups, rows)

@@ -54,8 +54,8 @@ def evaluate(
 
     from . import kubeflow
     from .assessment import assess_saved_model
-    from .rivals import Rivals
-    from .thresholds import raise_if_stopped
+    from .champion import Rivals
+    from .gates import raise_if_stopped
 
     notes, rivals = SchemaNotes.read(schema) if SchemaNotes.is_in(schema) else SchemaNotes(curated=False), None
     if in_service := _find_champion(champion, settings):
@@ -88,7 +88,7 @@ def model_gate(verdict: Input[Verdict], settings: Settings) -> None:
 
 def check_evaluation(schema: Input[Schema], settings: EvaluationSettings, champion: Champion = "") -> None:
     """Check the slices, the thresholds and the champion against the schema, without waiting for the model."""
-    from .early_check import check_champion, check_settings
+    from .gates import check_champion, check_settings
 
     contract = Contract.read(schema)
     check_settings(settings, contract)

@@ -1,1 +1,1 @@
-"""The shape check, preprocessing, heads, devices and the fit loop."""
+"""Training the first model, and choosing a trained model's threshold or intervals."""

@@ -1,6 +1,9 @@
-"""The train step, and the check of a user's model that runs before any record is written."""
+"""The train step, the `decide` step, and their checks, which run before any record is written.
 
-from shapeline.components.lib.artifacts.types import Input, Model, Output, Records, Schema, ShapeReport
+`decide` stands apart so that changing `positive_class`, `decision` or `intervals` trains nothing.
+"""
+
+from shapeline.components.lib.artifacts.types import Champion, Input, Model, Output, Records, Schema, ShapeReport
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
 from shapeline.components.lib.models.base.options import TrainSettings
 
@@ -40,3 +43,23 @@ def check_model(schema: Input[Schema], shapes: Output[ShapeReport], settings: Tr
     from shapeline.components.lib.models.families.networks.shape_check import check_against_schema
 
     check_against_schema(schema, [settings.model] if settings.model else [], settings).write(shapes)
+
+
+def check_decision(schema: Input[Schema], settings: DecisionSettings) -> None:
+    """Check `positive_class`, `decision` and `intervals` against the schema, without waiting for the model."""
+    from shapeline.components.lib.core.contract import Contract
+
+    settings.check(Contract.read(schema))
+
+
+def decide(trained: Input[Model], model: Output[Model], settings: DecisionSettings, champion: Champion = "") -> None:
+    """Choose the threshold or the intervals on the model's held-out rows, and export the model with them."""
+    from shapeline.components.lib.artifacts.run_parts import run_part_folder
+    from shapeline.components.lib.core.storage import Location
+    from shapeline.components.lib.models.decisions.apply import apply_decisions
+
+    # check_evaluation has refused a champion that should be there and is not.
+    earlier = run_part_folder(Location(champion), "model") if champion else None
+    with model.local_output() as folder:
+        trained.copy_to(Model(folder))
+        apply_decisions(settings, folder, earlier)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from shapeline.components.evaluate.gates import raise_if_stopped
 from shapeline.components.evaluate.settings import EvaluationOptions, EvaluationSettings
-from shapeline.components.evaluate.thresholds import raise_if_stopped
 from shapeline.components.lib.artifacts.metrics import Diagnostics, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.model_folder import find_model, run_record_in

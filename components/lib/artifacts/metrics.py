@@ -9,7 +9,7 @@ from shapeline.components.lib.core.contract import SPLITS, Task
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
-from .decisions import Decision, Intervals
+from .model_card import Decision, Intervals
 from .schema_notes import Leak
 
 Scores = dict[str, int | float | None]
@@ -37,14 +37,6 @@ METRIC_INFO = {
     "r2": MetricInfo("R²", higher_is_better=True),
     "coverage": MetricInfo("Coverage", higher_is_better=True, is_share=True),
 }
-
-
-def metric_names(task: Task) -> tuple[str, ...]:
-    """Name the metrics that every model of a task has. One with intervals also has `coverage`."""
-    if task == "regression":
-        return ("rmse", "mae", "r2")
-    names = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "log_loss", "auc", "pr_auc")
-    return (*names, "exact_match") if task == "multilabel" else names
 
 
 def loss_name(task: Task) -> str:
@@ -167,7 +159,7 @@ class Metrics(Stored):
     """By class, label or regression target."""
     thresholds: list[ThresholdCheck] = []
     learnt_nothing: LearntNothing | None = None
-    """None if the model beats guessing, and in version 1, which did not judge that."""
+    """None if the model beats guessing."""
     label_shift: str = ""
     """A sentence, if the label's rate or mean is clearly not that of the train split."""
     leaks: list[Leak] = []

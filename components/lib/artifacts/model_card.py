@@ -1,13 +1,13 @@
 """model.json: what a model folder holds, how it was trained, and how to call its SavedModel."""
 
 import math
+from typing import ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from shapeline.components.lib.compat import model_card as compat
 from shapeline.components.lib.core.contract import Contract, Feature, Shape
-from shapeline.components.lib.core.versioned_json import Stored
-
-from .decisions import Decision, Intervals
+from shapeline.components.lib.core.versioned_json import Stored, Upgrade
 
 SAVED_MODEL = "saved_model"
 
@@ -74,8 +74,40 @@ class Refit(BaseModel):
     """The rows that the fit in the metrics learnt from."""
 
 
+class Decision(BaseModel):
+    """A binary task's positive class and threshold."""
+
+    positive_class: str
+    threshold: float | None = None
+    """The least probability at which the positive class is predicted. With None, the likelier class is."""
+    goal: dict[str, str | float] = {}
+    """The spec's `decision`."""
+    goal_met: bool = True
+    """On the held-out rows; a minimum, by its lower confidence bound."""
+    held_out_rows: int = 0
+    held_out_precision: float | None = None
+    held_out_recall: float | None = None
+    warnings: list[str] = []
+
+    @property
+    def goal_text(self) -> str:
+        return ", ".join(f"{key}: {value}" for key, value in self.goal.items())
+
+
+class Intervals(BaseModel):
+    """A regression's prediction intervals."""
+
+    level: float
+    """The share of labels that should lie between the bounds."""
+    margins: list[float]
+    """By target: how far each bound is from the prediction."""
+    held_out_rows: int
+    warnings: list[str] = []
+
+
 class ModelCard(Stored):
     file_name = "model.json"
+    upgrades: ClassVar[dict[int, Upgrade]] = {1: compat.from_version_1, 2: compat.from_version_2}
     format_version: int = 3
 
     contract: Contract
@@ -87,38 +119,24 @@ class ModelCard(Stored):
     target_mean: list[float]
     """The weighted mean over the train split of each class's indicator, or of each regression target."""
     class_weights: list[float] | None = None
-    """In the order of the contract's classes. Before format version 3 they weighed the loss and `target_mean`."""
+    """In the order of the contract's classes."""
     class_shares: list[float] | None = None
-    """With class weights, what `target_mean` would be without them. None in format version 1."""
+    """With class weights, each class's share of the train split without them."""
     decision: Decision | None = None
     """None unless the spec has `positive_class` or `decision`."""
     intervals: Intervals | None = None
     refit: Refit | None = None
     trace: list[TraceRow]
     devices: DeviceReport
-
-    @property
-    def keeps_conventions(self) -> bool:
-        """Whether it says how to read new rows. For a model in format version 1, each file decides that."""
-        return self.format_version > 1
-
-    @property
-    def prediction_weights(self) -> list[float] | None:
-        """What the probabilities are multiplied by to choose a class. Earlier models have that built into them."""
-        return self.class_weights if self.format_version > 2 else None
-
-    @property
-    def has_tilted_probabilities(self) -> bool:
-        """Whether an earlier release trained it with the class weights in its loss."""
-        return bool(self.class_weights and not self.prediction_weights)
+    keeps_conventions: bool = Field(default=True, exclude_if=lambda value: value)
+    """Whether it says how to read new rows. Otherwise each file's own conventions are inferred."""
+    has_tilted_probabilities: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the class weights were in its loss, and so in its probabilities and `target_mean`."""
 
     @property
     def baseline_outputs(self) -> list[float]:
         """What a model that knows only the train labels gives every row. Class weights have no part in it."""
-        if self.class_shares or not self.class_weights:
-            return self.class_shares or self.target_mean
-        shares = [mean / (weight or 1) for mean, weight in zip(self.target_mean, self.class_weights, strict=True)]
-        return [share / sum(shares) for share in shares]
+        return self.class_shares or self.target_mean
 
     @property
     def rarer_class(self) -> str:

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +12,12 @@ from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.networks import encoder_of
-from shapeline.components.lib.models.base.heads import Head, mix_logits
+from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.data.prepare import raw_parser
 from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.decisions.rule import decision_rule, save_with_signatures, serving_outputs
 from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
 from shapeline.components.lib.models.features.raw import Tensors, raw_dtype, raw_shape, raw_spec
@@ -52,16 +53,6 @@ def _traced(function: Callable[..., object], spec: tf.TensorSpec | list[tf.Tenso
     return tf.function(function, input_signature=[spec], autograph=False)
 
 
-def _predictions(head: Head, logits: tf.Tensor) -> Tensors:
-    outputs = head.outputs(logits)
-    if head.task == "regression":
-        return {"logits": logits, "prediction": outputs[:, 0] if head.width == 1 else outputs}
-    if head.task == "multilabel":
-        return {"logits": logits, "probabilities": outputs, "prediction": outputs > 0.5}
-    chosen = tf.argmax(outputs if head.class_weights is None else outputs * np.array(head.class_weights), axis=1)
-    return {"logits": logits, "probabilities": outputs, "prediction": tf.gather(head.names, chosen)}
-
-
 def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
     """Do to a request what reading did to the training data."""
     raw = without_markers(contract, request)
@@ -95,7 +86,7 @@ def _member_inputs(
     return _traced(lambda request: prepare(blocks.by_name(request)), blocks.specs), preprocessor.specs | raw_specs
 
 
-def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folder: Path) -> None:
+def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path) -> None:
     features, head, needed = data.contract.inputs, data.head, with_ancestors(ensemble.members)
     modules: dict[str, tf.Module] = {}
     for member in needed:
@@ -112,25 +103,19 @@ def _save(data: TrainingData, ensemble: Ensemble, keys: Mapping[str, str], folde
 
     def serve(request: list[tf.Tensor]) -> Tensors:
         prepared = prepare(request)
-        return _predictions(head, mix_logits([member(prepared) for member in members], ensemble.weights, ensemble.bias))
+        logits = mix_logits([member(prepared) for member in members], ensemble.weights, ensemble.bias)
+        return serving_outputs(module, card, logits)
 
     module.restored = list(modules.values())
     module.prepare_blocks = prepare
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
+    module.decide = decision_rule(card)
     blocks, parse = Blocks(features), raw_parser(data.manifest)
     serve_blocks = _traced(serve, blocks.specs)
-    inputs = {feature.name: raw_spec(feature, keys[feature.name]) for feature in features}
+    inputs = {feature.name: raw_spec(feature, each.key) for feature, each in zip(features, card.inputs, strict=True)}
     module.serve = _traced(lambda raw: serve_blocks(blocks.of(raw)), inputs)
-    signatures = {
-        "serving_default": module.serve,
-        "serve_examples": _traced(
-            lambda examples: serve_blocks(blocks.of(parse(examples)[0])),
-            tf.TensorSpec([None], tf.string, "examples"),
-        ),
-    }
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), signatures=signatures, options=options)
+    save_with_signatures(module, lambda examples: serve_blocks(blocks.of(parse(examples)[0])), folder)
 
 
 def _spellings(preprocessor: Preprocessor) -> dict[str, tuple[str, ...]]:
@@ -142,10 +127,15 @@ def _spellings(preprocessor: Preprocessor) -> dict[str, tuple[str, ...]]:
 def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], folder: Path) -> None:
     """Write saved_model/, model.json and what `apply_decisions` needs. Members of zero weight are left out."""
     ensemble = ensemble.without_zeros()
-    keys = serving_keys(data.contract.inputs)
-    _save(data, ensemble, keys, folder / SAVED_MODEL)
+    card = _model_card(data, ensemble, trace)
+    _save(data, ensemble, card, folder / SAVED_MODEL)
     HeldOut.of(data, ensemble).write(Location(folder))
-    ModelCard(
+    card.write(Location(folder))
+
+
+def _model_card(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow]) -> ModelCard:
+    keys = serving_keys(data.contract.inputs)
+    return ModelCard(
         contract=data.contract,
         spellings=_spellings(data.preprocessor),
         inputs=[
@@ -167,4 +157,4 @@ def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], 
         class_shares=data.head.mean.tolist() if data.head.class_weights else None,
         trace=trace,
         devices=data.device_report,
-    ).write(Location(folder))
+    )

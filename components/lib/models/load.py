@@ -13,16 +13,18 @@ from google.protobuf.message import DecodeError
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
+from shapeline.components.lib.compat.saved_model import add_missing_functions
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.embeddings import Embeddings
-from shapeline.components.lib.models.base.heads import mix_logits, output_names
-from shapeline.components.lib.models.base.labels import predicted_classes
+from shapeline.components.lib.models.base.heads import mix_logits
+from shapeline.components.lib.models.decisions.rule import decision_rule
 from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
 from shapeline.components.lib.models.features.raw import Tensors, rows_within, undecodable
+from shapeline.components.lib.tasks import task_of
 
 if TYPE_CHECKING:
     from shapeline.components.lib.reading.typed_frames import TypedFrames
@@ -57,7 +59,8 @@ class TrainedModel:
             raise SpecError(f"The model has no member {member!r}.", fix=suggestion(member, self.members))
         self._member = member
         self._embeddings: Embeddings | None = None
-        self.output_names = output_names(self.card.contract)
+        self._task = task_of(self.card.contract)
+        self.output_names = self._task.output_names(self.card.contract)
         inputs = self.card.contract.inputs
         self._blocks = Blocks(inputs)
         # A batch costs Python time for each input, which the rows of a wide table must outweigh.
@@ -73,6 +76,7 @@ class TrainedModel:
                     found=str(error).strip().partition("\n")[0],
                     fix="restore it, or run the pipeline again",
                 ) from error
+        add_missing_functions(self._saved, self._blocks.by_name, decision_rule(self.card))
 
     def _repr_html_(self) -> str | None:
         """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
@@ -92,12 +96,6 @@ class TrainedModel:
             encoders = dict(zip(features, self._saved.encoders, strict=True))
             self._embeddings = Embeddings(features, lambda feature, values: encoders[feature].embed(values))
 
-    def _prepared(self, blocks: list[tf.Tensor]) -> Tensors:
-        if hasattr(self._saved, "prepare_blocks"):
-            return self._saved.prepare_blocks(blocks)
-        # The models of earlier releases take each feature by name.
-        return self._saved.prepare(dict(self._blocks.by_name(blocks)))
-
     def _scores_of(self, prepared: Tensors) -> _Scores:
         if self._member is not None:
             logits = self._saved.members[self.members.index(self._member)](prepared)
@@ -110,7 +108,7 @@ class TrainedModel:
     @functools.cached_property
     def _score(self) -> Callable[[list[tf.Tensor]], _Scores]:
         """All from blocks to scores as one function, since a call costs more than a few rows do."""
-        score = tf.function(lambda blocks: self._scores_of(self._prepared(blocks)), autograph=False)
+        score = tf.function(lambda blocks: self._scores_of(self._saved.prepare_blocks(blocks)), autograph=False)
         return score.get_concrete_function(self._blocks.specs)
 
     def _score_batch(self, rows: pa.Table) -> _Scores:
@@ -156,34 +154,13 @@ class TrainedModel:
             mean=self._saved.outputs(np.mean(logits, axis=0)).numpy(),
         )
 
-    def _regression_columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        blocks = {"prediction": outputs}
-        if intervals := self.card.intervals:
-            blocks |= {"prediction_low": outputs - intervals.margins, "prediction_high": outputs + intervals.margins}
-        return {
-            title if len(self.output_names) == 1 else f"{title}_{name}": values[:, index]
-            for title, values in blocks.items()
-            for index, name in enumerate(self.output_names)
-        }
-
-    def predicted_classes(self, probabilities: np.ndarray) -> np.ndarray:
-        """Give the index of the class that a binary or multi-class model answers for each row of `outputs`."""
-        decision = self.card.decision
-        positive = self.output_names.index(decision.positive_class) if decision else 1
-        threshold = decision.threshold if decision else None
-        return predicted_classes(probabilities, positive, threshold, self.card.prediction_weights)
+    def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        """Apply the exported decision rule to `outputs`: its threshold, class weights or intervals."""
+        return {key: values.numpy() for key, values in self._saved.decide(tf.constant(outputs)).items()}
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        outputs, names, task = self.outputs(rows), np.array(self.output_names, object), self.card.contract.task
-        if task == "regression":
-            return self._regression_columns(outputs)
-        if task == "multilabel":
-            prediction = np.array(["|".join(names[row > 0.5]) for row in outputs], object)
-        else:
-            prediction = names[self.predicted_classes(outputs)]
-        return {"prediction": prediction} | {
-            f"probability_{name}": outputs[:, index] for index, name in enumerate(names)
-        }
+        outputs = self.outputs(rows)
+        return self._task.prediction_columns(outputs, self.decide(outputs), self.output_names)
 
     @functools.cached_property
     def _typed_frames(self) -> "TypedFrames":

@@ -1,7 +1,7 @@
 """What every task defines: its labels, its outputs, its loss, its metrics, and the words that describe it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -70,6 +70,20 @@ class Task(str, ABC):
     def outputs(self, logits: Tensor) -> Tensor:
         """Turn logits into a probability, or a predicted target, for each of `output_names`."""
         return self.loss.inverse_link(logits)
+
+    @abstractmethod
+    def predict(self, outputs: Tensor) -> Tensor:
+        """Give the plain prediction: class indices [rows], or else flags or values [rows, outputs]."""
+
+    @abstractmethod
+    def serving_outputs(self, outputs: Tensor, decided: Mapping[str, Tensor], names: list[str]) -> dict[str, Tensor]:
+        """Give what a serving signature returns, besides the logits. `decided` is from the model's decision rule."""
+
+    @abstractmethod
+    def prediction_columns(
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+    ) -> dict[str, np.ndarray]:
+        """Give the columns of `shapeline predict`."""
 
     def _require(self, fits: bool, labels: Sequence[LabelCounts]) -> None:
         if not fits:

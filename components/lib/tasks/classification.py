@@ -1,6 +1,7 @@
 """The three classification tasks."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,15 @@ class Classification(Task):
     output_noun = ("class", "classes")
     label_statistic = "rate"
     baseline_outputs = "class shares"
+
+    @abstractmethod
+    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray: ...
+
+    def prediction_columns(
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+    ) -> dict[str, np.ndarray]:
+        probabilities = {f"probability_{name}": outputs[:, index] for index, name in enumerate(names)}
+        return {"prediction": self._as_text(decided["prediction"], np.array(names, object))} | probabilities
 
 
 class Multiclass(Classification):
@@ -56,6 +66,19 @@ class Multiclass(Classification):
 
     def logits_by_label(self, contract: Contract) -> dict[str, int]:
         return {contract.labels[0]: self.logit_count(len(contract.classes))}
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return tf.argmax(outputs, axis=1)
+
+    def serving_outputs(self, outputs: Tensor, decided: Mapping[str, Tensor], names: list[str]) -> dict[str, Tensor]:
+        from shapeline.components.lib.core.frameworks import tf
+
+        return {"probabilities": outputs, "prediction": tf.gather(names, decided["prediction"])}
+
+    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray:
+        return names[prediction]
 
 
 class Binary(Multiclass):
@@ -125,3 +148,12 @@ class Multilabel(Classification):
 
     def logits_by_label(self, contract: Contract) -> dict[str, int]:
         return dict.fromkeys(contract.classes, 1)
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs > 0.5
+
+    def serving_outputs(self, outputs: Tensor, decided: Mapping[str, Tensor], names: list[str]) -> dict[str, Tensor]:
+        return {"probabilities": outputs, **decided}
+
+    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray:
+        return np.array(["|".join(names[flags]) for flags in prediction], object)

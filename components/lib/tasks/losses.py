@@ -74,6 +74,14 @@ class Loss(ABC):
         return np.abs(logits)
 
     @abstractmethod
+    def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Give the loss of a finished model's outputs, in the labels' own unit: [rows], or [rows, targets]."""
+
+    def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
+        """Turn the mean of `errors` into `metric`."""
+        return mean_error
+
+    @abstractmethod
     def catboost_name(self, width: int) -> str: ...
 
     def catboost_boosts_from_average(self, width: int) -> bool:
@@ -88,10 +96,23 @@ class Loss(ABC):
         return value
 
 
-class SigmoidCrossEntropy(Loss):
+class CrossEntropy(Loss):
+    title, metric, scikit_learn_name = "log loss", "log_loss", "log_loss"
+
+    def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if labels.ndim == 1:
+            of_truth = np.take_along_axis(outputs, labels[:, None], axis=1)
+        else:
+            of_truth = np.where(labels > 0.5, outputs, 1 - outputs)
+        # scikit-learn's log loss clips there too.
+        least = np.finfo(np.float64).eps
+        return -np.log(of_truth.clip(least, 1 - least)).mean(axis=1)
+
+
+class SigmoidCrossEntropy(CrossEntropy):
     """An independent probability for each logit."""
 
-    title, metric, activation, scikit_learn_name = "log loss", "log_loss", "sigmoid", "log_loss"
+    activation = "sigmoid"
     valid_labels = "0 or 1"
 
     def is_valid(self, labels: np.ndarray) -> np.ndarray:
@@ -125,10 +146,10 @@ class SigmoidCrossEntropy(Loss):
         return "CrossEntropy" if width == 1 else "MultiCrossEntropy"
 
 
-class SoftmaxCrossEntropy(Loss):
+class SoftmaxCrossEntropy(CrossEntropy):
     """One distribution over the classes. Its targets are class indices, int32 [rows]."""
 
-    title, metric, activation, scikit_learn_name = "log loss", "log_loss", "softmax", "log_loss"
+    activation = "softmax"
 
     def targets(self, scaled_labels: np.ndarray, width: int) -> np.ndarray:
         return scaled_labels.astype(np.int32)
@@ -174,18 +195,7 @@ class SoftmaxCrossEntropy(Loss):
         return "MultiClass"
 
 
-class RegressionLoss(Loss):
-    """A loss that is also measured in the labels' own unit, as its `metric`."""
-
-    @abstractmethod
-    def errors(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Give the loss of each prediction, [rows, targets]."""
-
-    def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
-        return mean_error
-
-
-class SquaredError(RegressionLoss):
+class SquaredError(Loss):
     """Its targets are standardised, so that one learning rate suits any unit."""
 
     title, metric, activation, scikit_learn_name = "squared error", "rmse", "identity", "squared_error"
@@ -215,8 +225,8 @@ class SquaredError(RegressionLoss):
     def curvature(self, width: int) -> float:
         return 2.0
 
-    def errors(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.square(predicted - labels)
+    def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return np.square(outputs - labels)
 
     def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
         return np.sqrt(mean_error)

@@ -1,7 +1,7 @@
 """Regression of one or more targets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +10,11 @@ from shapeline.components.lib.core.contract import Contract
 
 from .base import Task
 from .labels import LabelCounts, numeric_labels
-from .losses import RegressionLoss
+from .losses import Loss, Tensor
 
 
 class Regression(Task):
     name = "regression"
-    loss: RegressionLoss
     is_classification = False
     label_kind = "number"
     slice_metrics = ("mae", "coverage")
@@ -29,7 +28,7 @@ class Regression(Task):
     baseline_outputs = "mean"
     baseline_answer = "the mean"
 
-    def __init__(self, loss: RegressionLoss) -> None:
+    def __init__(self, loss: Loss) -> None:
         self.loss = loss
         self.metrics = self.headline_metrics = tuple(dict.fromkeys((loss.metric, "rmse", "mae", "r2")))
 
@@ -46,3 +45,19 @@ class Regression(Task):
 
     def logits_by_label(self, contract: Contract) -> dict[str, int]:
         return {name: math.prod(size or 1 for size in contract.feature(name).shape) for name in contract.labels}
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def serving_outputs(self, outputs: Tensor, decided: Mapping[str, Tensor], names: list[str]) -> dict[str, Tensor]:
+        return {key: values[:, 0] if len(names) == 1 else values for key, values in decided.items()}
+
+    def prediction_columns(
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+    ) -> dict[str, np.ndarray]:
+        return {
+            key if len(names) == 1 else f"{key}_{name}": decided[key][:, index]
+            for key in ("prediction", "prediction_low", "prediction_high")
+            if key in decided
+            for index, name in enumerate(names)
+        }

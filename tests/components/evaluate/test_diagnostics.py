@@ -10,14 +10,15 @@ from scipy import stats
 
 from shapeline.components.evaluate import curves, importance, kubeflow
 from shapeline.components.evaluate.assessment import assess
-from shapeline.components.evaluate.scoring import ScoredRows
 from shapeline.components.evaluate.settings import EvaluationSettings
 from shapeline.components.evaluate.slices import automatic_slicings, named_slicings
-from shapeline.components.lib.artifacts.decisions import Decision
-from shapeline.components.lib.artifacts.metrics import Diagnostics, metric_names
+from shapeline.components.lib.artifacts.metrics import Diagnostics
+from shapeline.components.lib.artifacts.model_card import Decision
 from shapeline.components.lib.artifacts.types import Curves, Evaluation
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError, SpecError
+from shapeline.components.lib.tasks import TASKS
+from tests.fixtures.linear_model import scored_rows
 
 
 def diagnosed(model, table, **settings):
@@ -48,7 +49,7 @@ def test_calibration_spreads_a_rare_class_over_all_its_bins():
     labels = (random.random(20_000) < 2 * probability).astype(int)
 
     bins = curves.calibration(
-        ScoredRows("binary", labels, np.c_[1 - probability, probability], np.ones(20_000)), random
+        scored_rows("binary", labels, np.c_[1 - probability, probability], np.ones(20_000)), random
     )
 
     groups = np.split(np.arange(20_000), np.round(np.cumsum(bins.share)[:-1] * 20_000).astype(int))
@@ -75,7 +76,7 @@ def test_slices_use_the_models_threshold(linear_model):
 def test_a_confusion_matrix_of_many_classes_keeps_the_confused_ones_and_every_row():
     classes = [str(index) for index in range(300)]
     labels = np.array([*range(300), 250, 250, 250])
-    rows = ScoredRows("multiclass", labels, np.eye(300)[[*range(300), 299, 299, 7]], np.ones(303))
+    rows = scored_rows("multiclass", labels, np.eye(300)[[*range(300), 299, 299, 7]], np.ones(303))
 
     matrix = curves.smaller_confusion(curves.confusion(rows, classes), 4)
 
@@ -98,7 +99,7 @@ def test_kubeflow_metadata_is_what_kfps_own_artifacts_hold(linear_model, tmp_pat
     kubeflow.publish(metrics, diagnostics, evaluation, drawn)
 
     scalars, classification, roc = dsl.Metrics(), dsl.ClassificationMetrics(), diagnostics.roc
-    for name in metric_names("binary"):
+    for name in TASKS["binary"].metrics:
         scalars.log_metric(name, metrics.test[name])
     classification.log_roc_curve(roc.false_positive_rate, roc.true_positive_rate, roc.threshold)
     counts = sklearn.metrics.confusion_matrix(labels, model.outputs(table).argmax(axis=1)).tolist()
@@ -122,7 +123,7 @@ def test_the_few_features_that_matter_among_a_thousand_are_found_within_the_budg
     coefficients[[17, 500, 999], 0] = [6, -4, 2]
     model = linear_model("regression", coefficients)
     table, labels = model.draw(1_000)
-    rows = ScoredRows("regression", labels, model.outputs(table), np.ones(1_000))
+    rows = scored_rows("regression", labels, model.outputs(table), np.ones(1_000))
     model.rows_predicted = 0
 
     ranking, _ = importance.permutation_importance(model.outputs, model.features, table, rows, np.random.default_rng(0))
@@ -163,7 +164,7 @@ def test_automatic_slices_quote_no_id_and_no_value_that_few_rows_have():
         "born": [f"{1960 + step}-05-17" for step in range(40)],
     }
     features = [Feature(name=name, dtype="string", kind="category") for name in ("patient_id", "town")]
-    rows = ScoredRows("regression", np.zeros((40, 1)), np.ones((40, 1)), np.ones(40))
+    rows = scored_rows("regression", np.zeros((40, 1)), np.ones((40, 1)), np.ones(40))
     features += [Feature(name="salary", dtype="int64"), Feature(name="born", dtype="string", kind="datetime")]
     found = automatic_slicings(features, pa.table(columns), rows)
     assert [{one.value: one.rows for one in slicing.slices} for slicing in found] == [
@@ -195,7 +196,7 @@ DAYS = [datetime.datetime(2024, 1, day) for day in range(1, 13)]
     ],
 )
 def test_every_row_falls_in_one_slice(dtype, kind, values, expected):
-    rows = ScoredRows("regression", np.zeros((len(values), 1)), np.ones((len(values), 1)), np.ones(len(values)))
+    rows = scored_rows("regression", np.zeros((len(values), 1)), np.ones((len(values), 1)), np.ones(len(values)))
     (slicing,) = named_slicings([Feature(name="f", dtype=dtype, kind=kind)], pa.table({"f": values}), rows)
     assert {one.value: one.rows for one in slicing.slices} == expected
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from shapeline.components import ModelError
-from shapeline.components.evaluate.rivals import best_recent_version, judged_as_best_recent
+from shapeline.components.evaluate.champion import best_recent_version, judged_as_best_recent
 from shapeline.components.lib.artifacts.metrics import Comparison, Difference, Metrics
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 from scipy import special
 
-from shapeline.components.evaluate import scoring
-from shapeline.components.evaluate.guessing import learnt_nothing
-from shapeline.components.evaluate.label_shift import label_shift
-from shapeline.components.evaluate.scoring import ScoredRows
+from shapeline.components.evaluate.guessing import label_shift, learnt_nothing
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import History, TraceRow
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
+from tests.fixtures.linear_model import scored_rows
 
 TASKS = {"binary": [[0, 3]], "multiclass": [[3, 0, -3]], "multilabel": [[3, 1, -3]], "regression": [[3, -2]]}
 
@@ -20,7 +18,7 @@ TASKS = {"binary": [[0, 3]], "multiclass": [[3, 0, -3]], "multilabel": [[3, 1, -
 def scored(model, rows, seed=0, scale=1.0):
     table, labels = model.draw(rows, seed)
     model.card.target_mean = model.outputs(model.draw(2000)[0]).mean(axis=0).tolist()
-    return ScoredRows(model.task, labels, model.outputs(table, scale), np.ones(rows))
+    return scored_rows(model.task, labels, model.outputs(table, scale), np.ones(rows))
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -44,7 +42,7 @@ def test_luck_on_a_small_split_is_rarely_taken_for_learning(linear_model, task):
 def test_one_answer_for_all_rows_is_guessing_even_if_it_suits_the_test_rows_better(linear_model):
     card = linear_model("binary", TASKS["binary"]).card
     card.target_mean = [0.5, 0.5]
-    rows = ScoredRows("binary", (np.arange(1000) < 900).astype(int), np.tile([0.1, 0.9], (1000, 1)), np.ones(1000))
+    rows = scored_rows("binary", (np.arange(1000) < 900).astype(int), np.tile([0.1, 0.9], (1000, 1)), np.ones(1000))
     assert learnt_nothing(card, rows, "test").evidence.startswith("On 1,000 test rows its log loss is 53% below")
 
 
@@ -52,7 +50,7 @@ def test_one_answer_for_all_rows_is_guessing_even_if_it_suits_the_test_rows_bett
 def test_a_perfect_score_on_a_handful_of_rows_needs_the_eval_split_too(linear_model, eval_loss, is_warned):
     card, labels = linear_model("binary", TASKS["binary"]).card, np.array([0, 1, 1, 0, 1])
     card.target_mean, card.members[0].history = [0.5, 0.5], History(train_loss=[0.1], eval_loss=[eval_loss])
-    rows = ScoredRows("binary", labels, np.eye(2)[labels] * 0.98 + 0.01, np.ones(5))
+    rows = scored_rows("binary", labels, np.eye(2)[labels] * 0.98 + 0.01, np.ones(5))
     assert (learnt_nothing(card, rows, "test") is not None) == is_warned
 
 
@@ -65,7 +63,7 @@ def test_a_model_that_ranks_three_rare_rows_first_has_learnt(linear_model):
     card, labels = linear_model("binary", TASKS["binary"]).card, (np.arange(1000) < 3).astype(int)
     card.target_mean = [0.997, 0.003]
     positive = np.where(labels, 0.3, np.linspace(1e-4, 1e-3, 1000))
-    rows = ScoredRows("binary", labels, np.column_stack([1 - positive, positive]), np.ones(1000))
+    rows = scored_rows("binary", labels, np.column_stack([1 - positive, positive]), np.ones(1000))
     assert learnt_nothing(card, rows, "test") is None
 
 
@@ -74,8 +72,8 @@ def test_a_weak_model_whose_labels_rate_halved_still_ranks_better_than_chance(li
     card.target_mean, signal = [0.79, 0.21], 0.6 * random.normal(size=1000)
     labels = (random.random(1000) < special.expit(signal - 2.3)).astype(int)
     positive = special.expit(signal - 1.2)
-    rows = ScoredRows("binary", labels, np.column_stack([1 - positive, positive]), np.ones(1000))
-    assert scoring.loss(rows) > scoring.loss(rows.guessed(card.target_mean))
+    rows = scored_rows("binary", labels, np.column_stack([1 - positive, positive]), np.ones(1000))
+    assert rows.loss > rows.guessed(card.target_mean).loss
     assert learnt_nothing(card, rows, "test") is None
     assert (
         label_shift(card, rows, "test")
@@ -93,7 +91,7 @@ def test_a_regression_is_forgiven_a_move_of_the_label_and_not_one_of_its_own(
     card, random = linear_model("regression", [[1]]).card, np.random.default_rng(0)
     card.target_mean, signal = [100.0], 100 + 5 * random.normal(size=(2000, 1))
     labels, outputs = np.polyval(of_labels, signal + 5 * random.normal(size=(2000, 1))), np.polyval(of_outputs, signal)
-    rows = ScoredRows("regression", labels, outputs, np.ones(2000))
+    rows = scored_rows("regression", labels, outputs, np.ones(2000))
     assert (learnt_nothing(card, rows, "test") is None) == bool(label_shift(card, rows, "test")) == has_learnt
 
 
@@ -103,7 +101,7 @@ def test_luck_on_few_keys_or_days_is_rarely_taken_for_learning(linear_model, by)
     for random in map(np.random.default_rng, range(200)):
         positive = special.expit(random.normal(size=50)[keys] + 0.3 * random.normal(size=1000))
         labels, outputs = random.integers(2, size=50)[keys], np.column_stack([1 - positive, positive])
-        rows = ScoredRows("binary", labels, outputs, np.ones(1000), **{by: keys})
+        rows = scored_rows("binary", labels, outputs, np.ones(1000), **{by: keys})
         verdicts.append(learnt_nothing(card, rows, "test"))
     assert verdicts.count(None) <= 6
 

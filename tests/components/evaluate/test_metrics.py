@@ -5,17 +5,17 @@ import pyarrow as pa
 import pytest
 import sklearn.metrics
 
-from shapeline.components.evaluate import assessment, thresholds
+from shapeline.components.evaluate import assessment, gates
 from shapeline.components.evaluate.assessment import assess
-from shapeline.components.evaluate.ranking import areas
-from shapeline.components.evaluate.sampling import Reservoir
-from shapeline.components.evaluate.scoring import ScoredRows, score
+from shapeline.components.evaluate.metrics import areas, score
+from shapeline.components.evaluate.scored_rows import Reservoir
 from shapeline.components.evaluate.settings import EvaluationSettings
-from shapeline.components.lib.artifacts.decisions import Decision, Intervals
 from shapeline.components.lib.artifacts.metrics import Metrics
+from shapeline.components.lib.artifacts.model_card import Decision, Intervals, ModelCard
 from shapeline.components.lib.core.errors import DataError, ModelError, SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.report import concerns
+from tests.fixtures.linear_model import scored_rows
 
 THREE = [[2, 0, -1], [0, 1, -1]]
 TWO = [[0, 2], [0, -1]]
@@ -85,7 +85,7 @@ def test_the_areas_equal_scikit_learns_where_probabilities_tie():
     random = np.random.default_rng(0)
     probability, weights = random.integers(0, 6, 300) / 5, random.integers(0, 3, 300).astype(float)
     labels = (random.random(300) < 0.1 + probability / 2).astype(int)
-    rows = ScoredRows("binary", labels, np.column_stack([1 - probability, probability]), weights)
+    rows = scored_rows("binary", labels, np.column_stack([1 - probability, probability]), weights)
     assert areas(rows) == pytest.approx(scikit_learns_areas(labels, probability, weights))
 
 
@@ -95,7 +95,8 @@ def test_the_areas_equal_scikit_learns_where_probabilities_tie():
 )
 def test_the_positive_class_is_by_default_the_rarer(linear_model, target_mean, class_weights, positive):
     model = linear_model("binary", TWO, class_weights=class_weights)
-    model.card.target_mean = target_mean
+    # Only a model in format version 1 has class weights and no class shares.
+    model.card = ModelCard.model_validate(model.card.model_dump() | {"format_version": 1, "target_mean": target_mean})
     metrics, _ = assessed(model, model.draw(200)[0])
     assert metrics.decision.positive_class == positive
     assert metrics.test["recall"] == metrics.outputs[positive]["recall"]
@@ -157,7 +158,7 @@ def test_regression_metrics_equal_scikit_learns(linear_model, coefficients):
 
 def test_r2_keeps_its_digits_when_the_labels_are_time_stamps():
     labels = 1.7e12 + np.array([[0.0], [2.0], [4.0]])
-    assert score(ScoredRows("regression", labels, labels + 1, np.ones(3)))["r2"] == pytest.approx(1 - 3 / 8)
+    assert score(scored_rows("regression", labels, labels + 1, np.ones(3)))["r2"] == pytest.approx(1 - 3 / 8)
 
 
 def test_what_the_rows_do_not_define_is_null_and_misses_its_threshold(linear_model, tmp_path):
@@ -170,7 +171,7 @@ def test_what_the_rows_do_not_define_is_null_and_misses_its_threshold(linear_mod
     assert json.loads((tmp_path / "metrics.json").read_text())["test"]["auc"] is None
     assert diagnostics.roc is None
     with pytest.raises(ModelError, match="auc not defined"):
-        thresholds.raise_if_stopped(metrics)
+        gates.raise_if_stopped(metrics)
 
 
 def test_a_class_absent_from_the_test_rows_is_left_out_of_the_auc(linear_model):
@@ -217,7 +218,7 @@ def test_a_sample_is_uniform_within_its_bytes_and_keeps_rows_together():
     sample = Reservoir(100_000, ["n"], np.random.default_rng(0))
     for start in range(0, 100_000, 5_000):
         numbers = np.arange(start, start + 5_000, dtype=float)
-        sample.add(ScoredRows("regression", numbers[:, None], numbers[:, None], numbers), pa.table({"n": numbers}))
+        sample.add(scored_rows("regression", numbers[:, None], numbers[:, None], numbers), pa.table({"n": numbers}))
 
     kept = sample.features()["n"].to_numpy()
 
@@ -228,7 +229,7 @@ def test_a_sample_is_uniform_within_its_bytes_and_keeps_rows_together():
 
 def test_thresholds_know_which_way_is_better_and_report_every_miss():
     scores = {"accuracy": 0.8, "log_loss": 0.5, "auc": 0.9}
-    checks = thresholds.compare({"accuracy": 0.85, "log_loss": 0.4, "auc": 0.9}, scores)
+    checks = gates.check_thresholds({"accuracy": 0.85, "log_loss": 0.4, "auc": 0.9}, scores)
     parts = {"baseline": {}, "members": {}, "mean_of_members": {}, "outputs": {}}
     metrics = Metrics(task="binary", split="test", rows=9, sampled_rows=9, test=scores, thresholds=checks, **parts)
 
@@ -236,7 +237,7 @@ def test_thresholds_know_which_way_is_better_and_report_every_miss():
     with pytest.raises(
         ModelError, match=r"(?s)2 thresholds.*accuracy at least 0.85.*log_loss at most 0.4.*accuracy 0.8"
     ):
-        thresholds.raise_if_stopped(metrics)
+        gates.raise_if_stopped(metrics)
 
 
 def test_a_threshold_of_another_task_is_refused_before_any_row_is_scored(linear_model):

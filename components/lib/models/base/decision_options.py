@@ -68,12 +68,15 @@ class DecisionSettings(Settings):
 
     def check(self, contract: Contract) -> None:
         """Refuse a key that does not fit the task, and a class that the label lacks."""
+        # The spec imports this module, and must load without NumPy.
+        from shapeline.components.lib.tasks import TASKS
+
         for key in self.given_keys:
-            if contract.task != (task := "regression" if key == "intervals" else "binary"):
+            if contract.task not in (tasks := [name for name, task in TASKS.items() if key in task.options]):
                 classes = f", of {listed(contract.classes)}" if contract.classes else ""
                 raise SpecError(
                     f"`{key}` does not apply to a {contract.task} task.",
-                    expected=f"a {task} task",
+                    expected=f"a {' or '.join(tasks)} task",
                     found=f"a {contract.task} task{classes}",
                     fix=f"remove `{key}`, or check `label` and `task`",
                 )

@@ -1,23 +1,18 @@
 """The head: a task and its loss, fitted to the train labels. It is all that a family of models knows of the task."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from shapeline.components.lib.core.contract import Contract
-from shapeline.components.lib.core.errors import DataError, SpecError
+from shapeline.components.lib.core.contract import Contract, class_name
+from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.tasks import TASKS, Task, task_of
 from shapeline.components.lib.tasks.losses import Loss
 
-from .labels import resolve_class_weights
 from .options import ClassWeights
-
-
-def output_names(contract: Contract) -> list[str]:
-    return task_of(contract).output_names(contract)
 
 
 def require_task(contract: Contract) -> Task:
@@ -30,6 +25,29 @@ def require_task(contract: Contract) -> Task:
             fix="give a column another kind under `features`",
         )
     return task_of(contract)
+
+
+def check_class_weights(setting: ClassWeights, contract: Contract) -> None:
+    if setting is not None and "train.class_weights" not in task_of(contract).options:
+        raise SpecError(
+            f"train.class_weights does not apply to a {contract.task} task.", fix="weigh rows with `weight`"
+        )
+    known = {name.casefold() for name in contract.classes}
+    for name in map(class_name, setting if isinstance(setting, Mapping) else ()):
+        if name.casefold() not in known:
+            raise SpecError(f"train.class_weights names no class: {name!r}.", fix=suggestion(name, contract.classes))
+
+
+def _resolve_class_weights(setting: ClassWeights, contract: Contract, shares: np.ndarray) -> list[float] | None:
+    """Turn `train.class_weights` into one weight per class. `shares` is each class's share of the train split."""
+    if setting is None:
+        return None
+    if isinstance(setting, str):
+        return np.divide(1, len(shares) * shares, out=np.ones_like(shares), where=shares > 0).tolist()
+    # JSON spells the key True as "true", so an exact match is preferred but not required.
+    exact = {class_name(key): weight for key, weight in setting.items()}
+    folded = {key.casefold(): weight for key, weight in exact.items() if key not in contract.classes}
+    return [exact.get(name, folded.get(name.casefold(), 1.0)) for name in contract.classes]
 
 
 @dataclass(frozen=True)
@@ -49,15 +67,17 @@ class Head:
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
-        names = output_names(contract)
-        return cls(require_task(contract), names, np.full(len(names), 1 / max(len(names), 2)), np.ones(len(names)))
+        task = require_task(contract)
+        names = task.output_names(contract)
+        return cls(task, names, np.full(len(names), 1 / max(len(names), 2)), np.ones(len(names)))
 
     @classmethod
     def fit(
         cls, contract: Contract, batches: Iterable[tuple[np.ndarray, np.ndarray]], class_weights: ClassWeights
     ) -> Self:
         """Learn from the train split's labels and row weights."""
-        names = output_names(contract)
+        task = require_task(contract)
+        names = task.output_names(contract)
         rows, total, sums, squares, origin = 0, 0.0, np.zeros(len(names)), np.zeros(len(names)), None
         for labels, weights in batches:
             rows, total = rows + len(labels), total + weights.sum()
@@ -71,8 +91,8 @@ class Head:
             raise DataError("Every row of the train split has a weight of 0.", fix="check `weight`")
         deviation = np.sqrt(np.maximum(squares / total - (sums / total) ** 2, 0))
         mean = sums / total + (0 if origin is None else origin)
-        by_class = resolve_class_weights(class_weights, contract, mean)
-        return cls(require_task(contract), names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows)
+        by_class = _resolve_class_weights(class_weights, contract, mean)
+        return cls(task, names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows)
 
     @property
     def loss(self) -> Loss:

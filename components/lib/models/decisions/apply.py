@@ -4,56 +4,39 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from shapeline.components.lib.artifacts.decisions import Decision
-from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
+from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, Decision, ModelCard
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, quoted
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
-from shapeline.components.lib.models.features.raw import Tensors
 
-from .conformal import choose_intervals
+from .class_matching import default_positive_class
 from .held_out import HeldOut
-from .positive_class import default_positive_class
+from .intervals import choose_intervals
+from .rule import decision_rule, save_with_signatures, serving_outputs
 from .threshold import choose_decision
 
 
-def _decided(card: ModelCard, outputs: Tensors) -> Tensors:
-    prediction = outputs["prediction"]
-    if card.intervals:
-        margins = np.array(card.intervals.margins)
-        return {**outputs, "prediction_low": prediction - margins, "prediction_high": prediction + margins}
-    assert card.decision is not None
-    classes = card.contract.classes
-    positive = classes.index(card.decision.positive_class)
-    is_positive = outputs["probabilities"][:, positive] >= np.float64(card.decision.threshold)
-    return {**outputs, "prediction": tf.where(is_positive, classes[positive], classes[1 - positive])}
-
-
-def _rewrite_signatures(card: ModelCard, folder: Path) -> None:
+def _replace_decision_rule(card: ModelCard, folder: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         # The loaded model goes on reading its assets from where it was loaded.
         module = tf.saved_model.load(str(shutil.move(folder, scratch)))
         serve, serve_examples = module.serve, module.signatures["serve_examples"]
+        module.decide = decision_rule(card)
         module.serve = tf.function(
-            lambda raw: _decided(card, serve(raw)), input_signature=serve.input_signature, autograph=False
-        )
-        from_examples = tf.function(
-            lambda examples: _decided(card, serve_examples(examples=examples)),
-            input_signature=[tf.TensorSpec([None], tf.string, "examples")],
+            lambda raw: serving_outputs(module, card, serve(raw)["logits"]),
+            input_signature=serve.input_signature,
             autograph=False,
         )
-        signatures = {"serving_default": module.serve, "serve_examples": from_examples}
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(folder), signatures=signatures, options=options)
+        save_with_signatures(
+            module, lambda examples: serving_outputs(module, card, serve_examples(examples=examples)["logits"]), folder
+        )
 
 
-def _tell(card: ModelCard) -> None:
+def _report(card: ModelCard) -> None:
     if (decision := card.decision) and decision.held_out_recall is not None:
-        progress.say(
+        progress.detail(
             f"Predicting {quoted(decision.positive_class)} from a probability of {decision.threshold:.4g}: precision "
             f"{decision.held_out_precision:.3f} and recall {decision.held_out_recall:.3f} on "
             f"{counted(decision.held_out_rows, 'held-out row')}."
@@ -61,14 +44,14 @@ def _tell(card: ModelCard) -> None:
     if intervals := card.intervals:
         margins = ", ".join(f"±{margin:.4g}" for margin in intervals.margins[:6])
         more = ", ..." if len(intervals.margins) > 6 else ""
-        progress.say(f"Intervals of {margins}{more}, from {counted(intervals.held_out_rows, 'held-out row')}.")
+        progress.detail(f"Intervals of {margins}{more}, from {counted(intervals.held_out_rows, 'held-out row')}.")
     for warning in card.warnings:
         progress.warn(warning)
 
 
-def _build_in(card: ModelCard, folder: Path) -> None:
+def _store(card: ModelCard, folder: Path) -> None:
     if card.intervals or (card.decision and card.decision.threshold is not None):
-        _rewrite_signatures(card, folder / SAVED_MODEL)
+        _replace_decision_rule(card, folder / SAVED_MODEL)
     card.write(Location(folder))
 
 
@@ -89,12 +72,12 @@ def apply_decisions(settings: DecisionSettings, folder: Path, champion: Location
     if settings.decision and card.decision:
         classes = card.contract.classes
         card.decision = choose_decision(settings.decision, classes, card.decision.positive_class, HeldOut.read(model))
-    _tell(card)
-    _build_in(card, folder)
+    _report(card)
+    _store(card, folder)
 
 
 def carry_decisions(judged: Location, folder: Path) -> None:
     """Give a refitted model, as `export_model` wrote it, the decision or the intervals of the one that was judged."""
     card, chosen = ModelCard.read(Location(folder)), ModelCard.read(judged)
     card.decision, card.intervals = chosen.decision, chosen.intervals
-    _build_in(card, folder)
+    _store(card, folder)

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from shapeline.components.lib.artifacts.versions import private_folder
+from shapeline.components.lib.compat.saved_model import older_held_out_file
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, size_of
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.members import Ensemble
 
-_FILE_NAME = "held_out.npz"
 _MOST_OUTPUTS = 1_000_000
 """Of a task with no threshold or intervals to choose, whose rows only help to tell it from guessing."""
 
@@ -35,23 +35,19 @@ class HeldOut:
         logits = mix_logits([member.held_out_logits() for member in ensemble.members], ensemble.weights, ensemble.bias)
         parts = [splits.train.whole(), splits.held_out] if len(logits) > size_of(splits.held_out) else [splits.held_out]
         targets, weights = (np.concatenate([part[key] for part in parts]).astype(float) for key in (TARGET, WEIGHT))
-        labels = targets * head.deviation + head.mean if head.task == "regression" else targets
-        if head.task in ("binary", "multiclass"):
-            labels = targets.ravel().astype(int)
         kept = weights > 0
         is_eval_empty = not data.manifest.rows("eval")
         if is_eval_empty and len(parts) > 1:
             kept[splits.train.count :] = False
         rows = np.flatnonzero(kept)
-        if head.task in ("multiclass", "multilabel"):
+        if not {"decision", "intervals"} & set(head.task.options):
             rows = rows[:: 1 + len(rows) * head.width // _MOST_OUTPUTS]
         outputs = head.outputs(logits.numpy()[rows]).numpy()
-        return cls(labels[rows], outputs, weights[rows], is_eval_empty and len(parts) == 1)
+        return cls(head.labels(targets[rows]), outputs, weights[rows], is_eval_empty and len(parts) == 1)
 
     @staticmethod
     def file_in(model: Location) -> Location:
-        earlier = model / _FILE_NAME
-        return earlier if earlier.is_file() else private_folder(model) / _FILE_NAME
+        return older_held_out_file(model) or private_folder(model) / "held_out.npz"
 
     @classmethod
     def read(cls, folder: Location) -> Self:

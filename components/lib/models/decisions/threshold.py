@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
-from shapeline.components.lib.artifacts.decisions import Decision
+from shapeline.components.lib.artifacts.model_card import Decision
 from shapeline.components.lib.core.wording import counted, quoted
 from shapeline.components.lib.models.base.decision_options import DecisionGoal
 
@@ -13,12 +13,12 @@ from .held_out import HeldOut
 _FEW_ROWS = 10
 _ROUNDING = 1e-9
 _CONFIDENCE = 0.95
-_FLAWLESS_ROWS = 20
-"""So many rows called positive with no mistake meet any `min_precision`, since no count of rows proves one of 1."""
+_ROWS_FOR_PERFECT_PRECISION = 20
+"""This many true positives with no false one meet any `min_precision`, since no count of rows proves one of 1."""
 
 
-class _Cuts:
-    """Each way to part the rows by probability, from the one that calls the fewest rows positive."""
+class _Thresholds:
+    """Every threshold that splits the rows differently, from the highest down, with its metrics."""
 
     def __init__(self, truth: np.ndarray, probability: np.ndarray, weights: np.ndarray) -> None:
         """`truth` is each row's label as a flag, or its chance of being positive."""
@@ -26,7 +26,7 @@ class _Cuts:
         lowest_in, highest_out = -negated, np.append(-negated[1:], 0)
         # Halfway, so that the last digit of a probability, which may vary with the machine, does not move a row.
         halfway = (lowest_in + highest_out) / 2
-        self.thresholds = np.where(halfway > highest_out, halfway, lowest_in)
+        self.values = np.where(halfway > highest_out, halfway, lowest_in)
         true, false = (np.bincount(ranks, weights * outcome).cumsum() for outcome in (truth, 1.0 - truth))
         self._true, self._false = true, false
         self._true_squares, self._false_squares = (
@@ -38,7 +38,7 @@ class _Cuts:
         self.balanced_accuracy = (self.recall + 1 - false / false[-1]) / 2
 
     @property
-    def rows_called(self) -> np.ndarray:
+    def predicted_positives(self) -> np.ndarray:
         """Unequal weights make rows count for fewer (Kish's effective size)."""
         return (self._true + self._false) ** 2 / (self._true_squares + self._false_squares)
 
@@ -53,48 +53,49 @@ def _lower_bound(shares: np.ndarray, rows: np.ndarray | float) -> np.ndarray:
     return np.where(hits > 0, special.betaincinv(np.maximum(hits, _ROUNDING), rows - hits + 1, 1 - _CONFIDENCE), 0)
 
 
-def _standard_error(metric: str, truth: np.ndarray, called: np.ndarray, weights: np.ndarray) -> float:
+def _standard_error(metric: str, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
     """Estimate it by the delta method, from what each row adds to the metric's error."""
     if metric == "f1":
-        right, involved = 2.0 * (truth & called), truth.astype(float) + called
+        right, involved = 2.0 * (truth & predicted), truth.astype(float) + predicted
         effects = (right - involved * (weights @ right) / (weights @ involved)) / (weights @ involved)
     else:
-        classes, hits = truth.astype(int), truth == called
+        classes, hits = truth.astype(int), truth == predicted
         sizes = np.bincount(classes, weights)
         effects = (hits - (np.bincount(classes, weights * hits) / sizes)[classes]) / (2 * sizes[classes])
     return float(np.linalg.norm(weights * effects))
 
 
 def _maximizing(metric: str, truth: np.ndarray, probability: np.ndarray, weights: np.ndarray) -> float:
-    """Of the cuts within a standard error of the best, take the best under a smooth fit of labels to probabilities.
+    """Of the thresholds within a standard error of the best, take the best under a logistic fit of the labels.
 
     The metric is jagged where a class is rare, and its highest spike is luck that new rows do not repeat.
     """
-    cuts = _Cuts(truth, probability, weights)
-    scores = getattr(cuts, metric)
-    error = _standard_error(metric, truth, probability >= cuts.thresholds[scores.argmax()], weights)
+    candidates = _Thresholds(truth, probability, weights)
+    scores = getattr(candidates, metric)
+    error = _standard_error(metric, truth, probability >= candidates.values[scores.argmax()], weights)
     logits = special.logit(probability.clip(_ROUNDING, 1 - _ROUNDING))[:, None]
-    # Standardised, so that the fit's penalty means the same however timid the model is.
+    # Standardised, so that the fit's penalty means the same however underconfident the model is.
     logits = (logits - logits.mean()) / (logits.std() or 1)
-    chances = LogisticRegression().fit(logits, truth, weights / weights.mean()).predict_proba(logits)[:, 1]
-    expected = getattr(_Cuts(chances, probability, weights), metric)
-    return float(cuts.thresholds[np.where(scores >= scores.max() - error, expected, -1).argmax()])
+    smoothed = LogisticRegression().fit(logits, truth, weights / weights.mean()).predict_proba(logits)[:, 1]
+    expected = getattr(_Thresholds(smoothed, probability, weights), metric)
+    return float(candidates.values[np.where(scores >= scores.max() - error, expected, -1).argmax()])
 
 
-def _for_precision(least: float, cuts: _Cuts) -> tuple[float, bool]:
-    """Give the threshold with the most recall that is sure of a precision, or else the surest one; and say which."""
-    bounds = _lower_bound(cuts.precision, cuts.rows_called)
-    is_flawless = (cuts.precision == 1) & (cuts.rows_called >= _FLAWLESS_ROWS - _ROUNDING) & (cuts.recall >= 0.5)
-    if (is_sure := (bounds >= least) | is_flawless).any():
-        return float(cuts.thresholds[np.where(is_sure, cuts.recall, -1).argmax()]), True
-    return float(cuts.thresholds[bounds.argmax()]), False
+def _for_precision(least: float, candidates: _Thresholds) -> tuple[float, bool]:
+    """Give the threshold with the most recall whose precision is confidently met, or the closest; and say which."""
+    bounds = _lower_bound(candidates.precision, candidates.predicted_positives)
+    has_enough_rows = candidates.predicted_positives >= _ROWS_FOR_PERFECT_PRECISION - _ROUNDING
+    is_perfect = (candidates.precision == 1) & has_enough_rows & (candidates.recall >= 0.5)
+    if (is_confident := (bounds >= least) | is_perfect).any():
+        return float(candidates.values[np.where(is_confident, candidates.recall, -1).argmax()]), True
+    return float(candidates.values[bounds.argmax()]), False
 
 
-def _for_recall(least: float, cuts: _Cuts, of_positives: np.ndarray) -> float:
-    """Give the most precise threshold that is sure of a recall. A low enough one always is."""
-    if (is_sure := _lower_bound(cuts.recall, cuts.positive_rows) >= least).any():
-        return float(cuts.thresholds[np.where(is_sure, cuts.precision, -1).argmax()])
-    below_all = float(cuts.thresholds[cuts.recall.argmax()])
+def _for_recall(least: float, candidates: _Thresholds, of_positives: np.ndarray) -> float:
+    """Give the most precise threshold whose recall is confidently met. A low enough one always is."""
+    if (is_confident := _lower_bound(candidates.recall, candidates.positive_rows) >= least).any():
+        return float(candidates.values[np.where(is_confident, candidates.precision, -1).argmax()])
+    below_all = float(candidates.values[candidates.recall.argmax()])
     if least == 1 or len(of_positives) < 3:
         return below_all
     # Too few positive rows to count on, so take a normal tolerance bound of their logits.
@@ -124,24 +125,25 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
     if goal.maximize:
         decision.threshold = _maximizing(goal.maximize, truth, probability, rows.weights)
     elif goal.min_precision:
-        cuts = _Cuts(truth, probability, rows.weights)
-        decision.threshold, decision.goal_met = _for_precision(goal.min_precision, cuts)
+        candidates = _Thresholds(truth, probability, rows.weights)
+        decision.threshold, decision.goal_met = _for_precision(goal.min_precision, candidates)
     elif goal.min_recall:
-        decision.threshold = _for_recall(goal.min_recall, _Cuts(truth, probability, rows.weights), probability[truth])
+        candidates = _Thresholds(truth, probability, rows.weights)
+        decision.threshold = _for_recall(goal.min_recall, candidates, probability[truth])
     if goal.threshold is None:
         decision.warnings += rows.warnings("decision")
-    called = probability >= decision.threshold
-    right = float(rows.weights[truth & called].sum())
-    decision.held_out_precision = right / float(rows.weights[called].sum()) if right else 0.0
+    predicted = probability >= decision.threshold
+    right = float(rows.weights[truth & predicted].sum())
+    decision.held_out_precision = right / float(rows.weights[predicted].sum()) if right else 0.0
     decision.held_out_recall = right / float(rows.weights[truth].sum())
     if not decision.goal_met:
         decision.warnings.append(
             f"No threshold reaches decision.min_precision of {goal.min_precision} for {name} with {_CONFIDENCE:.0%} "
             f"confidence on the {counted(len(rows), 'held-out row')}. The surest is used: {decision.threshold:.4g}, "
-            f"with a precision of {decision.held_out_precision:.3f} on {counted(int(called.sum()), 'row')} and a "
+            f"with a precision of {decision.held_out_precision:.3f} on {counted(int(predicted.sum()), 'row')} and a "
             f"recall of {decision.held_out_recall:.3f}. Ask for less, give more rows, or improve the model."
         )
-    elif goal.threshold is None and (found := int((truth & called).sum())) < _FEW_ROWS:
+    elif goal.threshold is None and (found := int((truth & predicted).sum())) < _FEW_ROWS:
         decision.warnings.append(
             f"The threshold of `decision` rests on only {counted(found, 'held-out row')} of {name} above it, so it may "
             "not hold on new rows. Give more eval rows, or set search.folds."

@@ -15,7 +15,7 @@ from shapeline.components.lib.models.base.decision_options import DecisionSettin
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.search.settings import SearchSettings
 from shapeline.components.search.step import search
-from shapeline.components.train.decide import decide
+from shapeline.components.train.step import decide
 from shapeline.pipelines import load_spec, run
 
 pytestmark = pytest.mark.slow

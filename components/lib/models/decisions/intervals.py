@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shapeline.components.lib.artifacts.decisions import Intervals
+from shapeline.components.lib.artifacts.model_card import Intervals
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.wording import counted
 

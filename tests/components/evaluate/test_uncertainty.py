@@ -5,20 +5,20 @@ import pytest
 import sklearn.metrics
 from scipy import special, stats
 
-from shapeline.components.evaluate import bootstrap
-from shapeline.components.evaluate.ranking import areas
-from shapeline.components.evaluate.scoring import ScoredRows, score
+from shapeline.components.evaluate import uncertainty
+from shapeline.components.evaluate.metrics import score
+from tests.fixtures.linear_model import scored_rows
 
 
 def rare_class(rows, offset=-3.0):
     random = np.random.default_rng(0)
     probability = special.expit(1.5 * random.normal(size=rows) + offset)
     labels = (random.random(rows) < probability).astype(int)
-    return ScoredRows("binary", labels, np.c_[1 - probability, probability], np.ones(rows), threshold=0.1)
+    return scored_rows("binary", labels, np.c_[1 - probability, probability], np.ones(rows), threshold=0.1)
 
 
 def confidence(rows, split_rows=None):
-    return bootstrap.confidence(score(rows) | areas(rows), rows, split_rows or len(rows), seed=0)
+    return uncertainty.confidence_intervals(score(rows), rows, split_rows or len(rows), seed=0)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_thinned_split_keeps_the_spread_of_all_its_rows(times):
 def test_two_models_resamples_are_paired():
     rows = rare_class(30_000)
     first, second = (
-        bootstrap.deviations(each, 30_000, seed=3) for each in (rows, rows.with_outputs(rows.outputs**1.01))
+        uncertainty.deviations(each, 30_000, seed=3) for each in (rows, rows.with_outputs(rows.outputs**1.01))
     )
     assert (first["log_loss"] - second["log_loss"]).std() < first["log_loss"].std() / 20
 
@@ -61,16 +61,16 @@ def test_copies_of_a_row_in_one_group_narrow_no_interval(by):
 
 
 def test_intervals_of_fifty_keys_cover_the_true_value(monkeypatch):
-    monkeypatch.setattr(bootstrap, "RESAMPLES", 100)
+    monkeypatch.setattr(uncertainty, "RESAMPLES", 100)
     keys, covered = np.repeat(np.arange(50), 20), 0
     for random in map(np.random.default_rng, range(100)):
         errors = 0.9 * random.normal(size=50)[keys] + np.sqrt(1 - 0.81) * random.normal(size=1000)
-        rows = ScoredRows("regression", errors[:, None], np.zeros((1000, 1)), np.ones(1000), keys=keys)
-        low, high = bootstrap.confidence(score(rows), rows, 1000, seed=0)["mae"]
+        rows = scored_rows("regression", errors[:, None], np.zeros((1000, 1)), np.ones(1000), keys=keys)
+        low, high = uncertainty.confidence_intervals(score(rows), rows, 1000, seed=0)["mae"]
         covered += low < np.sqrt(2 / np.pi) < high
     assert 87 <= covered < 100
 
 
 def test_a_metric_that_no_resample_moves_gets_no_interval():
-    rows = ScoredRows("binary", np.array([0, 1, 1]), np.array([[0.95, 0.05], [0.2, 0.8], [0.4, 0.6]]), np.ones(3))
+    rows = scored_rows("binary", np.array([0, 1, 1]), np.array([[0.95, 0.05], [0.2, 0.8], [0.4, 0.6]]), np.ones(3))
     assert list(confidence(rows)) == ["log_loss"]
