@@ -34,7 +34,7 @@ class Task(str, ABC):
     options: tuple[str, ...] = ()
     """The keys of the spec that apply to some tasks only, and to this one."""
 
-    title: str
+    title: str  # type: ignore[assignment]
     output_noun: tuple[str, str]
     """What one output stands for, in the singular and the plural."""
     logit_meaning: str

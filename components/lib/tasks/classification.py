@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import Task as TaskName
 from shapeline.components.lib.core.errors import DataError, SpecError
 
 from .base import Task
@@ -38,7 +39,7 @@ class Classification(Task):
 
 
 class Multiclass(Classification):
-    name = "multiclass"
+    name: TaskName = "multiclass"
     loss: Loss = SoftmaxCrossEntropy()
     is_single_label = True
     selection_metrics: tuple[str, ...] = ("accuracy",)
