@@ -9,7 +9,7 @@ help: ## List these targets
 
 install: $(INSTALLED) ## Install this checkout into .venv, from the locks
 
-$(INSTALLED): pyproject.toml requirements/runtime.txt requirements/dev.txt
+$(INSTALLED): pyproject.toml requirements/runtime.txt requirements/dev.txt requirements/install.sh
 	@sh requirements/install.sh
 	@touch $@
 
@@ -26,13 +26,11 @@ test: $(INSTALLED) ## Run the tests; ARGS goes to pytest
 test-quick: ## Run the tests that need no training run, server or container
 	@$(MAKE) --no-print-directory test ARGS='-m "not slow" $(ARGS)'
 
-# These tools do not read setuptools' package-dir, so they are shown the checkout under the package's name.
 lint: $(INSTALLED) ## Check style, layers and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@links=$$(mktemp -d) && trap 'rm -rf "$$links"' EXIT && ln -s "$(CURDIR)" "$$links/shapeline" && \
-	PYTHONPATH="$$links" $(BIN)/lint-imports --no-cache --no-logo && \
-	MYPYPATH="$$links" $(BIN)/mypy -p shapeline.components -p shapeline.pipelines
+	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/mypy -p shapeline.components -p shapeline.pipelines
 
 images: ## Build the CPU and GPU images with Docker or podman; TARGETS=cpu builds one, TARGETS=worker Beam's; EXTRA=pretrained adds that extra
 	sh docker/build.sh $(or $(TARGETS),cpu gpu)

@@ -73,6 +73,14 @@ if ! install --requirement "$pins"; then
 fi
 install --no-build-isolation --editable .
 
+# setuptools maps the two folders into the package with an import hook, which editors and type checkers cannot run.
+# So the checkout is also linked under the package's name, in a folder on the environment's path.
+mkdir -p .venv/checkout/shapeline
+ln -sfn ../../../components .venv/checkout/shapeline/components
+ln -sfn ../../../pipelines .venv/checkout/shapeline/pipelines
+site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+echo "$PWD/.venv/checkout" >"$site/shapeline-checkout.pth"
+
 # Where PYTHONDONTWRITEBYTECODE is set, every command would otherwise compile TensorFlow again. Some packages ship
 # files that are not valid Python, and that nothing imports.
 .venv/bin/python -m compileall -qq -j 0 -x '/tests/' .venv/lib components pipelines >/dev/null 2>&1 || true

@@ -1,7 +1,7 @@
-"""A program written against a release keeps working: everything that it could name is still there.
+"""A program that follows a release's docs keeps working: everything that they showed is still there.
 
-Each file in `interfaces/` lists one release's interface, a fact a line. Never edit one. To record a release, run this
-module and save what it prints.
+Each file in `interfaces/` lists one release's documented interface, a fact a line. To record a release, run this module
+and save what it prints. Internal names, such as the steps that only Shapeline's own graph calls, may change freely.
 """
 
 import dataclasses
@@ -15,10 +15,8 @@ import typer
 import yaml
 
 from shapeline import components, pipelines
-from shapeline.components.api.catalog import STEPS, load_step
-from shapeline.components.lib.models.load import TrainedModel
+from shapeline.components.api.catalog import EXPORTED_STEPS, load_step
 from shapeline.pipelines.cli.app import app
-from shapeline.pipelines.run_folder.record import RunRecord
 
 ROOT = Path(__file__).parents[2]
 RELEASES = sorted(Path(__file__).with_name("interfaces").glob("*.txt"))
@@ -31,8 +29,6 @@ def need(is_required):
 def component_facts():
     for file in sorted(ROOT.glob("components/*/*component.yaml")):
         ir, subject = yaml.safe_load(file.read_text()), f"component {file.relative_to(ROOT)}"
-        [executor] = ir["deploymentSpec"]["executors"].values()
-        yield f"{subject}: runs {' '.join(executor['container']['command'] + executor['container']['args'])}"
         [component] = ir["components"].values()
         for direction in ("input", "output"):
             for ports in component.get(f"{direction}Definitions", {}).values():
@@ -65,7 +61,7 @@ def spec_facts():
 
 
 def step_facts():
-    for step in map(load_step, STEPS):
+    for step in map(load_step, EXPORTED_STEPS):
         yield from (f"step {step.name}: {need(port.required)} flag {port.flag}" for port in step.ports)
         yield from (f"step {step.name}: setting {key}" for key in step.setting_keys)
 
@@ -90,13 +86,15 @@ def python_facts():
         for name in package.__all__:
             subject, value = f"{package.__name__}.{name}", getattr(package, name)
             yield f"python {subject}: exists"
-            if inspect.isfunction(value) or dataclasses.is_dataclass(value):
+            if value is components.SearchState:
+                yield from (f"python {subject}: attribute {field.name}" for field in dataclasses.fields(value))
+            elif inspect.isfunction(value) or dataclasses.is_dataclass(value):
                 yield from call_facts(subject, value)
-            elif inspect.isclass(value):
+            elif inspect.isclass(value) and issubclass(value, Exception):
                 yield f"python {subject}: a {value.__base__.__name__} with exit status {value.exit_status}"
+    model = components.load_model(Path(__file__).with_name("version_2"))
     for method in ("predict", "logits"):
-        yield from call_facts(f"load_model().{method}", getattr(TrainedModel, method))
-    yield from (f"python run(): attribute {name}" for name in RunRecord.model_fields)
+        yield from call_facts(f"load_model().{method}", getattr(model, method))
 
 
 def interface():
@@ -121,6 +119,14 @@ def test_nothing_that_a_release_offered_requires_more_now(release, today):
     # A new command or section may require what it likes.
     owners = {match[0]: f"{match[1]}: {match[2]} takes" if match[2] else f"{match[1]}:" for match in new if match}
     assert [fact for fact, owner in owners.items() if owner in released and fact not in released] == []
+
+
+def test_the_docs_show_every_name_that_is_pinned(today):
+    shown = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    subjects = re.findall(r"^(?:python|command|step) \S*?(\w+):", "\n".join(today), re.MULTILINE)
+    flags = re.findall(r"flag (--\S+)", "\n".join(today))
+    assert {"load_model", "rollback", "ingest", "--until"} <= {*subjects, *flags}
+    assert {name for name in [*subjects, *flags] if name not in shown} == set()
 
 
 if __name__ == "__main__":

@@ -20,15 +20,23 @@ from shapeline.pipelines import load_spec, run
 pytestmark = pytest.mark.slow
 
 RELEASED = Path(os.environ.get("SHAPELINE_RELEASED", Path(__file__).parents[3] / "shared" / "released"))
-ARCHIVES = sorted(RELEASED.glob("*.tar.xz"))
-PROJECTS = ["mixed", "prices", "pictures"]
+PROJECTS = {
+    "e3f9061": ["mixed", "prices", "pictures"],
+    # `loans` has trees, a linear model, a threshold and a pushed version. `waves` has kernels and intervals.
+    "fba64e3": ["mixed", "prices", "pictures", "loans", "waves"],
+}
+each_project = pytest.mark.parametrize(
+    ("release", "name"), [(commit, name) for commit, names in PROJECTS.items() for name in names], indirect=["release"]
+)
+each_release = pytest.mark.parametrize("release", PROJECTS, indirect=True)
 
 
-@pytest.fixture(params=ARCHIVES or [None], ids=lambda file: file and file.name.partition(".")[0])
+@pytest.fixture
 def release(request, tmp_path):
-    if request.param is None:
-        pytest.skip(f"{RELEASED} holds no run folders of a release")
-    with tarfile.open(request.param) as archive:
+    file = RELEASED / f"{request.param}.tar.xz"
+    if not file.exists():
+        pytest.skip(f"{RELEASED} does not hold the run folders of {request.param}")
+    with tarfile.open(file) as archive:
         archive.extractall(tmp_path / "release", filter="data")
     return tmp_path / "release"
 
@@ -37,7 +45,7 @@ def data_of(project):
     return project / yaml.safe_load((project / "spec.yaml").read_text())["data"]["train"]
 
 
-@pytest.mark.parametrize("name", PROJECTS)
+@each_project
 def test_a_released_model_predicts_what_it_did(release, name, shapeline, tmp_path):
     project = release / name
     ended = shapeline("predict", project / "run", data_of(project), "--out", tmp_path / "today.csv")
@@ -46,6 +54,7 @@ def test_a_released_model_predicts_what_it_did(release, name, shapeline, tmp_pat
     pd.testing.assert_frame_equal(today, then, rtol=1e-4, atol=1e-5)
 
 
+@each_release
 def test_each_member_of_a_released_ensemble_loads_alone(release):
     folder = release / "prices/run"
     rows = pd.read_csv(release / "prices/d.csv", sep=";", decimal=",", encoding="cp1252")
@@ -54,9 +63,13 @@ def test_each_member_of_a_released_ensemble_loads_alone(release):
     np.testing.assert_allclose(sum(parts) + card["bias"], load_model(folder).logits(rows), atol=1e-5)
 
 
-@pytest.mark.parametrize("records", ["records", *(f"{name}/run/records" for name in PROJECTS)])
-def test_every_released_record_reads_as_protobuf_reads_it(release, records):
-    folder = release / records
+@each_release
+def test_every_released_record_reads_as_protobuf_reads_it(release):
+    for folder in [release / "records", *release.glob("*/run/records")]:
+        assert_records_read_as_protobuf_reads_them(folder)
+
+
+def assert_records_read_as_protobuf_reads_them(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
     compression = "GZIP" if manifest["compression"] == "gzip" else ""
     for split, shards in manifest["splits"].items():
@@ -82,15 +95,14 @@ def rows_of(run_folder):
     return sum(shard["rows"] for shards in manifest["splits"].values() for shard in shards)
 
 
-@pytest.mark.parametrize("name", PROJECTS)
-def test_a_released_run_serves_as_baseline_schema_and_replay(release, name, tmp_path):
+@each_project
+def test_a_released_run_serves_as_baseline_champion_schema_and_replay(release, name, tmp_path):
     project = release / name
     earlier = [
         "schema=run/schema.pbtxt",
         "search.replay=run",
         "validation.baseline=run",
-        "train.epochs=1",
-        "search.epochs=1",
+        "evaluate.champion=run",
     ]
     assert run(load_spec(project / "spec.yaml", earlier), tmp_path / "again").status == "succeeded"
     then, today = (
@@ -102,9 +114,23 @@ def test_a_released_run_serves_as_baseline_schema_and_replay(release, name, tmp_
     assert rows_of(tmp_path / "again") == rows_of(project / "run")
 
 
+@each_release
 def test_a_released_folder_takes_another_run(release):
     project = release / "mixed"
     before = rows_of(project / "run")
     assert run(project / "spec.yaml", project / "run").status == "succeeded"
     assert rows_of(project / "run") == before
     assert len(load_model(project / "run").predict(pd.read_json(project / "d.jsonl", lines=True))) > 0
+
+
+@pytest.mark.parametrize("release", ["fba64e3"], indirect=True)
+def test_a_released_version_predicts_is_listed_and_can_be_put_back(release, shapeline):
+    project = release / "loans"
+    served, rows, then = project / "served", pd.read_csv(project / "d.csv"), pd.read_csv(project / "predictions.csv")
+    pd.testing.assert_frame_equal(load_model(served).predict(rows), then, rtol=1e-4, atol=1e-5, check_dtype=False)
+
+    another = load_spec(project / "spec.yaml", ["seed=1", "validation.baseline=served"])
+    assert run(another, project / "run").status == "succeeded"
+    assert shapeline("rollback", served, 1).status == 0
+    assert [each["version"] for each in json.loads(shapeline("versions", served, "--json").stdout)] == [1, 2, 3]
+    pd.testing.assert_frame_equal(load_model(served).predict(rows), then, rtol=1e-4, atol=1e-5, check_dtype=False)
