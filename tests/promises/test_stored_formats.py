@@ -30,7 +30,7 @@ def test_a_version_1_model_predicts_what_it_did():
 
 def test_its_search_and_metrics_open():
     members = ["2-periodic0.5-2x64", "2-plain-linear"]
-    assert [each.design.numbers for each in Architecture.at(str(RUN)).members] == ["periodic", "plain"]
+    assert [dict(each.design)["numbers"] for each in Architecture.at(str(RUN)).members] == ["periodic", "plain"]
     assert [entry.name for entry in Leaderboard.read(Location(RUN / "model")).entries[-2:]] == members
     assert list(Metrics.read(Location(RUN)).members) == members
 
