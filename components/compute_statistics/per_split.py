@@ -13,7 +13,7 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import tfdv
-from shapeline.components.lib.schema.generators import accumulate, load_generators, merge_statistics
+from shapeline.components.lib.schema.statistics import accumulate, load_generators, merge_statistics
 
 
 def split_rows(index: TableIndex) -> dict[str, int]:

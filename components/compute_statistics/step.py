@@ -11,7 +11,7 @@ def compute_statistics(table: Input[Table], statistics: Output[Statistics], sett
     """Compute the statistics of every split, in TFDV's format, and the history of each column over the rows."""
     from shapeline.components.lib.artifacts.profile import Profile, SplitProfile
     from shapeline.components.lib.artifacts.table import TableIndex
-    from shapeline.components.lib.checks.learn_history import learn_history
+    from shapeline.components.lib.checks.history import learn_history
     from shapeline.components.lib.schema.statistics import profile_split, write_statistics
 
     from .per_split import split_rows, summarize

@@ -1,4 +1,4 @@
-"""Finding a column that gives the label away: exactly, in nearly every row, or by being filled for one class."""
+"""Detecting label leakage: a column that predicts the label in nearly every row, or is filled only for one class."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,8 @@ from shapeline.components.lib.artifacts.schema_notes import Leak
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.wording import quoted
-from shapeline.components.lib.schema.entities import names_an_entity
+from shapeline.components.lib.schema.kinds import is_entity_id
+from shapeline.components.lib.tasks import task_of
 
 _MAX_ROWS = 5_000
 _MIN_ROWS = 30
@@ -33,7 +34,7 @@ def find_leaks(sample: pa.Table, contract: Contract, features: Sequence[Feature]
         rows, values = _labelled_rows(sample, label, contract)
         if len(rows) < _MIN_ROWS:
             continue
-        target = _Numbers(values) if contract.task == "regression" else _Classes(values)
+        target = _ClassLabel(values) if task_of(contract).is_classification else _NumericLabel(values)
         for feature in list(remaining.values()):
             if evidence := _evidence(feature, arrow.whole(sample[feature.name].take(rows)), target):
                 del remaining[feature.name]
@@ -49,10 +50,10 @@ def _labelled_rows(sample: pa.Table, label: str, contract: Contract) -> tuple[np
     if contract.split_key and len(rows):
         keys, codes = _codes(arrow.whole(sample[contract.split_key]).take(rows)), _codes(values.take(offsets[rows]))
         firsts = np.unique(np.c_[keys, codes], axis=0, return_index=True)[1]
-        # Where each key has one label, whatever describes the key would seem to give that label away.
+        # Where each key has one label, whatever describes the key would seem to leak that label.
         if len(firsts) <= 1.1 * len(np.unique(keys)):
             rows = rows[np.sort(firsts)]
-    if contract.task != "regression" and len(rows) > _MAX_ROWS:
+    if task_of(contract).is_classification and len(rows) > _MAX_ROWS:
         codes = _codes(values.take(offsets[rows]))
         order = np.argsort(codes, kind="stable")
         place_in_class = np.arange(len(rows)) - np.searchsorted(codes[order], codes[order])
@@ -65,28 +66,30 @@ def _codes(values: pa.Array) -> np.ndarray:
     return pc.dictionary_encode(values).indices.fill_null(-1).to_numpy() + 1
 
 
-def _evidence(feature: Feature, column: pa.Array, target: "_Classes | _Numbers") -> str:
+def _evidence(feature: Feature, column: pa.Array, target: "_ClassLabel | _NumericLabel") -> str:
     is_filled = ~arrow.is_missing(column)
-    if evidence := target.follows_filling(is_filled):
+    if evidence := target.leak_by_missingness(is_filled):
         return evidence
-    # A model that knows each patient's label has no leak: evaluate says that its figures hold for known ids.
-    if feature.shape or feature.kind not in ("number", "category", "ignore") or names_an_entity(feature):
+    # A model that knows each patient's label has no leak: evaluate says that its metrics hold for known ids.
+    if feature.shape or feature.kind not in ("number", "category", "ignore") or is_entity_id(feature):
         return ""
     if feature.kind == "category" or feature.is_textual or feature.is_timestamp:
-        return target.follows(_codes(column), is_ordered=False)
+        return target.leak_by_value(_codes(column), is_ordered=False)
     numbers = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return target.follows(np.unique(np.where(is_filled, numbers, -np.inf), return_inverse=True)[1], is_ordered=True)
+    return target.leak_by_value(
+        np.unique(np.where(is_filled, numbers, -np.inf), return_inverse=True)[1], is_ordered=True
+    )
 
 
-def _neighbour_steps(codes: np.ndarray, is_ordered: bool, target: np.ndarray) -> np.ndarray:
+def _label_differences(codes: np.ndarray, is_ordered: bool, target: np.ndarray) -> np.ndarray:
     """Sort the rows by a column, and give the label's change from each row to the next. Categories stay apart."""
     order = np.argsort(codes, kind="stable")
     steps = np.diff(target[order])
     return steps if is_ordered else steps[np.diff(codes[order]) == 0]
 
 
-class _Classes:
-    """A label of classes. A column comes as codes: each value's rank if it is ordered, and else any number."""
+class _ClassLabel:
+    """Each test returns its evidence, or "". A column comes as codes: ranks if it is ordered, and else any numbers."""
 
     def __init__(self, values: pa.Array) -> None:
         encoded = pc.dictionary_encode(values)
@@ -97,29 +100,32 @@ class _Classes:
         self.weights = self.class_weights[self.labels] / (self.class_weights @ self.sizes)
         """Each class weighs the same, or a column would seem to predict a label that is nearly always one class."""
 
-    def follows_filling(self, is_filled: np.ndarray) -> str:
+    def leak_by_missingness(self, is_filled: np.ndarray) -> str:
         if is_filled.all():
             return ""
-        if name := self._class_marked_by(is_filled, least_share=0.25):
+        if name := self._class_marked_by(is_filled, min_share=0.25):
             return f"it is filled almost only where the label is {name}"
         name = self._class_marked_by(~is_filled)
         return f"it is blank almost only where the label is {name}" if name else ""
 
-    def _class_marked_by(self, is_marked: np.ndarray, least_share: float = 0.9) -> str:
+    def _class_marked_by(self, is_marked: np.ndarray, min_share: float = 0.9) -> str:
         """Name the class that has the mark in nearly all its rows and others seldom, or in many and others never."""
         marked = np.bincount(self.labels, is_marked, len(self.sizes))
         share, others = marked / self.sizes, len(self.labels) - self.sizes
-        strays = marked.sum() - marked
-        stray_share = strays / np.maximum(others, 1)
-        # Strays must also be few beside the class's own rows, or one of many classes would be marked by little.
-        is_nearly = (share >= 0.9) & (stray_share <= 1 - _NEARLY_ALL) & ((strays <= marked) | (len(self.sizes) == 2))
-        is_only = (share >= least_share) & (stray_share <= 0.01 * share) & (strays <= 0.05 * marked)
+        false_positives = marked.sum() - marked
+        false_positive_rate = false_positives / np.maximum(others, 1)
+        # Among many classes, a low false positive rate can still outnumber the class's own rows.
+        are_few = (false_positives <= marked) | (len(self.sizes) == 2)
+        is_nearly = (share >= 0.9) & (false_positive_rate <= 1 - _NEARLY_ALL) & are_few
+        is_only = (share >= min_share) & (false_positive_rate <= 0.01 * share) & (false_positives <= 0.05 * marked)
         has_rows = (marked >= _MIN_CLASS_ROWS) & (share * others >= _MIN_CLASS_ROWS)
         found = np.flatnonzero((is_nearly | is_only) & has_rows)
         return self.names[found[0]] if len(found) else ""
 
-    def follows(self, codes: np.ndarray, is_ordered: bool) -> str:
-        if np.count_nonzero(self.sizes >= _MIN_CLASS_ROWS) > 1 and (share := self._share_told(codes, is_ordered)):
+    def leak_by_value(self, codes: np.ndarray, is_ordered: bool) -> str:
+        if np.count_nonzero(self.sizes >= _MIN_CLASS_ROWS) > 1 and (
+            share := self._leave_one_out_accuracy(codes, is_ordered)
+        ):
             return f"it alone predicts {share:.0%} of the rows"
         if self._is_exact(codes, is_ordered):
             return "it alone predicts nearly every row"
@@ -130,15 +136,15 @@ class _Classes:
         return ""
 
     def _is_exact(self, codes: np.ndarray, is_ordered: bool) -> bool:
-        steps, shares = _neighbour_steps(codes, is_ordered, self.labels), self.sizes / len(self.labels)
+        steps, shares = _label_differences(codes, is_ordered, self.labels), self.sizes / len(self.labels)
         # Even a perfectly sorted label changes once between each class and the next.
         unavoidable = len(shares) - 1 if is_ordered else 0
         by_chance = (1 - shares @ shares) * len(steps) - unavoidable
         has_pairs = len(steps) >= len(codes) / 2 and by_chance >= 10
         return bool(has_pairs and np.count_nonzero(steps) - unavoidable < _MAX_CLASS_UNEXPLAINED * by_chance)
 
-    def _share_told(self, codes: np.ndarray, is_ordered: bool) -> float:
-        """Give the balanced accuracy of predicting each row from the others with its value, if a leak would have it."""
+    def _leave_one_out_accuracy(self, codes: np.ndarray, is_ordered: bool) -> float:
+        """Give the balanced accuracy of predicting each row from others with its value, or 0 if that is no leak."""
         width = len(self.sizes)
         value_weights = np.bincount(codes, self.weights)
         positions = (value_weights.cumsum() - value_weights / 2)[codes]
@@ -158,7 +164,7 @@ class _Classes:
         return share
 
     def _is_a_measurement(self, bins: np.ndarray, positions: np.ndarray, predicted: np.ndarray) -> bool:
-        """A strong honest number errs where two classes meet. A copy of the label errs anywhere, or nowhere."""
+        """A strong real feature errs where two classes meet. A copy of the label errs anywhere, or nowhere."""
         width, edges = len(self.sizes), np.bincount(bins, self.weights).cumsum()[:-1]
         borders = edges[np.diff(predicted) != 0]
         is_wrong = predicted[bins] != self.labels
@@ -168,7 +174,7 @@ class _Classes:
         return bool(self.weights[is_wrong] @ is_far < 0.4 * self.weights[is_wrong].sum())
 
 
-class _Numbers:
+class _NumericLabel:
     """A regression's label, by rank."""
 
     def __init__(self, values: pa.Array) -> None:
@@ -176,25 +182,25 @@ class _Numbers:
         self.ranks = np.searchsorted(np.sort(numbers), numbers).astype(np.float64)
         self.tolerance = max(0.005 * len(numbers), _NEIGHBOURS + 1)
         self.by_chance = self._share_like_neighbours(self.ranks)
-        usual = np.bincount(self.ranks.astype(int)).argmax()
-        self.is_usual = _Classes(pa.array(np.where(self.ranks == usual, "usual", "other")))
-        self.usual = class_name(numbers[self.ranks == usual][0].item())
-        self.has_usual_value = (self.ranks == usual).mean() >= 0.2
+        mode = np.bincount(self.ranks.astype(int)).argmax()
+        self.is_mode = _ClassLabel(pa.array(np.where(self.ranks == mode, "mode", "other")))
+        self.mode = class_name(numbers[self.ranks == mode][0].item())
+        self.has_common_mode = (self.ranks == mode).mean() >= 0.2
 
-    def follows_filling(self, is_filled: np.ndarray) -> str:
+    def leak_by_missingness(self, is_filled: np.ndarray) -> str:
         """Catch a claim's date, which is filled only where its amount is not 0."""
-        if self.has_usual_value and self.is_usual.follows_filling(is_filled):
-            return f"whether it is filled tells whether the label is {self.usual}"
+        if self.has_common_mode and self.is_mode.leak_by_missingness(is_filled):
+            return f"whether it is filled tells whether the label is {self.mode}"
         return ""
 
     def _share_like_neighbours(self, ranks: np.ndarray) -> float:
-        """Give the share of rows whose label is near the median of those on both sides, which strays do not move."""
+        """Give the share of rows whose label is near the median of those on both sides, which is robust to outliers."""
         windows = np.lib.stride_tricks.sliding_window_view(ranks, 2 * _NEIGHBOURS + 1)
         medians = np.sort(np.delete(windows, _NEIGHBOURS, axis=1), axis=1)[:, _NEIGHBOURS - 1 : _NEIGHBOURS + 1]
         return float(np.mean(np.abs(medians - windows[:, [_NEIGHBOURS]]).min(axis=1) <= self.tolerance))
 
-    def follows(self, codes: np.ndarray, is_ordered: bool) -> str:
-        steps = _neighbour_steps(codes, is_ordered, self.ranks)
+    def leak_by_value(self, codes: np.ndarray, is_ordered: bool) -> str:
+        steps = _label_differences(codes, is_ordered, self.ranks)
         if len(steps) < len(codes) / 2:
             return ""
         if np.mean(steps**2) < _MAX_TARGET_UNEXPLAINED * 2 * self.ranks.var():

@@ -1,8 +1,9 @@
 """Inferring the contract: the label, the weight and each feature's kind, with the warnings that go with them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
@@ -13,13 +14,14 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.encoders.choice import with_encoder
 from shapeline.components.lib.schema import pbtxt
-from shapeline.components.lib.schema.kinds import Guess, constant_columns, guess_kinds
-from shapeline.components.lib.schema.sampling import sample_train, scan_train
+from shapeline.components.lib.schema.kinds import Guess, constant_columns, guess_kinds, sample_rows, sampling_rate
 from shapeline.components.lib.schema.task import Label, count_values, infer_task_and_classes
+from shapeline.components.lib.tasks import TASKS
 
 from .leaks import find_leaks
 from .settings import SchemaSettings
 
+_SAMPLED_PARTS = 6
 _REASONS_TO_IGNORE = {
     "id": "they look like ids",
     "opaque": "they hold bytes that differ in every row (declare a dtype and shape if they are raw tensors)",
@@ -46,7 +48,7 @@ def infer_contract(
     declared |= {name: feature.kind for name, feature in encoded.items()}
 
     task, classes = _infer_task(table, index, settings, declared, curated)
-    kinds: dict[str, Kind] = dict.fromkeys(settings.label, "number" if task == "regression" else "category")
+    kinds: dict[str, Kind] = dict.fromkeys(settings.label, TASKS[task].label_kind) if task else {}
     if settings.weight:
         kinds[settings.weight] = "number"
     for name in declared.keys() - kinds.keys():
@@ -55,7 +57,7 @@ def infer_contract(
     if index.id:
         kinds.setdefault(index.id, "ignore")
 
-    sample = sample_train(table, index)
+    sample = _sample_train(table, index)
     undeclared = [feature for feature in index.features if feature.name not in kinds]
     has_input = any(kinds[name] != "ignore" for name in kinds.keys() - {*settings.label, settings.weight})
     guesses = _guess_inputs(table, index, sample, undeclared, has_input)
@@ -84,6 +86,19 @@ def infer_contract(
         ignored_leaks=list(find_leaks(sample, contract, ignored)),
     )
     return contract, notes
+
+
+def _sample_train(table: Location, index: TableIndex) -> pa.Table:
+    """Draw rows from parts that are spread over the split, since the file may be sorted."""
+    parts = [part for part in index.parts_of("train") if part.rows]
+    parts = [parts[at] for at in np.unique(np.linspace(0, len(parts) - 1, _SAMPLED_PARTS).round().astype(int))]
+    rate = sampling_rate(sum(part.rows for part in parts), sum(part.bytes for part in parts))
+    names = [feature.name for feature in index.features]
+    return pa.concat_tables([sample_rows(index.read_part(table, part, names), rate) for part in parts])
+
+
+def _scan_train(table: Location, index: TableIndex, names: list[str]) -> Iterator[pa.Table]:
+    return (index.read_part(table, part, names) for part in index.parts_of("train") if part.rows)
 
 
 def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> None:
@@ -154,7 +169,7 @@ def _infer_task(
     # A curated schema may come from a run in which this column was an input, so its `number` is no sign of regression.
     kinds = {name: kind for name, kind in declared.items() if kind == "category" or name in settings.features}
     labels = [Label(features[name], kinds.get(name)) for name in settings.label]
-    count_values(labels, scan_train(table, index, list(settings.label)))
+    count_values(labels, _scan_train(table, index, list(settings.label)))
     if curated:
         schema = pbtxt.read_schema(curated)
         for label in labels:
@@ -175,7 +190,7 @@ def _guess_inputs(
     rows = index.rows_of("train")
     constant = constant_columns([sample], [feature.name for feature in features]) if rows > 1 else set()
     if constant and sample.num_rows < rows:
-        constant = constant_columns(scan_train(table, index, sorted(constant)), sorted(constant))
+        constant = constant_columns(_scan_train(table, index, sorted(constant)), sorted(constant))
     guesses = guess_kinds(features, sample, rows, constant)
     if not has_input and all(guess.reason for guess in guesses.values()):
         # What looks like an id is then all that a model has, as with a column of sequences or of hashes.

@@ -15,7 +15,7 @@ from shapeline.components.lib.schema.statistics import by_name, common_stats, ra
 
 from .settings import SchemaSettings
 
-_FEWEST_FILLED_ROWS = 10
+_MIN_FILLED_ROWS = 10
 
 
 def inferred_schema(statistics: Location, contract: Contract) -> Schema:
@@ -31,9 +31,9 @@ def inferred_schema(statistics: Location, contract: Contract) -> Schema:
         if not feature.has_missing or feature.name in (*contract.labels, contract.weight):
             entry.presence.min_fraction = 1
         if own := [split[feature.name] for split in split_features]:
-            # A column that is seldom filled may be blank in a whole split once the rows are split anew.
+            # A column that is seldom filled may be blank in a whole split once the rows are split again.
             fewest = min(common_stats(split).num_non_missing for split in own)
-            entry.presence.min_count = int(fewest >= _FEWEST_FILLED_ROWS or not feature.has_missing)
+            entry.presence.min_count = int(fewest >= _MIN_FILLED_ROWS or not feature.has_missing)
             if feature.name in with_domain and (values := _all_values(own)):
                 entry.domain = schema.string_domain.add(name=feature.name, value=values).name
         pbtxt.annotate(entry, feature, keep_counts=False)
@@ -77,7 +77,7 @@ def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettin
 
 
 def _check_comparators(entry: pbtxt.Entry, feature: Feature, file: Location) -> None:
-    """TFDV passes over a comparator that does not suit the column, and says nothing."""
+    """TFDV skips a comparator that does not suit the column, and says nothing."""
     if feature.is_textual or feature.kind == "ignore":
         return
     for name in ("drift_comparator", "skew_comparator"):

@@ -1,16 +1,13 @@
 """The validate_new_data step."""
 
 import functools
-from typing import TYPE_CHECKING
 
 from shapeline.components.lib.artifacts.types import NewFindings, Output, ScoringData, ScoringModel, ScoringReport
 from shapeline.components.lib.checks.policy import Policy
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.step_api.verdict import Verdict, deferred_to
 
 from .settings import NewDataSettings
-
-if TYPE_CHECKING:
-    from shapeline.components.lib.artifacts.findings import FindingsIndex
 
 
 def validate_new_data(
@@ -22,12 +19,10 @@ def validate_new_data(
     scoring_report: Output[ScoringReport | None] = None,
 ) -> None:
     """Check the rows to score against what the model trained on, and stop the job if they are not fit to score."""
-    from shapeline.components.lib.artifacts.findings import REJECTED_FILE
     from shapeline.components.lib.artifacts.model_folder import find_model
     from shapeline.components.lib.artifacts.predictions import CheckedModel
-    from shapeline.components.lib.checks.announce import announce
-    from shapeline.components.lib.checks.new_data import NewDataCheck
-    from shapeline.components.lib.checks.source import check_source
+    from shapeline.components.lib.checks.gate import SEE_REJECTED_FILE, enforce
+    from shapeline.components.lib.checks.new_data import NewDataCheck, check_files
     from shapeline.components.lib.core.beam import map_pieces
     from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.report.page import write_report
@@ -37,16 +32,12 @@ def validate_new_data(
     on_beam = functools.partial(map_pieces, scratch=new_findings, settings=settings.beam)
     policy = Policy(settings, settings.features)
     check = NewDataCheck(folder, for_report=True, policy=policy)
-    found = check_source(check, data, settings.data, new_findings, on_beam)
-    kept = [f"The bad rows and their reasons are in {REJECTED_FILE}."] if found.faults else []
+    found = check_files(check, data, settings.data, new_findings, on_beam)
+    advice = [SEE_REJECTED_FILE] if found.faults else []
+    if sum(found.rows_rejected.values()) > policy.allowed_rows(sum(found.rows_read.values())):
+        way = "raise validation.max_bad_rows" if settings.max_bad_rows else "set predict.allow_bad_rows: true"
+        advice.append(f"To go on without them, {way}.")
     with deferred_to(verdict, scoring_report) as ruling:
-        announce(found, [*kept, *_way_past_bad_rows(found, policy)])
+        progress.say(enforce(found, advice))
     if scoring_report:
         write_report(scoring_report, settings.title, findings=new_findings, failure=ruling.failure)
-
-
-def _way_past_bad_rows(found: "FindingsIndex", policy: Policy) -> list[str]:
-    if sum(found.rows_rejected.values()) <= policy.allowed_rows(sum(found.rows_read.values())):
-        return []
-    way = "raise validation.max_bad_rows" if policy.options.max_bad_rows else "set predict.allow_bad_rows: true"
-    return [f"To go on without them, {way}."]

@@ -19,7 +19,7 @@ class ValidationSettings(ValidationOptions):
 
 
 class NewDataSettings(ValidationOptions):
-    """What the rows to score may get away with, how they are read, and where they are checked."""
+    """What the gate lets through of the rows to score, how they are read, and where they are checked."""
 
     data: DataOptions = DataOptions()
     """How the rows are read, where that differs from the run that trained the model."""

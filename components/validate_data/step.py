@@ -4,6 +4,7 @@ from typing import Annotated
 
 from shapeline.components.lib.artifacts.run_parts import unless_empty
 from shapeline.components.lib.artifacts.types import Findings, Input, Output, Report, Schema, Source, Statistics, Table
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.step_api.verdict import Ruling, Verdict, deferred_to
@@ -25,16 +26,19 @@ def validate_data(
     report: Output[Report | None] = None,
 ) -> None:
     """Check every row against the schema and the new rows against the baseline, and stop the run if any is broken."""
-    from shapeline.components.lib.checks.announce import announce
+    from shapeline.components.lib.checks.gate import SEE_REJECTED_FILE, enforce
     from shapeline.components.lib.report.page import write_report
 
-    from .findings import check_table
+    from .check_table import check_table
 
     baseline = unless_empty("validation.baseline", baseline, settings.allow_empty)
     found = check_table(table, statistics, schema, baseline, findings, settings)
     found.write(findings)
     with deferred_to(verdict, report) as ruling:
-        announce(found)
+        if found.faults:
+            progress.say(enforce(found, [SEE_REJECTED_FILE]))
+        else:
+            progress.detail(enforce(found))
     if report:
         checked = {"table": table, "statistics": statistics, "schema": schema, "findings": findings}
         write_report(report, settings.title, **checked, timings=None, failure=ruling.failure)

@@ -25,14 +25,14 @@ Reason = Literal[
 
 
 class Trend(BaseModel):
-    """One summary of a feature over the periods of its history, and then in the rows that were checked."""
+    """One metric of a feature over the periods of its history, and then in the rows that were checked."""
 
     title: str
     periods: list[str]
     history: list[float | None]
     low: float
     high: float
-    """The extremes among the history's stretches of like size."""
+    """The extremes among the history's windows of the same size."""
     new: float
     is_share: bool
 
@@ -51,7 +51,11 @@ class Anomaly(BaseModel):
     fix: str = ""
     reason: Reason | None = None
     trend: Trend | None = None
-    """Neither is in format version 1."""
+
+    @property
+    def is_drift(self) -> bool:
+        """Whether the distribution has only changed, as real data does."""
+        return self.reason == "moved"
 
     def describe(self) -> str:
         return explain(self.summary, expected=self.expected, found=self.found, fix=self.fix)
@@ -88,14 +92,14 @@ class FindingsIndex(Stored):
     faults: list[Fault] = []
     """Why rows were rejected, here or by ingest."""
     anomalies: list[Anomaly] = []
-    """Errors first: what is broken, and then what has moved."""
+    """Errors first: what is broken, and then what has drifted."""
     skew: list[Shift] = []
     drift: list[Shift] = []
     """Every measurement, largest first. `drift` is empty without a baseline."""
     warnings: list[str] = []
-    """Of ids, constant columns, columns that give the label away, and checks that could not be made."""
+    """Of ids, constant columns, label leaks, and checks that could not be made."""
     date_ranges: dict[str, dict[str, tuple[str, str]]] = {}
-    """By column of dates and by split: the first and the last day."""
+    """By date column and by split: the first and the last day."""
 
     @property
     def is_of_new_data(self) -> bool:

@@ -24,7 +24,7 @@ class TopValue(BaseModel):
 
 
 class FeatureProfile(BaseModel):
-    """One feature in one split, before any row was rejected. The figures of a tensor pool all of its elements."""
+    """One feature in one split, before any row was rejected. The statistics of a tensor pool all of its elements."""
 
     count: int
     """The rows that have it."""
@@ -37,7 +37,7 @@ class FeatureProfile(BaseModel):
     min: float | None = None
     median: float | None = None
     max: float | None = None
-    """None where the feature is not numeric or the figure is not finite. A datetime64 counts its units since 1970."""
+    """None where the feature is not numeric or the value is not finite. A datetime64 counts its units since 1970."""
     histogram: list[Bucket] = []
     """Buckets of equal width over this split's finite values."""
     quantiles: list[Bucket] = []

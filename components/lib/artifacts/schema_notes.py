@@ -6,7 +6,7 @@ from shapeline.components.lib.core.versioned_json import Stored
 
 
 class Leak(BaseModel):
-    """A column that gives a label away, as one does that is filled in after the outcome is known."""
+    """Label leakage: a column that reveals a label, as one does that is filled in after the outcome is known."""
 
     column: str
     label: str
@@ -16,7 +16,7 @@ class Leak(BaseModel):
 
     @property
     def description(self) -> str:
-        return f"{self.column!r} gives the label {self.label!r} away: {self.evidence}."
+        return f"{self.column!r} leaks the label {self.label!r}: {self.evidence}."
 
     @property
     def fix(self) -> str:
@@ -31,7 +31,7 @@ class SchemaNotes(Stored):
     format_version: int = 2
 
     curated: bool
-    """Whether the user gave the schema, so that its constraints bind."""
+    """Whether the user gave the schema, so that its constraints are enforced."""
     warnings: list[str] = []
     constant: list[str] = []
     """The columns that are ignored because every train row has the same value, or none."""

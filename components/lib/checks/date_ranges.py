@@ -1,52 +1,34 @@
-"""The first and the last day of each column of dates."""
+"""The first and the last day of each date column."""
 
 from collections.abc import Iterable
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shapeline.components.lib.artifacts.findings import NEW_SPLIT
-from shapeline.components.lib.artifacts.history import History
+from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract
 
-from .sample import Sample
-from .signals import as_seconds, what_it_holds
-from .wording import shown_time
+from .descriptors import as_seconds, format_value, value_type
 
-Span = tuple[float, float]
+DateRange = tuple[float, float]
 """In seconds since 1970."""
 
 
 def date_columns(contract: Contract) -> list[str]:
     """Name the dates that a report may show: those that the model reads, and the one that splits the rows."""
     shown = (each for each in contract.features if each.kind != "ignore" or each.name == contract.split_time)
-    return [each.name for each in shown if what_it_holds(each) == "dates" and not each.shape]
+    return [each.name for each in shown if value_type(each) == "dates" and not each.shape]
 
 
-def date_spans(rows: pa.Table, names: Iterable[str]) -> dict[str, Span]:
-    columns = {name: rows[name] for name in names if rows[name].null_count < rows.num_rows}
-    spans = {}
-    for name, column in columns.items():
-        # ISO 8601 text sorts as its dates do.
-        sortable = column.cast(pa.int64()) if pa.types.is_timestamp(column.type) else column
-        ends = pa.array(pc.min_max(sortable).as_py().values(), sortable.type).cast(column.type)
-        first, last = as_seconds(ends).tolist()
-        spans[name] = first, last
-    return spans
-
-
-def as_days(spans: Iterable[Span]) -> tuple[str, str]:
-    firsts, lasts = zip(*spans, strict=True)
-    return shown_time(min(firsts), "dates"), shown_time(max(lasts), "dates")
-
-
-def date_ranges_of_new_rows(
-    sample: Sample, contract: Contract, history: History
-) -> dict[str, dict[str, tuple[str, str]]]:
+def date_ranges(rows: pa.Table, contract: Contract) -> dict[str, DateRange]:
     ranges = {}
-    names = [name for name in date_columns(contract) if name in sample.table.column_names]
-    for name, span in date_spans(sample.table, names).items():
-        trained = history.features[name].signals["value"].numbers if name in history.features else None
-        earlier = {"train": as_days([(trained.low, trained.high)])} if trained else {}
-        ranges[name] = earlier | {NEW_SPLIT: as_days([span])}
+    for name in date_columns(contract):
+        if name in rows.column_names and rows[name].null_count < rows.num_rows:
+            # ISO 8601 text sorts as its dates do.
+            first, last = as_seconds(arrow.min_max(rows[name])).tolist()
+            ranges[name] = first, last
     return ranges
+
+
+def first_and_last_day(ranges: Iterable[DateRange]) -> tuple[str, str]:
+    firsts, lasts = zip(*ranges, strict=True)
+    return format_value(min(firsts), "dates"), format_value(max(lasts), "dates")

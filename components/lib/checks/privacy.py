@@ -1,67 +1,62 @@
-"""Statistics and schemas as they may leave a run: with no rare value, and none of an id, an ignored column or prose."""
+"""Redacting statistics and schemas that leave a run: no rare value, and none of an id, ignored column or free text."""
 
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
-from shapeline.components.lib.artifacts.history import FeatureHistory, History, SignalHistory
+from shapeline.components.lib.artifacts.history import DescriptorHistory, FeatureHistory, History
 from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, ProfileFigures
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt
-from shapeline.components.lib.schema.entities import names_an_entity
+from shapeline.components.lib.schema.kinds import is_entity_id
 from shapeline.components.lib.schema.statistics import by_name, ranked_values, read_statistics, write_statistics
+from shapeline.components.lib.tasks import task_of
 
-from .stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE
+from .history import MIN_VALUE_COUNT
 
 _FEW_IDS = 50
 
 
 def is_private(feature: Feature, contract: Contract) -> bool:
     """Whether no value of a column may be repeated, however common it is."""
-    is_id = feature.name in (contract.id, contract.split_key) or (
-        feature.kind == "category" and names_an_entity(feature)
-    )
+    is_id = feature.name in (contract.id, contract.split_key) or (feature.kind == "category" and is_entity_id(feature))
     return feature.name not in contract.labels and (is_id or feature.kind in ("ignore", "text"))
 
 
-def _fewest_rows(feature: Feature, contract: Contract) -> float:
+def _min_count(feature: Feature, contract: Contract) -> float:
     """Give how many rows must share a value for it to be named. A model names each of its classes anyway."""
-    if feature.name in contract.labels and contract.task != "regression":
+    if feature.name in contract.labels and task_of(contract).is_classification:
         return 0
-    return float("inf") if is_private(feature, contract) else FEWEST_ROWS_OF_A_KNOWN_VALUE
+    return float("inf") if is_private(feature, contract) else MIN_VALUE_COUNT
 
 
 def public_profile(profile: Profile, contract: Contract) -> Profile:
     features = {feature.name: feature for feature in contract.features}
-    splits = {
-        name: split.model_copy(
-            update={
-                "features": {
-                    column: _public_figures(figures, features[column], contract)
-                    for column, figures in split.features.items()
-                    if column in features
-                }
-            }
-        )
-        for name, split in profile.splits.items()
-    }
+    splits = {}
+    for name, split in profile.splits.items():
+        redacted = {
+            column: _public_feature_profile(stats, features[column], contract)
+            for column, stats in split.features.items()
+            if column in features
+        }
+        splits[name] = split.model_copy(update={"features": redacted})
     return profile.model_copy(update={"splits": splits})
 
 
-def _public_figures(figures: FeatureProfile, feature: Feature, contract: Contract) -> FeatureProfile:
+def _public_feature_profile(stats: FeatureProfile, feature: Feature, contract: Contract) -> FeatureProfile:
     if is_private(feature, contract):
-        return FeatureProfile(**figures.model_dump(include={"count", "missing", "min_values", "max_values", "unique"}))
-    common = [top for top in figures.top_values if top.count >= _fewest_rows(feature, contract)]
-    return figures.model_copy(update={"top_values": common})
+        return FeatureProfile(**stats.model_dump(include={"count", "missing", "min_values", "max_values", "unique"}))
+    common = [top for top in stats.top_values if top.count >= _min_count(feature, contract)]
+    return stats.model_copy(update={"top_values": common})
 
 
 def public_statistics(statistics: DatasetFeatureStatistics, contract: Contract) -> DatasetFeatureStatistics:
-    """Strip TFDV's statistics in place."""
+    """Redact TFDV's statistics in place."""
     features = {feature.name: feature for feature in contract.features}
     for name, own in by_name(statistics).items():
         feature = features.get(name) or Feature(name=name, dtype="string", kind="ignore")
         if own.HasField("string_stats"):
-            _keep_common_strings(own, _fewest_rows(feature, contract))
+            _keep_common_strings(own, _min_count(feature, contract))
         elif own.HasField("num_stats") and is_private(feature, contract):
             for field, _ in own.num_stats.ListFields():
                 if field.name != "common_stats":
@@ -69,13 +64,12 @@ def public_statistics(statistics: DatasetFeatureStatistics, contract: Contract) 
     return statistics
 
 
-def _keep_common_strings(feature: FeatureNameStatistics, fewest_rows: float) -> None:
+def _keep_common_strings(feature: FeatureNameStatistics, min_count: float) -> None:
     strings = feature.string_stats
-    # Both lists are in order of count.
-    del strings.top_values[sum(top.frequency >= fewest_rows for top in strings.top_values) :]
-    del strings.rank_histogram.buckets[
-        sum(each.sample_count >= fewest_rows for each in strings.rank_histogram.buckets) :
-    ]
+    # Both lists are sorted by count.
+    top_values, buckets = strings.top_values, strings.rank_histogram.buckets
+    del top_values[sum(each.frequency >= min_count for each in top_values) :]
+    del buckets[sum(each.sample_count >= min_count for each in buckets) :]
 
 
 def public_history(history: History, contract: Contract) -> History:
@@ -94,18 +88,18 @@ def public_history(history: History, contract: Contract) -> History:
 
 
 def public_feature_history(history: FeatureHistory, feature: Feature, contract: Contract) -> FeatureHistory:
-    """Keep the shares but not the values of prose and of ids. A dozen stores' ids are nobody's secret."""
-    signal = history.signals["value"]
-    are_few = len(signal.known) <= _FEW_IDS and sum(signal.shares) > 0.95 and feature.kind != "text"
+    """Keep the shares but not the values of free text and of ids. A few ids, as of a dozen stores, are kept."""
+    value = history.value
+    are_few = len(value.known) <= _FEW_IDS and sum(value.shares) > 0.95 and feature.kind != "text"
     if are_few or feature.kind == "ignore" or not is_private(feature, contract):
         return history
     # With no known values there is no mode, so any value may be as common as the mode was.
-    longest = max(signal.run_limits.get(name, 0) for name in ("mode", "other"))
-    without_values = SignalHistory(
-        rows=signal.rows,
-        filled=signal.filled,
-        bands={"blank": signal.band("blank"), "other": signal.band("other").widened(signal.band("mode"))},
-        run_limits={"blank": signal.run_limits.get("blank", 0), "other": longest},
+    longest = max(value.run_limits.get(name, 0) for name in ("mode", "other"))
+    without_values = DescriptorHistory(
+        rows=value.rows,
+        filled=value.filled,
+        bands={"blank": value.metric("blank"), "other": value.metric("other").union(value.metric("mode"))},
+        run_limits={"blank": value.run_limits.get("blank", 0), "other": longest},
     )
     return history.model_copy(update={"signals": history.signals | {"value": without_values}, "is_anonymous": True})
 
@@ -131,7 +125,7 @@ def copy_schema(schema: Location, statistics: Location | None, target: Location)
     for name, entry in pbtxt.entries(proto).items():
         if values := pbtxt.allowed_values(proto, entry):
             counts = ranked_values(train[name]) if name in train else {}
-            if min(counts.get(value, 0) for value in values) < _fewest_rows(contract.feature(name), contract):
+            if min(counts.get(value, 0) for value in values) < _min_count(contract.feature(name), contract):
                 proto.string_domain.remove(pbtxt.domain_of(proto, entry))
                 entry.ClearField("domain_info")
     pbtxt.write_schema(proto, target)

@@ -1,15 +1,16 @@
-"""The report's pictures of a model: its errors, its training and the growth of its ensemble."""
+"""The report's charts: a model's errors, its training, the growth of its ensemble, and a feature's history."""
 
 import math
 
 from markupsafe import Markup
 
+from shapeline.components.lib.artifacts.findings import Trend
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.metrics import Calibration, Confusion, PrecisionRecallCurve, Residuals, RocCurve
 from shapeline.components.lib.artifacts.model_card import History
 
 from . import numbers
-from .svg import Axis, Plot, Point, picture, tag
+from .svg import Axis, Plot, Point, svg, tag
 
 CHARACTER_WIDTH = 0.62
 """A generous mean, as a share of the font's size."""
@@ -26,7 +27,7 @@ def roc(curve: RocCurve) -> Markup:
 
 
 def precision_recall(curve: PrecisionRecallCurve, chosen: Point | None = None) -> Markup:
-    """`chosen` is the recall and the precision of the model's answers."""
+    """`chosen` is the recall and the precision at the model's threshold."""
     plot = Plot(Axis("recall", 0, 1), Axis("precision", 0, 1))
     points = list(zip(curve.recall, curve.precision, strict=True))
     plot.area(points, "main")
@@ -41,14 +42,14 @@ def precision_recall(curve: PrecisionRecallCurve, chosen: Point | None = None) -
 def calibration(bins: Calibration) -> Markup:
     """The axes end just past the highest bin, or a rare class's bins would crowd into a corner."""
     top = min(1.0, 1.1 * max(*bins.predicted, *bins.observed, *(high for _, high in bins.spread))) or 1.0
-    plot = Plot(Axis("predicted probability", 0, top), Axis("share that came true", 0, top))
+    plot = Plot(Axis("predicted probability", 0, top), Axis("observed frequency", 0, top))
     plot.line([(0, 0), (top, top)], "guide")
     for predicted, (low, high) in zip(bins.predicted, bins.spread, strict=False):
         plot.line([(predicted, low), (predicted, high)], "train thin")
     plot.line(zip(bins.predicted, bins.observed, strict=True), "main thin")
     for predicted, observed, share in zip(bins.predicted, bins.observed, bins.share, strict=True):
-        said, seen, size = map(numbers.percent, (predicted, observed, share))
-        tooltip = f"said {said}, came true {seen}; {size} of the predictions"
+        mean, frequency, size = map(numbers.percent, (predicted, observed, share))
+        tooltip = f"predicted {mean}, observed {frequency}; {size} of the predictions"
         plot.dot((predicted, observed), "main", tooltip, radius=2 + 5 * math.sqrt(share))
     return plot.svg("Calibration")
 
@@ -107,7 +108,7 @@ def confusion(matrix: Confusion) -> Markup:
     width = left + side + 2
     # Below about three quarters of its size the names cannot be read, so a narrow window scrolls instead.
     limits = f"max-width:{width:.0f}px;min-width:{width * 0.75:.0f}px"
-    return picture("Confusion matrix", width, top + side + 2, marks, class_="matrix", style=limits)
+    return svg("Confusion matrix", width, top + side + 2, marks, class_="matrix", style=limits)
 
 
 def _shortened(names: list[str], length: int) -> list[str]:
@@ -123,7 +124,7 @@ def _confusion_row(matrix: Confusion, actual: int, left: float, y: float, cell: 
         if not rows:
             continue
         x, shade = left + predicted * cell, 0.12 + 0.88 * math.sqrt(rows / total)
-        tooltip = f"{matrix.classes[actual]} taken for {matrix.classes[predicted]}: {rows:,} of {total:,}"
+        tooltip = f"{matrix.classes[actual]} predicted as {matrix.classes[predicted]}: {rows:,} of {total:,}"
         style = "right" if actual == predicted else "wrong"
         title = tag("title", numbers.clipped(tooltip, 160))
         marks.append(tag("rect", title, x=x, y=y, width=cell - 1, height=cell - 1, opacity=shade, class_=style))
@@ -162,3 +163,22 @@ def search_losses(board: Leaderboard) -> Markup:
     for iteration, loss in ensemble:
         plot.dot((iteration, loss), "main", f"ensemble: {numbers.number(loss)}", radius=3)
     return plot.svg("Loss of the ensemble and of its candidates, by iteration")
+
+
+def trend(metric: Trend, is_broken: bool) -> Markup:
+    """Draw a feature's metric over its history and in the new rows. The shade is its range in windows of that size."""
+    scale = 100 if metric.is_share else 1
+    history = [(period, scale * value) for period, value in enumerate(metric.history) if value is not None]
+    low, high, new = (scale * value for value in (metric.low, metric.high, metric.new))
+    end = len(metric.history) * 1.12
+    names = ((0, metric.periods[0]), (len(metric.history) // 2, metric.periods[len(metric.history) // 2]), (end, "new"))
+    values = Axis.around(
+        f"% {metric.title}" if metric.is_share else metric.title, [low, high, new, *(y for _, y in history)]
+    )
+    plot = Plot(Axis("", -0.08 * end, 1.05 * end, names=names), values, height=190)
+    plot.band(low, high)
+    plot.line(history, "main")
+    for period, value in history:
+        plot.dot((period, value), "main", f"from {metric.periods[period]}: {numbers.number(value)}", radius=1.5)
+    plot.dot((end, new), "broken" if is_broken else "eval", f"the new rows: {numbers.number(new)}", radius=5)
+    return plot.svg(f"Over time: {values.title}")

@@ -1,7 +1,8 @@
-"""What a user must hear about a model's answers, in the same words in the terminal and in the report."""
+"""Warnings about a model's evaluation, in the same words in the terminal and in the report."""
 
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics
 from shapeline.components.lib.core.wording import counted, listed, quoted
+from shapeline.components.lib.tasks import task_of
 
 from . import numbers
 
@@ -23,7 +24,7 @@ def seen_rows(metrics: Metrics) -> str:
         return ""
     return (
         f"The model learnt from {metrics.seen_rows:,} of the {metrics.rows + metrics.seen_rows:,} {metrics.split} "
-        f"rows. They are left out, and every figure is of the other {metrics.rows:,}."
+        f"rows. They are left out, and every metric is of the other {metrics.rows:,}."
     )
 
 
@@ -32,19 +33,19 @@ def known_ids(metrics: Metrics) -> str:
         return ""
     share = numbers.percent(found.known_rows / (found.known_rows + found.unseen_rows))
     text = (
-        f"The figures hold for known values of {quoted(found.column)}: {share} of the {metrics.split} rows have one "
-        "that the model learnt from. "
+        f"The metrics hold only for known values of {quoted(found.column)}: {share} of the {metrics.split} rows have "
+        "one that the model trained on. "
     )
-    names = ("r2", "rmse") if metrics.task == "regression" else ("auc", "accuracy")
-    if figures := " and ".join(
+    names = ("auc", "accuracy") if task_of(metrics).is_classification else ("r2", "rmse")
+    if scores := " and ".join(
         f"{METRIC_INFO[name].title} is {numbers.metric(value, name)}"
         for name in names
         if found.unseen and (value := found.unseen.get(name)) is not None
     ):
         if found.is_estimate:
-            text += f"With that column hidden, {figures}; on unseen values the model may do worse still. "
+            text += f"With that column hidden, {scores}; on unseen values the model may do worse still. "
         else:
-            text += f"On the {counted(found.unseen_rows, 'row')} with an unseen value, {figures}. "
+            text += f"On the {counted(found.unseen_rows, 'row')} with an unseen value, {scores}. "
     return f"{text}To test on unseen values only, set data.split.key: {found.column}."
 
 
@@ -53,35 +54,31 @@ def weak_comparison(metrics: Metrics) -> str:
     if not (champion := metrics.champion):
         return ""
     if champion.obstacle and champion.differences:
-        return f"The model is compared with the champion's recorded figures, not on the same rows. {champion.obstacle}"
+        return f"The model is compared with the champion's recorded metrics, not on the same rows. {champion.obstacle}"
     if champion.obstacle:
         return f"The model is not compared with the champion. {champion.obstacle}"
     if champion.seen_rows is None:
-        return "The champion has no record of its train rows. If it trained on these, the comparison flatters it."
+        return "The champion has no record of its train rows. If it trained on these, the comparison favours it."
     return ""
 
 
 def never_predicted(metrics: Metrics) -> str:
-    """Name the classes that no row is given and the remedy, or return nothing."""
+    """Name the classes that are never predicted, and the fix."""
     if not (names := metrics.never_predicted):
         return ""
     rows = sum(int(metrics.outputs[name]["rows"] or 0) for name in names)
-    if metrics.task == "multilabel":
-        fix = "`decision` moves the threshold of a binary task only, so use the probability columns."
-    elif metrics.task == "multiclass":
-        fix = "Try train.class_weights: balanced. `decision` moves the threshold of a binary task only."
-    elif metrics.decision and metrics.decision.goal:
+    task = task_of(metrics)
+    fix = task.never_predicted_fix
+    if metrics.decision and metrics.decision.goal:
         fix = f"Change `decision`, which is {{{metrics.decision.goal_text}}}."
-    else:
-        fix = "Set `decision`, such as decision: {maximize: f1}, to move the threshold from 0.5."
     found = counted(rows, f"{metrics.split} row has", f"{metrics.split} rows have")
-    if metrics.task == "multilabel" and len(names) > 1:
+    if not task.is_single_label and len(names) > 1:
         found = f"some {metrics.split} rows have"
     return f"The model never predicts {listed(names)}, though {found} {'it' if len(names) == 1 else 'them'}. {fix}"
 
 
 def missed_aims(metrics: Metrics) -> list[str]:
-    """List what `decision` or `intervals` asked for and the scored rows do not bear out."""
+    """List what `decision` or `intervals` asked for and the test rows do not confirm."""
     notes = []
     goal = metrics.decision.goal if metrics.decision and metrics.decision.goal_met else {}
     for name in ("precision", "recall"):
@@ -95,7 +92,7 @@ def missed_aims(metrics: Metrics) -> list[str]:
         _, at_most = metrics.confidence.get("coverage", (coverage, coverage))
         if at_most < metrics.intervals.level:
             notes.append(
-                f"The intervals hold {numbers.percent(coverage)} of the {metrics.split} labels, and `intervals` asks "
+                f"The intervals cover {numbers.percent(coverage)} of the {metrics.split} labels, and `intervals` asks "
                 f"for {numbers.percent(metrics.intervals.level)}. The held-out rows are too few, or unlike these."
             )
     return notes

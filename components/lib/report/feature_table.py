@@ -1,4 +1,4 @@
-"""The report's table of features: each one's type, gaps and distribution, with the splits laid over each other."""
+"""The report's table of features: each one's type, missing values and distribution by split."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from shapeline.components.lib.core.wording import counted
 
 from . import numbers
 from .run_outputs import SHOWN_SPLITS, RunOutputs
-from .svg import path, picture, tag
+from .svg import path, svg, tag
 
 VALUES_SHOWN = 4
 WIDTH, HEIGHT = 240, 40
@@ -26,7 +26,7 @@ class FeatureRow:
     feature: Feature
     role: str
     alert: str
-    """`error`, `warning` or `moved` if validation found something in it."""
+    """`error`, `warning` or `drift` if validation found something in it."""
     missing: dict[str, float] = field(default_factory=dict)
     """The share of each split's rows."""
     facts: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class FeatureRow:
     ends: tuple[str, str] = ("", "")
     values: dict[str, dict[str, float]] = field(default_factory=dict)
     """The commonest values' shares, by split."""
-    ceilings: dict[str, float] = field(default_factory=dict)
+    upper_bounds: dict[str, float] = field(default_factory=dict)
     """By split: the most that a value can have if the statistics do not list it."""
 
 
@@ -43,7 +43,7 @@ def feature_rows(run: RunOutputs) -> list[FeatureRow]:
     alerts: dict[str | None, str] = {}
     if run.findings:
         anomalies = reversed(run.findings.anomalies)
-        alerts |= {each.feature: "moved" if each.reason == "moved" else each.severity for each in anomalies}
+        alerts |= {each.feature: "drift" if each.is_drift else each.severity for each in anomalies}
         alerts |= {fault.column: "error" for fault in run.findings.faults}
     roles: dict[str | None, str] = {}
     if run.contract:
@@ -62,8 +62,8 @@ def feature_rows(run: RunOutputs) -> list[FeatureRow]:
         if profiles:
             _describe(row, profiles)
         rows.append(row)
-    urgency = {"error": 0, "warning": 1, "moved": 2, "": 2}
-    return sorted(rows, key=lambda row: (not row.role, urgency[row.alert], -rises.get(row.feature.name, -np.inf)))
+    priority = {"error": 0, "warning": 1, "drift": 2, "": 2}
+    return sorted(rows, key=lambda row: (not row.role, priority[row.alert], -rises.get(row.feature.name, -np.inf)))
 
 
 def _describe(row: FeatureRow, profiles: Profiles) -> None:
@@ -86,7 +86,7 @@ def _describe(row: FeatureRow, profiles: Profiles) -> None:
         truncated = [
             split for split, profile in profiles.items() if 0 < len(profile.top_values) < (profile.unique or 0)
         ]
-        row.ceilings = {split: min(shares[split].values()) for split in truncated}
+        row.upper_bounds = {split: min(shares[split].values()) for split in truncated}
     elif histograms := {split: profile.histogram for split, profile in profiles.items() if profile.histogram}:
         _draw(row, histograms)
 
@@ -163,4 +163,4 @@ def _overlaid(shares: Mapping[str, np.ndarray]) -> Markup:
         sides = np.linspace(0, WIDTH, len(heights) + 1).repeat(2)
         tops = HEIGHT - 1 - (HEIGHT - 2) * np.concatenate([[0], heights.repeat(2), [0]]) / tallest
         marks.append(tag("path", d=path(zip(sides.tolist(), tops.tolist(), strict=True)), class_=split))
-    return picture("Distribution by split", WIDTH, HEIGHT, marks, class_="spark", preserveAspectRatio="none")
+    return svg("Distribution by split", WIDTH, HEIGHT, marks, class_="spark", preserveAspectRatio="none")

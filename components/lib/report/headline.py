@@ -1,12 +1,13 @@
-"""The top of the report: how the run ended, and what deserves a look."""
+"""The top of the report: how the run ended, and the caveats."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics, loss_name
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.wording import counted, listed, quoted
+from shapeline.components.lib.tasks import task_of
 
 from . import concerns, numbers
 from .run_outputs import RunOutputs
@@ -15,56 +16,58 @@ FEW_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Verdict:
-    tone: Literal["good", "doubtful", "bad", "neutral"]
-    headline: str
+class Headline:
+    tone: Literal["good", "warning", "bad", "neutral"]
+    title: str
     detail: str
 
 
-def verdict(run: RunOutputs, failure: str) -> Verdict:
+def headline(run: RunOutputs, failure: str) -> Headline:
     if run.scoring:
-        return _scoring_verdict(run.scoring, run.findings)
+        return _scoring_headline(run.scoring, run.findings)
     if run.findings and run.findings.is_of_new_data and (run.findings.verdict == "failed" or not failure):
-        return _new_data_verdict(run.findings)
+        return _new_data_headline(run.findings)
     if run.findings and run.findings.verdict == "failed":
-        return Verdict("bad", "Validation stopped the run", run.findings.summary)
+        return Headline("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and (run.metrics.failed_gates or not failure):
-        return _model_verdict(run.metrics, is_tilted=bool(run.card and run.card.has_tilted_probabilities))
+        return _model_headline(
+            run.metrics, has_biased_probabilities=bool(run.card and run.card.has_tilted_probabilities)
+        )
     if run.metrics and any(reason in failure for reason in run.metrics.reasons_not_to_push):
-        return Verdict("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
+        return Headline("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
     if failure:
-        return Verdict("bad", "The run stopped", "What it had found until then is below.")
+        return Headline("bad", "The run stopped", "What it had found until then is below.")
     if run.card:
-        return Verdict("neutral", "The model is trained", "The run ended before the model was tested.")
+        return Headline("neutral", "The model is trained", "The run ended before the model was tested.")
     if run.manifest:
         rows = sum(map(run.manifest.rows, run.manifest.splits))
         detail = f"{counted(rows, 'validated row')} in {counted(len(run.manifest.shards), 'TFRecord shard')}."
-        return Verdict("good", "The records are ready", f"{detail} No model was trained.")
+        return Headline("good", "The records are ready", f"{detail} No model was trained.")
     if run.findings:
-        return Verdict("good", "The data passed", run.findings.summary)
-    return Verdict("neutral", "The data is not validated yet", "The run ended before validate_data.")
+        return Headline("good", "The data passed", run.findings.summary)
+    return Headline("neutral", "The data is not validated yet", "The run ended before validate_data.")
 
 
-def _new_data_verdict(findings: FindingsIndex) -> Verdict:
+def _new_data_headline(findings: FindingsIndex) -> Headline:
     if findings.verdict == "failed":
-        return Verdict("bad", "The new data is not fit for the model", findings.summary)
+        return Headline("bad", "The new data is not fit for the model", findings.summary)
     if findings.faults or any(anomaly.severity == "error" for anomaly in findings.anomalies):
-        return Verdict("doubtful", "The new data was let through with faults", findings.summary)
-    return Verdict("good", "The new data passed", findings.summary)
+        return Headline("warning", "The new data passed with errors that the settings allow", findings.summary)
+    return Headline("good", "The new data passed", findings.summary)
 
 
-def _scoring_verdict(scoring: Scoring, findings: FindingsIndex | None) -> Verdict:
-    headline = f"{counted(scoring.rows - scoring.blank_rows, 'row was', 'rows were')} scored"
+def _scoring_headline(scoring: Scoring, findings: FindingsIndex | None) -> Headline:
+    title = f"{counted(scoring.rows - scoring.blank_rows, 'row was', 'rows were')} scored"
     blank = f" {counted(scoring.blank_rows, 'row has', 'rows have')} a blank prediction." if scoring.blank_rows else ""
     if findings is None:
-        return Verdict("doubtful" if blank else "neutral", headline, f"They were not checked for drift.{blank}")
-    return Verdict("doubtful" if blank or findings.verdict != "passed" else "good", headline, findings.summary + blank)
+        return Headline("warning" if blank else "neutral", title, f"They were not checked for drift.{blank}")
+    return Headline("warning" if blank or findings.verdict != "passed" else "good", title, findings.summary + blank)
 
 
 def _leading_metric(metrics: Metrics) -> str:
-    """Accuracy leads, unless guessing matches it: then the classes are too unequal for it to say much."""
-    if metrics.task == "regression":
-        return "rmse"
+    """Accuracy leads, unless guessing matches it: then the classes are too imbalanced for it to say much."""
+    if (first := task_of(metrics).headline_metrics[0]) != "accuracy":
+        return first
     says_little = (metrics.scores["accuracy"] or 0) <= (metrics.baseline["accuracy"] or 0)
     return "balanced_accuracy" if says_little and "balanced_accuracy" in metrics.scores else "accuracy"
 
@@ -74,7 +77,7 @@ def _result(metrics: Metrics) -> str:
     own, baseline = (numbers.metric(each[first], first) for each in (scores, metrics.baseline))
     text = (
         f"{METRIC_INFO[first].title} is {own} on {counted(metrics.rows, f'{metrics.split} row')}, "
-        f"against {baseline} for {baseline_description(metrics)}."
+        f"against {baseline} for always predicting {task_of(metrics).baseline_answer}."
     )
     if metrics.decision and scores["recall"]:
         recall, precision = (numbers.percent(scores[name]) for name in ("recall", "precision"))
@@ -86,68 +89,65 @@ def _result(metrics: Metrics) -> str:
     return " ".join(filter(None, [text, metrics.label_shift, concerns.known_ids(metrics)]))
 
 
-def _model_verdict(metrics: Metrics, is_tilted: bool) -> Verdict:
+def _model_headline(metrics: Metrics, has_biased_probabilities: bool) -> Headline:
     if missed := metrics.missed:
         detail = " ".join(
             f"{METRIC_INFO[check.metric].title} must be {check.requirement}, and is {check.outcome}."
             for check in missed
         )
-        return Verdict("bad", f"The model missed {'a threshold' if len(missed) == 1 else 'its thresholds'}", detail)
+        return Headline("bad", f"The model missed {'a threshold' if len(missed) == 1 else 'its thresholds'}", detail)
     champion = metrics.champion
     if lost := metrics.lost_comparisons:
-        rival = "the champion" if champion and champion.worse_in else "the best recent version"
-        return Verdict("bad", f"The model is worse than {rival}", " ".join(f"{line}." for line in lost))
-    detail, loss = _result(metrics), loss_name(metrics.task)
+        other = "the champion" if champion and champion.worse_in else "the best recent version"
+        return Headline("bad", f"The model is worse than {other}", " ".join(f"{line}." for line in lost))
+    detail, loss = _result(metrics), task_of(metrics).loss.metric
     if leaks := metrics.leaks:
-        return Verdict("doubtful", f"{quoted(leaks[0].column)} gives the label away", f"{detail} {leaks[0].fix}")
+        return Headline("warning", f"{quoted(leaks[0].column)} leaks the label", f"{detail} {leaks[0].fix}")
     if metrics.learnt_nothing:
-        return Verdict("doubtful", "The model does no better than guessing", detail)
+        return Headline("warning", "The model does no better than guessing", detail)
     if names := metrics.never_predicted:
         classes = listed(names) if len(names) <= 2 else f"{len(names):,} of the classes"
-        return Verdict("doubtful", f"The model never predicts {classes}", detail)
+        return Headline("warning", f"The model never predicts {classes}", detail)
     if metrics.decision and not metrics.decision.goal_met:
-        return Verdict("doubtful", "No threshold meets the decision's goal", detail)
-    if not is_tilted and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
+        return Headline("warning", "No threshold meets the decision's goal", detail)
+    if not has_biased_probabilities and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
         if metrics.label_shift:
-            changed = "level" if metrics.task == "regression" else "rate"
-            return Verdict("doubtful", f"The model ranks better than chance, but the label's {changed} changed", detail)
-        return Verdict("doubtful", f"{METRIC_INFO[loss].title} is no better than the baseline's", detail)
+            changed = task_of(metrics).label_statistic
+            return Headline("warning", f"The model ranks better than chance, but the label's {changed} changed", detail)
+        return Headline("warning", f"{METRIC_INFO[loss].title} is no better than the baseline's", detail)
     if metrics.split != "test":
-        return Verdict("doubtful", "The model is untested", detail)
+        return Headline("warning", "The model is untested", detail)
     if champion and champion.judged_by:
         first = champion.judged_by[0]
         is_better = champion.differences[first].standing(first) == "better"
-        headline = "The model beats the champion" if is_better else "The model is not clearly worse than the champion"
-        return Verdict("good", headline, f"{detail} {champion.describe(first)}.")
-    return Verdict("good", f"The model {'met its thresholds' if metrics.thresholds else 'beats the baseline'}", detail)
+        title = "The model beats the champion" if is_better else "The model is not clearly worse than the champion"
+        return Headline("good", title, f"{detail} {champion.describe(first)}.")
+    return Headline("good", f"The model {'met its thresholds' if metrics.thresholds else 'beats the baseline'}", detail)
 
 
-def baseline_description(metrics: Metrics) -> str:
-    answer = {"regression": "the mean", "multilabel": "the usual labels"}.get(metrics.task, "the commonest class")
-    return f"always answering {answer}"
-
-
-def cautions(run: RunOutputs) -> list[str]:
-    """List what could make the figures mean less than they seem to."""
+def caveats(run: RunOutputs) -> list[str]:
+    """List what could make the metrics misleading."""
     notes = []
     if metrics := run.metrics:
         if metrics.split != "test":
-            notes.append(f"There are no test rows. The metrics are those of the {metrics.split} split, and flatter it.")
+            notes.append(
+                f"There are no test rows. The metrics are those of the {metrics.split} split, and are optimistic."
+            )
         elif metrics.rows < FEW_ROWS:
-            notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are rough.")
-        in_verdict = "" if metrics.reasons_not_to_push else _result(metrics)
-        notes += [note for note in concerns.all_concerns(metrics) if note not in in_verdict]
+            notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are noisy.")
+        in_headline = "" if metrics.reasons_not_to_push else _result(metrics)
+        notes += [note for note in concerns.all_concerns(metrics) if note not in in_headline]
     if card := run.card:
         notes += card.warnings
         if card.has_tilted_probabilities:
             notes.append(
-                "An earlier release trained this model, with its class weights in the loss. That tilts its "
-                "probabilities towards the heavier classes, and raises its log loss. Train it again for true ones."
+                "An earlier release trained this model, with its class weights in the loss. That biases its "
+                "probabilities towards the heavier classes, and raises its log loss. Retrain it for calibrated ones."
             )
     if (findings := run.findings) and findings.verdict != "failed":
         if rejected := sum(findings.rows_rejected.values()):
             notes.append(f"{counted(rejected, 'row was', 'rows were')} rejected, and kept in rejected.csv.")
         notes += [anomaly.summary for anomaly in findings.anomalies if anomaly.severity == "error"]
         notes += findings.warnings
-        notes += [each.summary for each in findings.anomalies if each.severity == "warning" and each.reason != "moved"]
+        notes += [each.summary for each in findings.anomalies if each.severity == "warning" and not each.is_drift]
     return notes

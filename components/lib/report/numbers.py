@@ -3,6 +3,7 @@
 import math
 
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO
+from shapeline.components.lib.core import wording
 
 UNDEFINED = "–"
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
@@ -40,14 +41,7 @@ def count(value: float) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Write a share so that a few never read as none, nor nearly all as all."""
-    if share is None:
-        return UNDEFINED
-    if 0 < share < 0.0005:
-        return "<0.1%"
-    if 0.9995 <= share < 1 - 1e-12:
-        return ">99.9%"
-    return f"{share:.1%}" if 0 < share < 0.9995 else f"{share:.0%}"
+    return UNDEFINED if share is None else wording.percent(share)
 
 
 def metric(value: float | None, name: str) -> str:

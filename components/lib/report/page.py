@@ -9,7 +9,7 @@ import numpy as np
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics, loss_name
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics
 from shapeline.components.lib.artifacts.model_card import MemberCard, ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.artifacts.profile import ProfileHistograms
@@ -17,13 +17,12 @@ from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.contract import Contract, format_shape
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, duration
+from shapeline.components.lib.tasks import task_of
 
 from . import charts, numbers
 from .feature_table import feature_rows
-from .headline import baseline_description, cautions, verdict
-from .redaction import without_private_values
-from .run_outputs import RunOutputs, read_if_complete
-from .trends import trend_chart
+from .headline import caveats, headline
+from .run_outputs import RunOutputs, read_if_complete, without_private_values
 
 
 def write_report(
@@ -63,8 +62,8 @@ def write_report(
     text = page.render(
         vars(run),
         name=name,
-        verdict=verdict(run, failure),
-        cautions=cautions(run),
+        headline=headline(run, failure),
+        caveats=caveats(run),
         features=feature_rows(run),
         rows_read=run.rows_read,
         timings=timings or {},
@@ -75,7 +74,7 @@ def write_report(
 
 
 def _weight_size(member: MemberCard) -> float:
-    """Give a scalar mixture weight as it is, and the mean size of a vector's or of a matrix's rows."""
+    """Give a scalar mixture weight as it is, and the mean magnitude of a vector's or of a matrix's rows."""
     weight = np.array(member.weight)
     return float(np.abs(weight).sum() / len(weight) if weight.ndim else weight)
 
@@ -100,8 +99,6 @@ def _templates() -> jinja2.Environment:
         clipped=numbers.clipped,
         shape=format_shape,
         weight_size=_weight_size,
-        baseline_description=baseline_description,
-        loss_name=loss_name,
     )
-    templates.globals.update(charts=charts, trend_chart=trend_chart, metric_info=METRIC_INFO)
+    templates.globals.update(charts=charts, metric_info=METRIC_INFO, task_of=task_of)
     return templates

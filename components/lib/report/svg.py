@@ -24,7 +24,7 @@ def _attribute(value: str | float) -> str:
     return escape(value) if isinstance(value, str) else f"{round(value, 2):g}"
 
 
-def picture(description: str, width: float, height: float, marks: Iterable[str], **attributes: str | float) -> Markup:
+def svg(description: str, width: float, height: float, marks: Iterable[str], **attributes: str | float) -> Markup:
     return tag("svg", "", *marks, viewBox=f"0 0 {width:g} {height:g}", role="img", aria_label=description, **attributes)
 
 
@@ -128,4 +128,4 @@ class Plot:
             )
 
     def svg(self, description: str) -> Markup:
-        return picture(description, self._width, self._height, self._marks, class_="plot")
+        return svg(description, self._width, self._height, self._marks, class_="plot")

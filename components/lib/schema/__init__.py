@@ -1,1 +1,1 @@
-"""TFDV, schema.pbtxt, and the guesses at each feature's kind and at the task."""
+"""Statistics, schema.pbtxt, the identity of rows, and inference of each feature's kind and of the task."""

@@ -1,4 +1,4 @@
-"""Telling from its name and values how a model should read a feature, and whether it should at all.
+"""Inferring a feature's kind from its name and values: how a model should read it, and whether it should at all.
 
 A useful column that is dropped costs more than a useless one that is kept, so `ignore` needs strong evidence.
 """
@@ -14,16 +14,22 @@ import pyarrow.compute as pc
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature, Kind
 
-from .sampling import sample_rows, sample_share
-
 IgnoreReason = Literal["id", "opaque", "constant", "blank"]
 
 _ID_WORDS = {"id", "uuid", "guid", "rowid", "userid"}
 _COUNTER_WORDS = {"index", "idx", "row", "key", "no", "nr", "num", "number", "unnamed", "column"}
 _TOKEN_WORDS = {"token", "tokens", "ids", "wordpieces"}
+_ENTITIES = {
+    "account", "athlete", "author", "client", "customer", "device", "driver", "employee", "household", "machine",
+    "member", "participant", "patient", "person", "player", "sensor", "session", "speaker", "student", "subject",
+    "user", "vehicle",
+}  # fmt: skip
+_NUMBER_WORDS = {"code", "key", "name", "nbr", "no", "nr", "num", "number", "ref"}
 _UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}].{5}"
-_FEWEST_ROWS_FOR_AN_ID = 20
-_ELEMENTS_SEEN = 200_000
+_MIN_ROWS_FOR_AN_ID = 20
+_MAX_ELEMENTS = 200_000
+_SAMPLE_ROWS = 50_000
+_SAMPLE_BYTES = 32 << 20
 
 
 class Guess(NamedTuple):
@@ -40,12 +46,35 @@ def name_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
+def is_named_id(name: str) -> bool:
+    return bool(_ID_WORDS.intersection(name_words(name)[-1:]) or name_words(name)[:1] == ["id"])
+
+
+def is_entity_id(feature: Feature) -> bool:
+    """Match the name of something with many rows: `patient_id`, `Subject` or `customer_no`, but not `customer_age`."""
+    if feature.shape or not (feature.is_integer or feature.is_textual):
+        return False
+    words = [word for word in name_words(feature.name) if word not in _NUMBER_WORDS]
+    return is_named_id(feature.name) or (len(words) == 1 and words[0] in _ENTITIES)
+
+
+def sampling_rate(rows: int, size_in_bytes: int) -> float:
+    return min(_SAMPLE_ROWS / max(1, rows), _SAMPLE_BYTES / max(1, size_in_bytes))
+
+
+def sample_rows(rows: pa.Table, rate: float) -> pa.Table:
+    if rate >= 1:
+        return rows
+    chosen = np.random.default_rng(0).choice(rows.num_rows, max(1, int(rows.num_rows * rate)), replace=False)
+    return rows.take(np.sort(chosen))
+
+
 def infer_kinds(tables: Iterable[pa.Table], total_rows: int, features: Sequence[Feature]) -> list[Feature]:
     """Give features their kinds, from tables of them that hold about `total_rows` rows in all."""
     samples: list[pa.Table] = []
     constant = {feature.name for feature in features} if total_rows > 1 else set()
     for rows in tables:
-        samples.append(sample_rows(rows, sample_share(total_rows, rows.nbytes * total_rows // rows.num_rows)))
+        samples.append(sample_rows(rows, sampling_rate(total_rows, rows.nbytes * total_rows // rows.num_rows)))
         constant = constant_columns([samples[0], rows], list(constant))
     if not samples:
         return list(features)
@@ -54,7 +83,7 @@ def infer_kinds(tables: Iterable[pa.Table], total_rows: int, features: Sequence[
 
 
 def constant_columns(tables: Iterable[pa.Table], names: Sequence[str]) -> set[str]:
-    """Find the columns whose rows are all alike. A blank differs from a value, since a model can learn from it."""
+    """Find the columns whose rows are all equal. A blank differs from a value, since a model can learn from it."""
     first: dict[str, pa.Array] = {}
     constant = set(names)
     for rows in tables:
@@ -70,7 +99,7 @@ def constant_columns(tables: Iterable[pa.Table], names: Sequence[str]) -> set[st
 
 
 def guess_kinds(features: Sequence[Feature], sample: pa.Table, total_rows: int, constant: set[str]) -> dict[str, Guess]:
-    """Guess each feature's kind from a random sample of `total_rows` rows, in all of which `constant` are alike."""
+    """Guess each feature's kind from a random sample of `total_rows` rows, in all of which `constant` are equal."""
     return {
         feature.name: _guess_kind(feature, arrow.whole(sample[feature.name]), total_rows, feature.name in constant)
         for feature in features
@@ -86,13 +115,13 @@ def _guess_kind(feature: Feature, sample: pa.Array, total_rows: int, is_constant
         return Guess(feature.kind)
     if feature.is_timestamp:
         return Guess("datetime")
-    values = arrow.elements(sample)[:_ELEMENTS_SEEN]
+    values = arrow.elements(sample)[:_MAX_ELEMENTS]
     if len(values) == 0 or feature.dtype == "bool":
         return Guess("category" if feature.is_textual else feature.kind)
     if feature.is_textual and feature.shape:
         # An empty string stands for a field that an object in the list left out.
         filled = values.filter(pc.greater(pc.binary_length(values), 0))
-        return Guess("text" if feature.dtype == "string" and len(filled) and _is_prose(filled) else "category")
+        return Guess("text" if feature.dtype == "string" and len(filled) and _is_free_text(filled) else "category")
     if feature.is_textual:
         return _guess_strings(feature, values, total_rows / len(sample))
     if feature.kind == "category":
@@ -112,13 +141,9 @@ def _value_counts(values: pa.Array) -> np.ndarray:
 
 def _repeats(counts: np.ndarray, scale: float) -> float:
     """Estimate how many other rows of the whole split share a row's value, from a sample `scale` times smaller."""
-    if counts.sum() < _FEWEST_ROWS_FOR_AN_ID:
+    if counts.sum() < _MIN_ROWS_FOR_AN_ID:
         return np.inf
     return float(counts @ (counts - 1) / counts.sum() * scale)
-
-
-def is_named_id(name: str) -> bool:
-    return bool(_ID_WORDS.intersection(name_words(name)[-1:]) or name_words(name)[:1] == ["id"])
 
 
 def _guess_integers(feature: Feature, values: pa.Array, scale: float) -> Guess:
@@ -138,32 +163,34 @@ def _guess_strings(feature: Feature, values: pa.Array, scale: float) -> Guess:
     counts = _value_counts(values)
     repeats = _repeats(counts, scale)
     if feature.dtype == "bytes":
-        return Guess("ignore", "opaque") if _novelty(counts) > 0.9 else Guess("category")
+        return Guess("ignore", "opaque") if _unseen_probability(counts) > 0.9 else Guess("category")
     if is_named_id(feature.name) and repeats < 2:
         return _ID
-    if _is_prose(values):
+    if _is_free_text(values):
         return Guess("text")
     if repeats > 0.02:
         return Guess("category")
     # Each row has its own value. Codes say nothing of other rows; addresses and formulas have parts that do.
-    is_code = pc.match_substring_regex(_heads(values), r"^[\w#:+/=-]*\d[\w#:+/=-]*$")
+    is_code = pc.match_substring_regex(_prefixes(values), r"^[\w#:+/=-]*\d[\w#:+/=-]*$")
     return _ID if _share(is_code) > 0.8 else Guess("text")
 
 
-def _novelty(counts: np.ndarray) -> float:
+def _unseen_probability(counts: np.ndarray) -> float:
     """Give Good and Turing's estimate of the chance that the next value is one never seen."""
     return float(np.count_nonzero(counts == 1) / counts.sum())
 
 
-def _heads(values: pa.Array) -> pa.Array:
+def _prefixes(values: pa.Array) -> pa.Array:
     return pc.utf8_slice_codeunits(values[:: max(1, len(values) // 2000)], 0, 500)
 
 
-def _is_prose(values: pa.Array) -> bool:
-    counts, heads = _value_counts(values), _heads(values)
-    words = pc.count_substring_regex(heads, r"\S+").to_numpy()
-    is_phrases = np.mean(words > 1) > 0.5 or _share(pc.match_substring_regex(heads, _UNSPACED_SCRIPT)) > 0.5
-    is_varied = (_novelty(counts) > 0.2 and len(counts) >= 10) or (np.median(words) >= 8 and len(counts) > 100)
+def _is_free_text(values: pa.Array) -> bool:
+    counts, prefixes = _value_counts(values), _prefixes(values)
+    words = pc.count_substring_regex(prefixes, r"\S+").to_numpy()
+    is_phrases = np.mean(words > 1) > 0.5 or _share(pc.match_substring_regex(prefixes, _UNSPACED_SCRIPT)) > 0.5
+    is_varied = (_unseen_probability(counts) > 0.2 and len(counts) >= 10) or (
+        np.median(words) >= 8 and len(counts) > 100
+    )
     return bool(is_phrases and is_varied)
 
 

@@ -50,7 +50,7 @@ def read_schema(file: Location) -> Schema:
             f"{file} is not a schema.",
             expected="a tensorflow_metadata Schema in text format",
             found=str(error)[:300],
-            fix="mend that line, or start from the schema.pbtxt of an earlier run",
+            fix="correct that line, or start from the schema.pbtxt of an earlier run",
         ) from error
     names = [entry.name for entry in _all_entries(schema)]
     if not names:
@@ -175,7 +175,7 @@ def read_declared(file: Location) -> dict[str, FeatureSettings]:
                 f"Feature {name!r} of {file} has a tag or shape that cannot be used.",
                 expected='tags such as "dtype=float32", "kind=category" and "shape=[null, 3]"',
                 found=f"{problem['loc'][0]} {problem['input']!r}: {problem['msg']}" if problem else str(error),
-                fix="mend it or delete it",
+                fix="correct it or delete it",
             ) from error
     return declared
 

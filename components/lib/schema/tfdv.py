@@ -1,4 +1,4 @@
-"""The way in to TensorFlow Data Validation (TFDV), which is slow to import and has no wheel for some platforms."""
+"""Calling TensorFlow Data Validation (TFDV), which is slow to import and has no wheel for some platforms."""
 
 import importlib.util
 from collections.abc import Iterable, Iterator
@@ -65,8 +65,3 @@ def find_anomalies(
         info = anomalies.anomaly_info[key]
         yield from ((info.path.step[0], reason) for reason in info.reason)
     yield from ((None, reason) for reason in anomalies.dataset_anomaly_info.reason)
-
-
-def describe(reason: "AnomalyInfo.Reason") -> str:
-    """Give TFDV's own words for an anomaly, cut short, since they may list thousands of values."""
-    return reason.description[:400].strip()

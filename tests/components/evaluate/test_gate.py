@@ -41,7 +41,7 @@ def week(folder, rows, *overrides):
 @pytest.mark.slow
 def test_a_leak_is_not_pushed_unless_declared_and_then_blocks_no_honest_model(tmp_path):
     (tmp_path / "spec.yaml").write_text(SPEC)
-    with pytest.raises(ModelError, match=r"'tax' gives the label 'cost' away.*features\.tax\.kind"):
+    with pytest.raises(ModelError, match=r"'tax' leaks the label 'cost'.*features\.tax\.kind"):
         week(tmp_path, visits())
     assert "The model was not pushed" in (tmp_path / "out/report.html").read_text()
     week(tmp_path, visits(), "features.tax.kind=number")
@@ -52,7 +52,7 @@ def test_a_leak_is_not_pushed_unless_declared_and_then_blocks_no_honest_model(tm
     assert metrics["test"]["r2"] > 0.85
     assert metrics["recurring_id"]["unseen"]["r2"] == pytest.approx(0.48, abs=0.15)
     page = (tmp_path / "out/report.html").read_text()
-    assert "hold for known values of &#39;patient_id&#39;" in page and "data.split.key: patient_id" in page
+    assert "hold only for known values of &#39;patient_id&#39;" in page and "data.split.key: patient_id" in page
 
     with pytest.raises(ModelError, match=r"(?s)champion's recorded.*'dose', which the data lacks"):
         week(tmp_path, visits(2).drop(columns=["tax", "dose"]))

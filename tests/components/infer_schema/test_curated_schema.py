@@ -177,7 +177,7 @@ def test_tfdv_enforces_constraints_on_a_whole_split(with_tfdv, new_job, constrai
     job.infer(f'feature {{ name: "c" type: BYTES {constraint % passes} }}')
     assert job.validate().verdict != "failed"
     job.infer(f'feature {{ name: "c" type: BYTES {constraint % fails} }}')
-    with pytest.raises(DataError, match=r"(?s)Feature 'c' breaks the schema.*in test"):
+    with pytest.raises(DataError, match=r"(?s)Feature 'c' violates the schema.*in test"):
         job.validate()
 
 

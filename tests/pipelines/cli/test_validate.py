@@ -11,7 +11,7 @@ import pytest
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import NewFindings
-from shapeline.components.lib.checks.new_data import warn_of_changes
+from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.for_model import open_for_model
@@ -121,7 +121,7 @@ def test_a_curated_schema_binds_rows_and_the_whole_file(with_tfdv, shapeline, cu
 
     assert ended.status == 3
     assert "Feature 'rate' is out of range in 1 of 200 rows." in ended.stderr
-    assert "Feature 'income' breaks the schema" in ended.stderr
+    assert "Feature 'income' violates the schema" in ended.stderr
     [row] = csv.DictReader((tmp_path / "out/rejected.csv").read_text().splitlines())
     assert (row["row"], row["rate"]) == ("9", "31")
 
@@ -165,7 +165,11 @@ def test_the_command_the_step_and_predict_find_the_same(shapeline, model, as_fil
 
     opened = open_for_model(ModelCard.read(Location(model)), str(tmp_path / "new.csv"))
     capsys.readouterr()
-    assert sum(len(batch.table) for batch in warn_of_changes(Location(model), opened.batches())) == 300
+    check = NewDataCheck(Location(model), for_report=False)
+    for batch in opened.batches():
+        check.observe(batch)
+    check.warn_of_changes()
+    assert check.total.rows == 300
     warnings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
     assert warnings == [f"warning: {each.summary}" for each in expected]
 
@@ -181,7 +185,7 @@ def test_one_column_can_be_relaxed_or_tightened(shapeline, model, as_file):
     assert "did you mean 'debt'?" in shapeline("validate", model, broken, "--set=features.dept.on_anomaly=warn").stderr
 
     dearer = as_file(loans(200).assign(rate=loans(200)["rate"] + 6))
-    assert "Moved, but not broken: 'rate'." in shapeline("validate", model, dearer).stderr
+    assert "Drifted, but not broken: 'rate'." in shapeline("validate", model, dearer).stderr
     ended = shapeline("validate", model, dearer, "--set=features.rate.max_drift=0.1")
     assert ended.status == 3 and "raise features.rate.max_drift" in ended.stderr
 

@@ -1,4 +1,5 @@
-"""What tells a broken column from one that has moved.
+"""The rules that tell a broken column from one that has only drifted.
 
-A rule fires only if a summary lies well outside what any stretch of like size showed, and chance cannot explain it.
+A rule fails a column only if a metric lies well outside its range in the history's windows of the same size, and the
+difference is statistically significant. The thresholds were tuned on real histories: see benchmarks/data_gates.py.
 """

@@ -1,7 +1,6 @@
-"""The rows that a model learnt from, as hashes. They can give the rows back, so they are kept apart from the model."""
+"""The rows that a model trained on, as hashes. Those could be inverted, so they are kept apart from the model."""
 
 import functools
-import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Self
@@ -13,13 +12,10 @@ from pydantic import BaseModel
 
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.artifacts.versions import private_folder
-from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.compat.seen_rows import read_version_1
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.base.row_hash import hash_rows
 from shapeline.components.lib.schema.recomputed import unchanged_bands
 from shapeline.components.lib.schema.row_identity import (
     ID,
@@ -28,9 +24,9 @@ from shapeline.components.lib.schema.row_identity import (
     TIME,
     Groups,
     RowIdentity,
-    are_copies,
-    combined,
-    hides_copies,
+    are_duplicates,
+    combine_hashes,
+    hides_duplicates,
     sample_codes,
     stamp_bands,
     value_bands,
@@ -40,11 +36,10 @@ from .row_codes import read_codes
 
 _FILE = "rows.parquet"
 _FORMAT_VERSION = 2
-_VERSION_1_FILE = "seen_rows.v1.npy"
-_LEARNT_SPLITS = ("train", "eval")
-_ROWS_IN_A_GROUP = 1 << 17
+_TRAINED_SPLITS = ("train", "eval")
+_ROW_GROUP_SIZE = 1 << 17
 _ROWS_TO_COMPARE = 10_000
-_NO_CHANCE = 1e-4
+_NEGLIGIBLE_CHANCE = 1e-4
 
 
 class _Header(BaseModel):
@@ -52,38 +47,24 @@ class _Header(BaseModel):
     identity: RowIdentity
     has_declared_id: bool = False
     tested_rows: int = 0
-    """For a refitted model: how many of the rows judged it first."""
+    """For a refitted model: how many of the rows were test rows before the refit."""
     source: str = ""
     """The fingerprint of the records."""
-
-
-class _Version1Identity(RowIdentity):
-    """Format version 1 has one hash of each row's inputs, for up to 500,000 rows."""
-
-    features: list[Feature]
-
-    def codes(self, rows: pa.Table) -> pa.Table:
-        found = match_names(self.names, rows.column_names)
-        try:
-            typed = {each.name: rows[found[each.name]].cast(arrow_type(each), safe=False) for each in self.features}
-        except (KeyError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return pa.table({})
-        return pa.table({"value0": hash_rows(pa.table(typed), typed)})
 
 
 def _write(records: Location, splits: Sequence[str], stream: IO[bytes]) -> None:
     manifest, (identity, parts) = Manifest.read(records), read_codes(records, splits)
     header = _Header(identity=identity, has_declared_id=bool(manifest.contract.id), source=manifest.fingerprint)
     header.tested_rows = manifest.rows("test") if "test" in splits else 0
-    waiting = [next(parts)]
-    schema = waiting[0].schema.with_metadata({"header": header.model_dump_json()})
+    buffered = [next(parts)]
+    schema = buffered[0].schema.with_metadata({"header": header.model_dump_json()})
     with pq.ParquetWriter(stream, schema, version="2.6", compression="none", write_statistics=False) as writer:
         for part in parts:
-            if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:
-                writer.write_table(pa.concat_tables(waiting))
-                waiting = []
-            waiting.append(part)
-        writer.write_table(pa.concat_tables(waiting))
+            if sum(map(len, buffered)) >= _ROW_GROUP_SIZE:
+                writer.write_table(pa.concat_tables(buffered))
+                buffered = []
+            buffered.append(part)
+        writer.write_table(pa.concat_tables(buffered))
 
 
 def _read_header(file: Location) -> _Header:
@@ -91,7 +72,7 @@ def _read_header(file: Location) -> _Header:
         with file.open_read() as stream:
             header = _Header.model_validate_json(pq.ParquetFile(stream).schema_arrow.metadata[b"header"])
     except (ValueError, KeyError, TypeError) as error:
-        fix = "restore it, or delete it to go on without knowing which rows that model learnt from"
+        fix = "restore it, or delete it to go on without knowing which rows that model trained on"
         raise DataError(f"{file} is damaged.", found=str(error).partition("\n")[0], fix=fix) from error
     if header.format_version > _FORMAT_VERSION:
         raise SpecError(f"{file} was written by a newer Shapeline.", fix="upgrade Shapeline")
@@ -99,9 +80,9 @@ def _read_header(file: Location) -> _Header:
 
 
 def write_seen_rows(
-    records: Location, model: Location, splits: Sequence[str] = _LEARNT_SPLITS, known: Location | None = None
+    records: Location, model: Location, splits: Sequence[str] = _TRAINED_SPLITS, known: Location | None = None
 ) -> None:
-    """`known` is a model that has the hashes already, if it learnt from the same records."""
+    """`known` is a model that has the hashes already, if it trained on the same records."""
     file, earlier = private_folder(model) / _FILE, private_folder(known) / _FILE if known else None
     if earlier and earlier.is_file() and _read_header(earlier).source == Manifest.read(records).fingerprint:
         earlier.copy_to(file)
@@ -115,7 +96,7 @@ def judged_folder(model: Location) -> Location:
 
 
 def judged_fit(model: Location) -> Location | None:
-    """Locate the fit that a refitted model's metrics are of, which has not learnt from that run's test rows."""
+    """Locate a refitted model's earlier fit, which gave its metrics and has not trained on that run's test rows."""
     return judged_folder(model) if ModelCard.is_in(judged_folder(model)) else None
 
 
@@ -136,17 +117,17 @@ class _StoredCodes:
             return pq.ParquetFile(stream).metadata.num_rows
 
 
-def _are_among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+def _is_in_sorted(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     return ordered[np.searchsorted(ordered, hashes).clip(max=len(ordered) - 1)] == hashes
 
 
 def _beats_chance(found: int, rows: int, chance: float) -> bool:
-    """Leave a margin, since new rows may be more alike than the rows that gave the chance."""
+    """Leave a margin, since new rows may be more similar than the rows that gave the chance."""
     return found > 1.5 * rows * chance + 3 * math.sqrt(rows * chance)
 
 
 class SeenRows:
-    """Finds the rows that a model learnt from: by their id, by their values, or by the values that have not changed.
+    """Finds the rows that a model trained on: by their id, by their values, or by the values that have not changed.
 
     Rows of another `data.split.key` or `data.split.time` are never the same row.
     """
@@ -158,7 +139,7 @@ class SeenRows:
         self._unchanged: list[list[str]] = []
         """Sets of bands in which rows have been seen to keep their values, while the others changed."""
         self._trusts_id = header.has_declared_id
-        self._rows_asked = self._rows_at_last_look = 0
+        self._rows_queried = self._rows_at_last_search = 0
 
     @classmethod
     def of(cls, model: Location) -> Self | None:
@@ -167,15 +148,13 @@ class SeenRows:
             header, stored = _read_header(file), _StoredCodes(file)
             return cls(header, stored, stored.rows)
         if model.name == "model" and Manifest.is_in(records := model.parent / "records"):
-            identity, parts = read_codes(records, _LEARNT_SPLITS)
+            identity, parts = read_codes(records, _TRAINED_SPLITS)
             codes = list(parts)
             header = _Header(identity=identity, has_declared_id=bool(Manifest.read(records).contract.id))
             return cls(header, codes, sum(map(len, codes)))
-        if (model / _VERSION_1_FILE).is_file():
-            hashes = np.load(io.BytesIO((model / _VERSION_1_FILE).read_bytes()), allow_pickle=False)
-            features = ModelCard.read(model).features_to_read
-            identity = _Version1Identity(columns={"value0": [each.name for each in features]}, features=features)
-            return cls(_Header(identity=identity), [pa.table({"value0": hashes})], len(hashes))
+        if older := read_version_1(model):
+            identity, table = older
+            return cls(_Header(identity=identity), [table], len(table))
         return None
 
     @property
@@ -184,7 +163,7 @@ class SeenRows:
         return self.identity.names
 
     def contains(self, rows: pa.Table) -> np.ndarray:
-        """Mark the rows that the model learnt from. None are marked if no more match than chance explains."""
+        """Mark the rows that the model trained on. None are marked if no more match than chance explains."""
         return self.among([self.identity.codes(rows)], len(rows))
 
     def among(self, parts: Iterable[pa.Table], rows: int, are_common: np.ndarray | None = None) -> np.ndarray:
@@ -192,18 +171,18 @@ class SeenRows:
 
         def matches(bands: Sequence[str]) -> np.ndarray:
             known = self._hashes_of(bands)
-            return np.concatenate([_are_among(combined(part, bands), known) for part in parts])
+            return np.concatenate([_is_in_sorted(combine_hashes(part, bands), known) for part in parts])
 
         first, seen = next(iter(parts)), np.zeros(rows, bool)
         if not len(first):
             return seen
         fixed = [role for role in (KEY, TIME) if role in first.column_names]
         bands = [band for band in self._bands if band in first.column_names]
-        self._rows_asked += rows
-        # Looking is slow, and what it finds holds for later batches too.
-        if self._rows_asked >= 2 * self._rows_at_last_look:
-            self._rows_at_last_look, sample = self._rows_asked, sample_codes(parts, rows, _ROWS_TO_COMPARE)
-            self._trusts_id = self._trusts_id or self._ids_last(sample, bands)
+        self._rows_queried += rows
+        # The search is slow, and what it finds holds for later batches too.
+        if self._rows_queried >= 2 * self._rows_at_last_search:
+            self._rows_at_last_search, sample = self._rows_queried, sample_codes(parts, rows, _ROWS_TO_COMPARE)
+            self._trusts_id = self._trusts_id or self._ids_are_stable(sample, bands)
             self._unchanged = self._find_unchanged(sample, bands, fixed) or self._unchanged
         if 2 * len(bands) >= len(self._bands):
             equal = matches([*bands, *fixed])
@@ -214,13 +193,13 @@ class SeenRows:
         if are_common is not None:
             seen &= ~are_common
         if self._trusts_id and ID in first.column_names:
-            has_id = np.concatenate([combined(part, [ID]) != 0 for part in parts])
+            has_id = np.concatenate([combine_hashes(part, [ID]) != 0 for part in parts])
             seen |= has_id & matches([ID, TIME] if TIME in fixed else [ID])
         return seen
 
     def at_known_moments(self, parts: Iterable[pa.Table]) -> np.ndarray:
-        """Mark the rows of each moment that the model learnt from, whatever their other values."""
-        return np.concatenate([_are_among(combined(part, [TIME]), self._hashes_of([TIME])) for part in parts])
+        """Mark the rows of each timestamp that the model trained on, whatever their other values."""
+        return np.concatenate([_is_in_sorted(combine_hashes(part, [TIME]), self._hashes_of([TIME])) for part in parts])
 
     @functools.cached_property
     def _sample(self) -> pa.Table:
@@ -228,37 +207,41 @@ class SeenRows:
 
     @functools.cached_property
     def _bands(self) -> list[str]:
-        """The bands in which the copies of a row agree."""
+        """The bands in which the duplicates of a row agree."""
         sample = self._sample
         values, stamps = value_bands(sample), stamp_bands(sample)
-        is_stamped = bool(stamps) and hides_copies(sample, [*values, *stamps, TIME], stamps)
+        is_stamped = bool(stamps) and hides_duplicates(sample, [*values, *stamps, TIME], stamps)
         return [*values, *([] if is_stamped else stamps), *([LABEL] if LABEL in sample.column_names else [])]
 
     def _hashes_of(self, bands: Sequence[str]) -> np.ndarray:
         if (key := tuple(bands)) not in self._hashes:
-            self._hashes[key] = np.sort(np.concatenate([combined(part, bands) for part in self._codes]))
+            self._hashes[key] = np.sort(np.concatenate([combine_hashes(part, bands) for part in self._codes]))
         return self._hashes[key]
 
     def _chance_of_equal_rows(self, bands: Sequence[str]) -> float:
-        """Estimate the share of new cases that equal a row which the model learnt from."""
+        """Estimate the share of new cases that equal a row which the model trained on."""
         sample, inputs = self._sample, [band for band in bands if band != LABEL]
-        alike = [np.sum((Groups.of(combined(sample, [band])).sizes / len(sample)) ** 2) for band in bands]
-        has_copies = are_copies(Groups.of(combined(sample, inputs)), combined(sample, [LABEL]))
-        if has_copies and self._rows * np.prod(alike) < _NO_CHANCE:
+        alike = [np.sum((Groups.of(combine_hashes(sample, [band])).sizes / len(sample)) ** 2) for band in bands]
+        has_duplicates = are_duplicates(Groups.of(combine_hashes(sample, inputs)), combine_hashes(sample, [LABEL]))
+        if has_duplicates and self._rows * np.prod(alike) < _NEGLIGIBLE_CHANCE:
             return 0.0
-        # A new row matches about as often as a known row matches another, but for the copies that every row has.
+        # A new row matches about as often as a known row matches another, but for the duplicates that every row has.
         counts = np.bincount(Groups.of(self._hashes_of(bands)).sizes)
-        copies = int(counts.argmax()) if has_copies and 2 * counts.max() > counts.sum() else 1
-        return (self._rows - copies * (counts[copies] if copies < len(counts) else 0) + 1) / (self._rows + 2)
+        duplicates = int(counts.argmax()) if has_duplicates and 2 * counts.max() > counts.sum() else 1
+        return (self._rows - duplicates * (counts[duplicates] if duplicates < len(counts) else 0) + 1) / (
+            self._rows + 2
+        )
 
-    def _ids_last(self, rows: pa.Table, bands: Sequence[str]) -> bool:
-        """Tell whether rows with the same id mostly agree, as they would not if each export numbered them anew."""
+    def _ids_are_stable(self, rows: pa.Table, bands: Sequence[str]) -> bool:
+        """Tell whether rows with the same id mostly agree, as they would not if each export renumbered them."""
         if ID not in rows.column_names:
             return False
-        _, old, new = np.intersect1d(combined(self._sample, [ID]), combined(rows, [ID]), return_indices=True)
+        _, old, new = np.intersect1d(
+            combine_hashes(self._sample, [ID]), combine_hashes(rows, [ID]), return_indices=True
+        )
         agreements = []
         for band in bands if len(old) >= 10 else ():
-            before, after = combined(self._sample, [band])[old], combined(rows, [band])[new]
+            before, after = combine_hashes(self._sample, [band])[old], combine_hashes(rows, [band])[new]
             # Pairs are in the order of a hash, so the next row is a random one.
             if (by_chance := np.mean(before == np.roll(after, 1))) < 0.9:
                 agreements.append((np.mean(before == after) - by_chance) / (1 - by_chance))
@@ -266,7 +249,7 @@ class SeenRows:
 
     def _find_unchanged(self, rows: pa.Table, bands: Sequence[str], fixed: Sequence[str]) -> list[list[str]]:
         whole = [*bands, *fixed]
-        known = self._sample.take(Groups.of(combined(self._sample, whole)).first_rows)
-        rows = rows.take(Groups.of(combined(rows, whole)).first_rows)
-        rows = rows.take(np.flatnonzero(~_are_among(combined(rows, whole), self._hashes_of(whole))))
+        known = self._sample.take(Groups.of(combine_hashes(self._sample, whole)).first_rows)
+        rows = rows.take(Groups.of(combine_hashes(rows, whole)).first_rows)
+        rows = rows.take(np.flatnonzero(~_is_in_sorted(combine_hashes(rows, whole), self._hashes_of(whole))))
         return unchanged_bands(known, rows, bands, fixed, self._rows / len(self._sample))

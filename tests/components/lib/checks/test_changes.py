@@ -179,14 +179,14 @@ def test_a_days_low_and_high_that_have_changed_places(model_of, rng):
     model, new = model_of(days(300)), days(28)
 
     assert model.errors(new) == {}
-    assert model.errors({"low": new["high"], "high": new["low"]})["low"].endswith("changed places with 'high'.")
+    assert model.errors({"low": new["high"], "high": new["low"]})["low"].endswith("swapped with 'high'.")
 
 
 def test_a_batch_past_the_sample_is_judged_in_shares(model_of, rng):
     model, new = model_of({"x": rng.normal(size=500)}), rng.normal(size=60_000)
     new[-15_000:] = -999
 
-    assert model.errors({"x": new}) == {"x": "Feature 'x' is -999 in 25% of 60,000 rows."}
+    assert model.errors({"x": new}) == {"x": "Feature 'x' is -999 in 25.2% of 60,000 rows."}
 
 
 def test_a_busy_day_is_judged_as_a_day_and_not_by_its_rows(model_of, rng):

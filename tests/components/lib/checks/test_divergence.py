@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
 
-from shapeline.components.lib.checks.divergence import jensen_shannon
+from shapeline.components.lib.checks.rules.drift import jensen_shannon
 from shapeline.components.lib.schema import tfdv
 
 

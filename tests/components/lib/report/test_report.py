@@ -159,9 +159,9 @@ def seen(pages, tmp_path_factory):
     return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
 
 
-def test_a_whole_run_shows_the_verdict_first_and_then_every_section(seen):
+def test_a_whole_run_leads_with_the_metrics_and_then_shows_every_section(seen):
     page = seen["hostile 1200"]
-    sections = ["verdict", "features", "validation", "shapes", "ensemble", "metrics", "slices", "importance", "time"]
+    sections = ["headline", "metrics", "slices", "importance", "validation", "features", "ensemble", "shapes", "time"]
     assert page["sections"] == sections
     assert {"ROC curve", "Precision-recall curve", "Calibration", "Confusion matrix", "Learning curves"} <= set(
         page["pictures"]
@@ -170,7 +170,7 @@ def test_a_whole_run_shows_the_verdict_first_and_then_every_section(seen):
         assert text in page["visible"]
     assert "Histogram of the residuals" in seen["wide 1200"]["pictures"]
     assert f"predicts {SCRIPT} at a probability of 0.4 or more" in page["visible"]
-    assert re.search(r"90.0% intervals, the prediction ±\s1.7, hold [\d.]+% of the test", seen["wide 1200"]["visible"])
+    assert re.search(r"90.0% intervals, the prediction ±\s1.7, cover [\d.]+% of the test", seen["wide 1200"]["visible"])
 
 
 def test_no_page_is_wider_than_its_window_or_holds_anything_that_runs_or_loads(seen, pages):
@@ -198,7 +198,7 @@ def test_a_thousand_features_and_93_classes_are_all_there_but_folded(seen, pages
 
 def test_a_run_that_the_gate_stopped_says_why_before_anything_else(seen):
     page = seen["stopped 360"]
-    assert page["sections"] == ["verdict", "validation", "features"]
+    assert page["sections"] == ["headline", "validation", "features"]
     for text in ("Validation stopped the run", "in 7 of 200 rows", "train.csv, line 1,312", "and 6 more", "0.456"):
         assert text in page["visible"]
 
@@ -225,7 +225,7 @@ def test_a_run_with_no_artifacts_reports_its_failure(tmp_path):
     ("coefficient", "limits", "headline"),
     [(3, {"r2": 0.5}, "met its thresholds"), (3, {"r2": 0.99}, "missed a threshold"), (0, {}, "no better than")],
 )
-def test_the_verdict_follows_the_thresholds_and_the_baseline(linear_model, tmp_path, coefficient, limits, headline):
+def test_the_headline_follows_the_thresholds_and_the_baseline(linear_model, tmp_path, coefficient, limits, headline):
     model = linear_model("regression", [[coefficient]])
     model.card.target_mean = [0.0]
     write_model_artifacts(Location(tmp_path), model, thresholds=limits)
@@ -240,7 +240,7 @@ def test_the_verdict_follows_the_thresholds_and_the_baseline(linear_model, tmp_p
         ({"threshold": 0.5, "goal": {"min_recall": 0.99}}, "beats the baseline", "evaluate.thresholds.recall"),
     ],
 )
-def test_the_verdict_says_where_a_decision_falls_short(linear_model, tmp_path, decision, headline, note):
+def test_the_headline_says_where_a_decision_falls_short(linear_model, tmp_path, decision, headline, note):
     model = linear_model("binary", [[0, 2]])
     model.card.decision = Decision(positive_class="c1", **decision)
     write_model_artifacts(Location(tmp_path), model)

@@ -8,7 +8,7 @@ from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.schema import sampling
+from shapeline.components.lib.schema import kinds as kinds_module
 from shapeline.components.lib.schema.kinds import infer_kinds
 
 pytestmark = pytest.mark.usefixtures("without_tfdv")
@@ -93,7 +93,7 @@ def test_ids_and_constants_are_left_out_with_a_warning_unless_declared(new_job):
 
 
 def test_a_sample_neither_makes_a_rare_value_constant_nor_a_recurring_one_an_id(new_job, monkeypatch, rng):
-    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(kinds_module, "_SAMPLE_ROWS", 300)
     columns = {"rare": [0] * 4321 + [1] + [0] * 15_678, "user_id": rng.integers(2000, size=20_000)}
     assert [feature.kind for feature in new_job(columns, part_rows=1000).infer().features] == ["number", "category"]
 

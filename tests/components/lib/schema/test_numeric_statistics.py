@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tensorflow_metadata.proto.v0.statistics_pb2 import FeatureNameStatistics
 
 from shapeline.components.lib.schema import tfdv
-from shapeline.components.lib.schema.numbers import HISTOGRAM_BUCKETS, QUANTILE_BUCKETS, NumberSummary
+from shapeline.components.lib.schema.numeric_statistics import HISTOGRAM_BUCKETS, QUANTILE_BUCKETS, NumericAccumulator
 
 FLOATS = st.sampled_from([0.0, 1.0, math.nan, math.inf, -math.inf]) | st.floats(-1e6, 1e6, width=32)
 
@@ -22,7 +22,7 @@ def ours(parts):
 
     feature = FeatureNameStatistics()
     with np.errstate(invalid="ignore"):
-        functools.reduce(add, map(NumberSummary.of, parts)).fill(feature)
+        functools.reduce(add, map(NumericAccumulator.of, parts)).fill(feature)
     return feature
 
 

@@ -1,4 +1,8 @@
-"""Reducing a feature of any type and shape to signals: series with one number or one string for each row."""
+"""Descriptors: a feature of any type and shape, reduced to columns with one number or one string for each row.
+
+Every feature has `value`, which for a list is one random element. Text also has `format` and `length`. A list has
+`length`, a list of numbers `sum`, and a tensor of fixed shape `pattern` and `spread`.
+"""
 
 import functools
 from dataclasses import dataclass
@@ -9,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shapeline.components.lib.artifacts.history import FeatureHistory, Holds
+from shapeline.components.lib.artifacts.history import FeatureHistory, ValueType
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.reading.cells.dates import nanoseconds
@@ -20,15 +24,18 @@ _VALUE_CHARACTERS = 100
 _FORMAT_CHARACTERS = 24
 _FORMAT_RULES = ((r"\p{Lu}+", "A"), (r"[\p{Ll}\p{Lo}\p{M}]+", "a"), (r"\d+", "9"))
 _PATTERN_POSITIONS = 256
+_MAX_SECONDS = 1e13
 _A_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
-class Signal:
+class Descriptor:
+    """Dictionary-encoded."""
+
     codes: np.ndarray
     """For each row, an index into `distinct`, or BLANK."""
     distinct: np.ndarray
-    """Numbers in order, or strings."""
+    """Sorted numbers, or strings."""
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray) -> Self:
@@ -56,11 +63,11 @@ class Signal:
         return type(self)(self.codes[rows], self.distinct)
 
     def by_row(self, by_value: np.ndarray) -> np.ndarray:
-        """Spread a figure of each distinct value over the rows. A blank gets NaN."""
+        """Look up a number for each row, given one for each distinct value. A blank gets NaN."""
         return np.append(by_value.astype(np.float64), np.nan)[self.codes]
 
 
-def what_it_holds(feature: Feature) -> Holds:
+def value_type(feature: Feature) -> ValueType:
     if feature.encoded_image or feature.dtype == "bytes":
         return "bytes"
     if feature.is_timestamp or feature.kind == "datetime":
@@ -68,55 +75,62 @@ def what_it_holds(feature: Feature) -> Holds:
     return "text" if feature.is_textual else "numbers"
 
 
-def holds_lists(feature: Feature) -> bool:
+def is_list(feature: Feature) -> bool:
     return bool(feature.shape) and not feature.encoded_image
 
 
-def signals_of(column: pa.Array, like: FeatureHistory) -> dict[str, Signal]:
-    """Give a column's signals, with its values taken as what its history holds."""
+def format_value(number: float, holds: ValueType = "numbers") -> str:
+    """Write a value for a message: 0.0839, 48,000,000, or for dates the day."""
+    if holds == "dates" and abs(number) <= _MAX_SECONDS:
+        return str(np.datetime64(round(number), "s").astype("datetime64[D]"))
+    return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
+
+
+def descriptors_of(column: pa.Array, history: FeatureHistory) -> dict[str, Descriptor]:
+    """Compute a column's descriptors, with its values parsed as the type that its history has."""
     if not pa.types.is_list(column.type):
-        return _scalar_signals(column, like.holds)
+        return _scalar_descriptors(column, history.holds)
     elements, offsets = arrow.levels(column)[-1]
     lengths, is_missing = np.diff(offsets), arrow.is_missing(column)
     chosen = offsets[:-1] + (np.random.default_rng(0).random(len(column)) * lengths).astype(np.int64)
-    signals = {
-        "value": _scalar_signals(elements.take(pa.array(chosen, mask=lengths == 0)), like.holds)["value"],
-        "length": Signal.of_numbers(np.where(is_missing, np.nan, lengths)),
+    descriptors = {
+        "value": _scalar_descriptors(elements.take(pa.array(chosen, mask=lengths == 0)), history.holds)["value"],
+        "length": Descriptor.of_numbers(np.where(is_missing, np.nan, lengths)),
     }
-    if like.holds == "numbers" and not pa.types.is_string(elements.type):
+    if history.holds == "numbers" and not pa.types.is_string(elements.type):
         sums = np.full(len(column), np.nan)
         if len(elements):
             values = elements.to_numpy(zero_copy_only=False)
             sums[lengths > 0] = np.add.reduceat(np.nan_to_num(values), offsets[:-1][lengths > 0], dtype=np.float64)
-        signals["sum"] = Signal.of_numbers(sums)
-    if like.patterns and (matrix := _as_matrix(column)) is not None:
+        descriptors["sum"] = Descriptor.of_numbers(sums)
+    if history.patterns and (matrix := _as_matrix(column)) is not None:
         profiles = _profiles(matrix)
-        for name, pattern in like.patterns.items():
+        for name, pattern in history.patterns.items():
             if len(pattern) == matrix.shape[1]:
-                signals[name] = Signal.of_numbers(profiles[name] @ pattern / np.square(pattern).sum())
-    return signals
+                descriptors[name] = Descriptor.of_numbers(profiles[name] @ pattern / np.square(pattern).sum())
+    return descriptors
 
 
-def _scalar_signals(values: pa.Array, holds: Holds) -> dict[str, Signal]:
+def _scalar_descriptors(values: pa.Array, holds: ValueType) -> dict[str, Descriptor]:
     if holds == "numbers":
-        return {"value": Signal.of_numbers(as_numbers(values))}
+        return {"value": Descriptor.of_numbers(as_numbers(values))}
     if holds == "dates":
-        return {"value": Signal.of_numbers(as_seconds(values))}
+        return {"value": Descriptor.of_numbers(as_seconds(values))}
     if holds == "bytes":
         hashes = [xxhash.xxh3_64_hexdigest(cell.as_buffer()) if cell.is_valid else None for cell in values]
-        return {"value": Signal.of_strings(pa.array(hashes, pa.string()))}
+        return {"value": Descriptor.of_strings(pa.array(hashes, pa.string()))}
     strings = values.cast(pa.string())
-    value = Signal.of_strings(pc.utf8_slice_codeunits(strings, 0, _VALUE_CHARACTERS))
-    formats = Signal.of_strings(formats_of(pa.array(value.distinct, pa.string())))
+    value = Descriptor.of_strings(pc.utf8_slice_codeunits(strings, 0, _VALUE_CHARACTERS))
+    formats = Descriptor.of_strings(_formats_of(pa.array(value.distinct, pa.string())))
     lengths = pc.utf8_length(strings).cast(pa.float64()).to_numpy(zero_copy_only=False)
     return {
         "value": value,
-        "format": Signal(np.append(formats.codes, BLANK)[value.codes], formats.distinct),
-        "length": Signal.of_numbers(np.where(value.codes == BLANK, np.nan, lengths)),
+        "format": Descriptor(np.append(formats.codes, BLANK)[value.codes], formats.distinct),
+        "length": Descriptor.of_numbers(np.where(value.codes == BLANK, np.nan, lengths)),
     }
 
 
-def formats_of(strings: pa.Array) -> pa.Array:
+def _formats_of(strings: pa.Array) -> pa.Array:
     """Write `N14228` as `A9`, and `New York` as `Aa Aa`."""
     strings = pc.utf8_slice_codeunits(strings, 0, _FORMAT_CHARACTERS)
     for pattern, replacement in _FORMAT_RULES:
@@ -136,16 +150,16 @@ def as_numbers(values: pa.Array) -> np.ndarray:
 
 
 def as_seconds(dates: pa.Array) -> np.ndarray:
-    """Count from 1970, given timestamps or ISO 8601 strings. A blank gets NaN."""
+    """Convert timestamps or ISO 8601 strings to seconds since 1970. A blank gets NaN."""
     if pa.types.is_timestamp(dates.type):
         per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[dates.type.unit]
         return dates.view(pa.int64()).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / per_second
-    written = Signal.of_strings(dates)
-    return written.by_row(np.array([nanoseconds(text) / 1e9 for text in written.distinct]))
+    texts = Descriptor.of_strings(dates)
+    return texts.by_row(np.array([nanoseconds(text) / 1e9 for text in texts.distinct]))
 
 
 def _as_matrix(column: pa.Array) -> np.ndarray | None:
-    """Give some evenly spaced elements of each row, if the rows have one length. Any other row is NaN."""
+    """Take evenly spaced elements of each row. A row that lacks the median length is NaN."""
     elements, offsets = arrow.levels(column)[-1]
     lengths = np.diff(offsets)
     if not len(elements) or pa.types.is_string(elements.type):
@@ -158,7 +172,7 @@ def _as_matrix(column: pa.Array) -> np.ndarray | None:
 
 
 def _profiles(matrix: np.ndarray) -> dict[str, np.ndarray]:
-    """Take each row's own level out of its values, and out of their sizes."""
+    """Centre each row's values, and their absolute deviations, on the row's own mean."""
     centred = matrix - matrix.mean(axis=1, keepdims=True)
     return {"pattern": centred, "spread": np.abs(centred) - np.abs(centred).mean(axis=1, keepdims=True)}
 

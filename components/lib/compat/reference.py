@@ -1,30 +1,44 @@
-"""A history for statistics that were stored without one, in format versions 1 and 2. They know nothing of order."""
+"""What new data is validated against, for models and runs that were stored without a history or a schema folder."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 
-from shapeline.components.lib.artifacts.history import Band, Counter, FeatureHistory, History, SignalHistory
-from shapeline.components.lib.artifacts.profile import FeatureProfile, SplitProfile
+from shapeline.components.lib.artifacts.history import Counter, DescriptorHistory, History, MetricRange
+from shapeline.components.lib.artifacts.model_folder import run_record_in
+from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, SplitProfile
+from shapeline.components.lib.checks.descriptors import value_type
+from shapeline.components.lib.checks.history import blank_rate_history, learn_history
+from shapeline.components.lib.checks.sample import Sample
 from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.schema import pbtxt
 
-from .learn_history import learn_history
-from .sample import Sample
-from .signals import holds_lists, what_it_holds
-
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 _DAYS_OF_A_YEAR = 366
 
 
-def history_from_profile(train: SplitProfile, features: Sequence[Feature]) -> History:
-    """Learn from rows that are drawn to fit the profile. `features` say which columns are lists, dates or bytes."""
-    rows, random = min(train.rows, _MOST_ROWS), np.random.default_rng(0)
+def curated_schema_beside(model: Location) -> Schema | None:
+    """A model in format version 1 has its schema beside it, and only the run's record says who wrote that."""
+    record = run_record_in(model.parent) if model.name == "model" else None
+    file = model.parent / pbtxt.SCHEMA_FILE
+    return pbtxt.read_schema(file) if record and record["spec"].get("schema") and file.is_file() else None
+
+
+def history_from_profile(statistics: Location, features: Sequence[Feature]) -> History:
+    """Learn a history from synthetic rows that fit the train split's profile, in random order.
+
+    `features` say which columns are lists, dates or bytes.
+    """
+    train = Profile.read(statistics).splits["train"]
+    rows, random = min(train.rows, _MAX_ROWS), np.random.default_rng(0)
     by_name = {feature.name: feature for feature in features}
     columns, drawn = {}, []
     for name, profile in train.features.items():
-        if name not in by_name or what_it_holds(by_name[name]) in ("numbers", "text"):
-            columns[name] = _draw(profile, rows).take(random.permutation(rows))
+        if name not in by_name or value_type(by_name[name]) in ("numbers", "text"):
+            columns[name] = _synthetic_column(profile, rows).take(random.permutation(rows))
             drawn.append(Feature(name=name, dtype="string" if profile.top_values else "float64"))
     history = History(rows=0, sizes=[1], features={})
     if drawn:
@@ -32,10 +46,10 @@ def history_from_profile(train: SplitProfile, features: Sequence[Feature]) -> Hi
     history.rows, history.periods, history.ordered_pairs = train.rows, [], []
     for name, own in history.features.items():
         own.is_list = name in by_name and bool(by_name[name].shape)
-        own.signals = {"value": _allowing_for_order(own.signals["value"])}
+        own.signals = {"value": _allowing_for_order(own.value)}
     for feature in features:
         if feature.name not in history.features and (blanks := _share_of_blanks(train, feature)) is not None:
-            history.features[feature.name] = _blanks_only(feature, blanks, train.rows)
+            history.features[feature.name] = blank_rate_history(feature, blanks, train.rows)
     return history
 
 
@@ -46,12 +60,7 @@ def _share_of_blanks(train: SplitProfile, feature: Feature) -> float | None:
     return None if train.features or feature.has_missing else 0.0
 
 
-def _blanks_only(feature: Feature, share: float, rows: int) -> FeatureHistory:
-    blanks = SignalHistory(rows=rows, filled=0, bands={"blank": Band(usual=share)})
-    return FeatureHistory(holds=what_it_holds(feature), is_list=holds_lists(feature), signals={"value": blanks})
-
-
-def _draw(profile: FeatureProfile, rows: int) -> pa.Array:
+def _synthetic_column(profile: FeatureProfile, rows: int) -> pa.Array:
     filled = round(rows * profile.count / max(1, profile.count + profile.missing))
     ranks = (np.arange(filled) + 0.5) / max(1, filled)
     values: list[object] = []
@@ -70,14 +79,14 @@ def _draw(profile: FeatureProfile, rows: int) -> pa.Array:
     return pa.array([*values, *[None] * (rows - len(values))], pa.string() if profile.top_values else pa.float64())
 
 
-def _allowing_for_order(signal: SignalHistory) -> SignalHistory:
-    """Shuffled rows do not show that a column is a calendar, or has dry spells, so allow for both."""
-    if (numbers := signal.numbers) and numbers.low < numbers.high:
+def _allowing_for_order(value: DescriptorHistory) -> DescriptorHistory:
+    """Shuffled rows do not show that a column is a calendar, or has long runs of one value, so allow for both."""
+    if (numbers := value.numbers) and numbers.low < numbers.high:
         may_be_calendar = numbers.is_whole and numbers.low >= 0 and numbers.high <= _DAYS_OF_A_YEAR
-        if may_be_calendar or signal.band("mode").usual > 0.5:
-            signal.run_limits = {"blank": signal.run_limits["blank"]}
-            signal.bands |= {"mode": Band(usual=1.0), "other": Band(usual=1.0)}
-        if may_be_calendar and numbers.high - numbers.low < 1.5 * len(signal.known):
+        if may_be_calendar or value.metric("mode").usual > 0.5:
+            value.run_limits = {"blank": value.run_limits["blank"]}
+            value.bands |= {"mode": MetricRange(usual=1.0), "other": MetricRange(usual=1.0)}
+        if may_be_calendar and numbers.high - numbers.low < 1.5 * len(value.known):
             ceiling = next(end for end in (12, 53, _DAYS_OF_A_YEAR) if numbers.high <= end)
             numbers.counter = Counter(ceiling=ceiling, restarts=True, was_seen_to_advance=False)
-    return signal
+    return value
