@@ -18,7 +18,7 @@ from .arguments import DataPath, Overrides, ReadingOverrides, SpecPath, Verbose
 
 app = typer.Typer(
     help="From a data file to a validated, shape-checked AdaNet model. Start with `shapeline init`.",
-    epilog="Exit status: 0; 2 for a fault in the call, spec or model; 3 for rejected data; 1 for a bug in Shapeline.",
+    epilog="Exit status: 0; 2 for an error in the call, spec or model; 3 for rejected data; 1 for a bug in Shapeline.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -170,7 +170,7 @@ def inspect(
     overrides: ReadingOverrides = None,
     verbose: Verbose = False,
 ) -> None:
-    """Show the rows, and each feature's dtype, shape and gaps."""
+    """Show the rows, and each feature's dtype, shape and missing values."""
     from shapeline.pipelines.console.exits import exiting_on_error
 
     with exiting_on_error(verbose):
@@ -206,7 +206,7 @@ def step(
         from shapeline.pipelines.console.plain import PlainDisplay
         from shapeline.pipelines.runners.step_command import run_step
 
-        display = EventWriter() if events_wanted() else PlainDisplay()
+        display = EventWriter() if events_wanted() else PlainDisplay(verbose=True)
         with listening(display):
             outputs = run_step(name.replace("-", "_"), context.args)
         if isinstance(display, PlainDisplay):

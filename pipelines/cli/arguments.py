@@ -14,4 +14,6 @@ ReadingOverrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Say how to read the data, as a spec would: data.decimal=,"),
 ]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the libraries' logs, and errors' tracebacks.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show every message, table and metric, library logs and tracebacks.")
+]

@@ -31,6 +31,9 @@ class EventWriter(Listener):
     def say(self, text: str) -> None:
         write_event("message", text=text)
 
+    def detail(self, text: str) -> None:
+        write_event("detail", text=text)
+
     def warn(self, text: str) -> None:
         write_event("warning", text=text)
 
@@ -42,7 +45,7 @@ class EventWriter(Listener):
 
 
 class EventReader:
-    """Takes one of a container's streams, and tells the current listener what a step in this process would."""
+    """Parses one of a container's streams, and forwards its events to the current listener."""
 
     def __init__(self) -> None:
         self.error: str | None = None
@@ -68,17 +71,12 @@ class EventReader:
         match event:
             case {"event": "message", "text": text}:
                 progress.say(text)
+            case {"event": "detail", "text": text}:
+                progress.detail(text)
             case {"event": "warning", "text": text}:
                 progress.warn(text)
-            case {
-                "event": "table",
-                "title": title,
-                "header": header,
-                "rows": rows,
-                "live": live,
-                "highlighted": marked,
-            }:
-                progress.table(title, header, rows, live, marked)
+            case {"event": "table"}:
+                progress.table(event["title"], event["header"], event["rows"], event["live"], event["highlighted"])
             case {"event": "progress", "activity": activity, "done": done, "total": total}:
                 progress.advance(activity, done, total)
             case {"event": "error", "text": text}:

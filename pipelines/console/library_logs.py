@@ -1,4 +1,4 @@
-"""Which warnings and log records a command shows: those of the user's own code, and not the libraries' chatter."""
+"""Which warnings and log records a command shows: those of the user's own code, and not the libraries'."""
 
 import inspect
 import logging

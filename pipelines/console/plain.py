@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from shapeline.components.lib.core.progress import Listener, TextTable
+from shapeline.components.lib.core.quiet import is_verbose
 from shapeline.components.lib.core.wording import duration, printable
 from shapeline.pipelines.run_folder.record import StepRecord
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_PROGRESS_LINES = 300
+_VERBOSE_SECONDS_BETWEEN_PROGRESS_LINES = 30
 
 
 class Activity:
@@ -37,13 +39,17 @@ class Activity:
 
 
 class PlainDisplay(Listener):
-    """Prints the steps' messages and each task's start and end. A terminal overrides the `show_` methods."""
+    """Prints the steps' notes and warnings, and a line for each step. A terminal overrides the `show_` methods.
 
-    def __init__(self) -> None:
+    `verbose` adds each step's start, its routine messages and the leaderboard.
+    """
+
+    def __init__(self, verbose: bool = False) -> None:
+        self.verbose = verbose or is_verbose()
         self.warnings: list[str] = []
         self.activity: Activity | None = None
         self.live_table: TextTable | None = None
-        """The latest version of a table that keeps changing. It is printed once, when its step ends."""
+        """The latest version of a table that keeps changing, such as the leaderboard."""
         self.on_progress: Callable[[], None] = lambda: None
         """Called whenever a step reports progress. It may raise, which stops the step."""
         self._tasks: list[str] = []
@@ -60,16 +66,18 @@ class PlainDisplay(Listener):
 
     def started(self, task: str) -> None:
         self._last_line = time.monotonic()
-        self.say(self.heading(task))
+        self.detail(self.heading(task))
 
-    def flush(self) -> None:
-        """Print what was still changing, now that its step has ended."""
+    def flush(self, failed: bool = False) -> None:
+        """Drop the live table and the progress, now that their step has ended."""
         last_table, self.live_table, self.activity = self.live_table, None, None
-        if last_table:
+        if last_table and (self.verbose or failed):
             self.show_table(last_table)
 
     def ended(self, step: StepRecord) -> None:
-        self.flush()
+        self.flush(failed=step.status == "failed")
+        for warning in step.warnings if step.status == "reused" else ():
+            self.show_warning(warning)
         self.show_ending(step)
 
     def show_ending(self, step: StepRecord) -> None:
@@ -82,6 +90,10 @@ class PlainDisplay(Listener):
 
     def say(self, text: str) -> None:
         super().say(printable(text))
+
+    def detail(self, text: str) -> None:
+        if self.verbose:
+            self.say(text)
 
     def table(self, table: TextTable) -> None:
         if table.live:
@@ -107,6 +119,7 @@ class PlainDisplay(Listener):
         self.show_activity(self.activity)
 
     def show_activity(self, activity: Activity) -> None:
-        if time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+        interval = _VERBOSE_SECONDS_BETWEEN_PROGRESS_LINES if self.verbose else _SECONDS_BETWEEN_PROGRESS_LINES
+        if time.monotonic() - self._last_line >= interval:
             self._last_line = time.monotonic()
             self.say(", ".join(filter(None, [f"{activity.name}: {activity.share:.0%}", activity.time_left])))

@@ -30,7 +30,7 @@ def _indented(content: RenderableType) -> Padding:
     return Padding(content, (0, 0, 0, 2), expand=False)
 
 
-def _drawn(table: TextTable, wrap: bool, first_row: int = 0) -> RenderableType:
+def _rich_table(table: TextTable, wrap: bool, first_row: int = 0) -> RenderableType:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), border_style="dim")
     rows = table.rows[first_row:]
     for index, name in enumerate(table.header):
@@ -69,7 +69,7 @@ class TerminalDisplay(PlainDisplay):
         self._console.print(_indented(Text.assemble(("warning: ", "yellow"), printable(text))))
 
     def show_table(self, table: TextTable) -> None:
-        self._console.print(_drawn(table, wrap=True))
+        self._console.print(_rich_table(table, wrap=True))
 
     def show_activity(self, activity: Activity) -> None:
         """The live display draws it at its own rate."""
@@ -78,7 +78,7 @@ class TerminalDisplay(PlainDisplay):
         parts: list[RenderableType] = []
         if table := self.live_table:
             room = max(self._console.height - 8, 1)
-            parts.append(_drawn(table, wrap=False, first_row=max(len(table.rows) - room, 0)))
+            parts.append(_rich_table(table, wrap=False, first_row=max(len(table.rows) - room, 0)))
         elapsed = duration(int(time.monotonic() - self._began)).replace(".0", "")
         self._spinner.update(text=Text.assemble((self._current, "bold"), (f"  {elapsed}", "dim")))
         parts.append(self._spinner)

@@ -20,6 +20,7 @@ def relay(output):
 def test_a_steps_messages_arrive_as_they_were_sent(capsys):
     with progress.listening(EventWriter()):
         progress.say("error: only a message")
+        progress.detail("routine, and so not shown")
         progress.warn("年齢 has\ntwo lines")
         progress.table("Any title", ["name"], [["wide"]], live=True, highlighted=[0])
         progress.advance("training", 1, 4)

@@ -21,8 +21,8 @@ def clock(monkeypatch):
     return now
 
 
-def test_plain_lines_give_progress_now_and_then_and_the_leaderboard_once(capsys, clock):
-    plain = PlainDisplay()
+def test_verbose_lines_give_progress_now_and_then_and_the_leaderboard_once(capsys, clock):
+    plain = PlainDisplay(verbose=True)
     plain.planned(["search"])
     plain.started("search")
     for epoch in range(5):
@@ -37,6 +37,27 @@ def test_plain_lines_give_progress_now_and_then_and_the_leaderboard_once(capsys,
         "  candidate  loss",
         "  wide       0.4",
         "[1/1] search: done in 2 min 5 s",
+    ]
+
+
+def test_by_default_a_step_takes_one_line_beside_its_notes_and_warnings(capsys, clock):
+    plain = PlainDisplay()
+    plain.planned(["ingest", "search"])
+    plain.ended(StepRecord(name="ingest", status="reused", seconds=1, warnings=["from last time"]))
+    plain.started("search")
+    plain.detail("routine")
+    plain.say("an assumption")
+    plain.warn("a risk")
+    plain.table(TextTable("Leaderboard", HEADER, [["wide", "0.1"]], live=True))
+    clock[0] = 125.0
+    plain.advance("Training", 1, 2)
+    plain.ended(SEARCH)
+    assert capsys.readouterr().err.splitlines() == [
+        "warning: from last time",
+        "[1/2] ingest: unchanged, reused",
+        "an assumption",
+        "warning: a risk",
+        "[2/2] search: done in 2 min 5 s",
     ]
 
 
