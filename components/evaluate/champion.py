@@ -43,6 +43,8 @@ _SMALLEST_DECLINE = 0.02
 
 
 class _Fit:
+    """One fit of an earlier model, which is loaded only if some row is new to it."""
+
     def __init__(self, folder: Location) -> None:
         self._folder = folder
         self.seen = SeenRows.of(folder)
@@ -70,13 +72,13 @@ class _EarlierModel:
 
     def outputs(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Give the positions of the rows that are new to it, and its outputs for them. A DataError if it cannot."""
-        left, positions, outputs = np.ones(len(table), bool), [], []
+        remaining, positions, outputs = np.ones(len(table), bool), [], []
         for fit in self._fits:
-            is_new = left & ~fit.seen.contains(table) if fit.seen and left.any() else left
+            is_new = remaining & ~fit.seen.contains(table) if fit.seen and remaining.any() else remaining
             if is_new.any():
                 positions.append(np.flatnonzero(is_new))
                 outputs.append(fit.outputs(table.take(positions[-1])))
-            left = left & ~is_new
+            remaining = remaining & ~is_new
         return (np.concatenate(positions), np.concatenate(outputs)) if positions else (np.zeros(0, int), np.zeros(0))
 
 
