@@ -1,4 +1,4 @@
-"""The raw form of a feature: the dense tensor that the SavedModel takes, and that preprocessing starts from.
+"""Raw features: the dense tensors that the SavedModel takes, and that preprocessing starts from.
 
 Numbers are floats, with NaN for a missing value and for padding. Text and image files are strings, with "" for both.
 Pixels of a fixed size stay uint8. Category ids that a float would round are strings of their digits.
@@ -13,18 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.core.arrow import whole
-from shapeline.components.lib.core.contract import Feature, Shape
+from shapeline.components.lib.core.contract import Contract, Feature, Shape
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.gpu_diagnosis import cause_of
+from shapeline.components.lib.reading.cells.markers import in_either_width, text_markers
 from shapeline.components.lib.records.tf_columns import Columns
 from shapeline.components.lib.records.tf_parser import Parsed
 
 Tensors = Mapping[str, tf.Tensor]
+Specs = Mapping[str, tf.TensorSpec]
 
 LONGEST_SEQUENCE = 1024
 _EXACT_IN_FLOAT32 = {"bool", "int8", "int16", "uint8", "uint16", "float16", "float32"}
 _GUESSED_LENGTH = 256
+_SPACES = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]+"
 _IMAGE_FILE_VALUES = 1 << 19
 """A camera's file takes about as much memory as this many float64 values."""
 
@@ -66,13 +69,13 @@ def _fill(feature: Feature) -> bytes | float:
     return fills.get(raw_dtype(feature), np.nan)
 
 
-def _longest(feature: Feature) -> int:
+def _max_length(feature: Feature) -> int:
     # Padding a batch to its longest row would let one enormous row exhaust memory; nothing reads past this length.
     return 1 << 30 if feature.kind == "image" else LONGEST_SEQUENCE
 
 
 def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
-    """Make the raw form of what ExampleParser gave."""
+    """Convert ExampleParser's output to a raw tensor."""
     dtype = tf.as_dtype(raw_dtype(feature))
     if _is_digits(feature):
         values = tf.strings.as_string(parsed.values)
@@ -86,7 +89,7 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
     if isinstance(values, tf.RaggedTensor):
         bounds = values.bounding_shape(out_type=tf.int64)
         sizes = [
-            tf.minimum(bounds[axis], _longest(feature)) if size is None else tf.constant(size, tf.int64)
+            tf.minimum(bounds[axis], _max_length(feature)) if size is None else tf.constant(size, tf.int64)
             for axis, size in enumerate(feature.shape, 1)
         ]
         values = values.to_tensor(fill, shape=tf.stack([bounds[0], *sizes]))
@@ -95,7 +98,7 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
 
 
 def all_from_parsed(features: Sequence[Feature], values: Columns, missing: Columns) -> Columns:
-    """Make the raw forms of many. Columns that are alike share their operations, which keeps a wide graph small."""
+    """Convert parsed features to raw tensors. Columns of one dtype share operations, to keep a wide graph small."""
     raw = Columns()
     groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
     for feature in features:
@@ -110,14 +113,14 @@ def all_from_parsed(features: Sequence[Feature], values: Columns, missing: Colum
 
 
 def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """Make the raw form of a feature table's column."""
+    """Convert a feature table's column to a raw array."""
     array = whole(column) if isinstance(column, pa.ChunkedArray) else column
     dtype = object if raw_dtype(feature) == "string" else np.dtype(raw_dtype(feature))
     sizes = [len(array)]
     lengths_by_axis = []
     for size in raw_shape(feature):
         lengths = pc.fill_null(pc.list_value_length(array), 0).to_numpy()
-        sizes.append(min(int(lengths.max(initial=0)), _longest(feature)) if size is None else size)
+        sizes.append(min(int(lengths.max(initial=0)), _max_length(feature)) if size is None else size)
         lengths_by_axis.append(lengths)
         array = array.flatten()
     if dtype is object:
@@ -129,12 +132,15 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
         values = array.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
     if all((lengths == size).all() for lengths, size in zip(lengths_by_axis, sizes[1:], strict=True)):
         return values.reshape(sizes)
-    places, inside = np.arange(sizes[0]), np.ones(sizes[0], bool)
+    positions, inside = np.arange(sizes[0]), np.ones(sizes[0], bool)
     for lengths, size in zip(lengths_by_axis, sizes[1:], strict=True):
-        along = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        places, inside = np.repeat(places, lengths) * size + along, np.repeat(inside, lengths) & (along < size)
+        offsets = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        positions, inside = (
+            np.repeat(positions, lengths) * size + offsets,
+            np.repeat(inside, lengths) & (offsets < size),
+        )
     dense = np.full(math.prod(sizes), _fill(feature), dtype)
-    dense[places[inside]] = values[inside]
+    dense[positions[inside]] = values[inside]
     return dense.reshape(sizes)
 
 
@@ -153,3 +159,85 @@ def undecodable(error: Exception) -> DataError:
     return DataError(
         "An image could not be decoded.", found=cause_of(error), fix="use whole PNG, JPEG, GIF or BMP files"
     )
+
+
+def without_markers(contract: Contract, raw: Tensors) -> Columns:
+    """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, but inside the graph."""
+    cleaned = Columns(raw)
+    # Columns with the same markers share their operations, which keeps the graph of a wide table small.
+    groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
+    for feature in contract.inputs:
+        reading, dtype = contract.reading_of(feature), raw_dtype(feature)
+        if feature.kind == "image" or feature.dtype == "bytes":
+            continue
+        if feature.shape:
+            if feature.kind == "number" and reading.missing_numbers:
+                cleaned[feature.name] = _without_numbers(raw[feature.name], reading.missing_numbers)
+        elif dtype == "string":
+            groups[dtype, text_markers(feature, reading.missing)].append(feature.name)
+        elif reading.missing_numbers:
+            groups[dtype, reading.missing_numbers].append(feature.name)
+    for (dtype, markers), names in groups.items():
+        clean = _without_texts if dtype == "string" else _without_numbers
+        cleaned.set_stacked(names, clean(cleaned.stacked(names), markers))
+    return cleaned
+
+
+def _is_in(values: tf.Tensor, markers: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(tf.equal(values[..., None], markers), axis=-1)
+
+
+def _without_numbers(values: tf.Tensor, markers: Sequence[float]) -> tf.Tensor:
+    is_marker = _is_in(tf.cast(values, tf.float64), tf.constant(in_either_width(markers)))
+    return tf.where(is_marker, tf.constant(np.nan, values.dtype), values)
+
+
+def _without_texts(values: tf.Tensor, markers: Sequence[str]) -> tf.Tensor:
+    distinct, positions = tf.unique(tf.reshape(values, [-1]))
+    trimmed = tf.strings.regex_replace(distinct, f"^{_SPACES}|{_SPACES}$", "")
+    kept = tf.where(_is_in(trimmed, tf.constant(markers, tf.string)), "", trimmed)
+    return tf.ensure_shape(tf.reshape(tf.gather(kept, positions), tf.shape(values)), values.shape)
+
+
+class PackedInputs:
+    """Raw features packed into few tensors. Each argument of a tf.function costs time, and a table can have thousands.
+
+    The scalar features of one dtype are stacked as [features, rows]. Any other feature keeps its own tensor.
+    A SavedModel has functions that take these tensors, so their order is part of its format.
+    """
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        groups: dict[object, list[Feature]] = defaultdict(list)
+        for feature in features:
+            groups[feature if feature.shape else raw_dtype(feature)].append(feature)
+        self._groups = list(groups.values())
+        self.specs = [
+            raw_spec(group[0]) if group[0].shape else tf.TensorSpec([len(group), None], raw_dtype(group[0]))
+            for group in self._groups
+        ]
+
+    def from_arrow(self, rows: pa.Table) -> list[tf.Tensor]:
+        packed = []
+        for group, spec in zip(self._groups, self.specs, strict=True):
+            columns = [from_arrow(feature, rows[feature.name]) for feature in group]
+            packed.append(tf.constant(columns[0] if group[0].shape else np.stack(columns), spec.dtype))
+        return packed
+
+    def pack(self, raw: Tensors) -> list[tf.Tensor]:
+        columns = Columns(raw)
+        return [
+            columns[group[0].name] if group[0].shape else columns.stacked([feature.name for feature in group])
+            for group in self._groups
+        ]
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> Columns:
+        columns = Columns()
+        for group, tensor in zip(self._groups, packed, strict=True):
+            if group[0].shape:
+                columns[group[0].name] = tensor
+            else:
+                columns.set_stacked([feature.name for feature in group], tensor)
+        return columns
+
+    of = pack  # ALIAS
+    by_name = unpack  # ALIAS

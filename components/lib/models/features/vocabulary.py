@@ -21,18 +21,18 @@ def keys_of(values: tf.Tensor) -> tf.Tensor:
 
 
 def value_counts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the distinct numbers in order, and their counts. `np.unique` is slow where most of them repeat."""
+    """Return the sorted distinct numbers, and their counts. `np.unique` is slow where most of them repeat."""
     # Adding 0 makes one value of 0.0 and -0.0.
     distinct, counts = (each.to_numpy() for each in pa.array(values.ravel() + 0).value_counts().flatten())
     order = np.argsort(distinct)
     return distinct[order], counts[order]
 
 
-def frequent(keys: np.ndarray, least: int, most: int) -> np.ndarray:
-    """List the `most` commonest keys that occur at least `least` times, commonest first."""
+def frequent(keys: np.ndarray, min_count: int, limit: int) -> np.ndarray:
+    """Return up to `limit` keys that occur at least `min_count` times, most frequent first."""
     distinct, counts = value_counts(keys)
-    order = np.argsort(-counts, kind="stable")[:most]
-    return distinct[order[counts[order] >= least]]
+    order = np.argsort(-counts, kind="stable")[:limit]
+    return distinct[order[counts[order] >= min_count]]
 
 
 class Vocabularies:
@@ -50,6 +50,6 @@ class Vocabularies:
         """Look up keys [rows, columns]. A single vocabulary takes any number of columns."""
         salted = tf.bitwise.bitwise_xor(keys, self._salts)
         known = tf.constant(self._keys)
-        places = tf.reshape(tf.searchsorted(known, tf.reshape(salted, [-1])), tf.shape(salted))
-        ids = tf.where(tf.equal(tf.gather(known, places), salted), tf.gather(self._ids, places), 0)
+        positions = tf.reshape(tf.searchsorted(known, tf.reshape(salted, [-1])), tf.shape(salted))
+        ids = tf.where(tf.equal(tf.gather(known, positions), salted), tf.gather(self._ids, positions), 0)
         return tf.ensure_shape(ids, keys.shape)

@@ -11,16 +11,13 @@ from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.families.linear_head.blocks import Block, plain_blocks
 from shapeline.components.lib.models.families.linear_head.estimator import MOST_VALUES
 from shapeline.components.lib.models.families.linear_head.learner import HeadLearner
-from shapeline.components.lib.models.features.steps import Steps
-from shapeline.components.lib.models.forms.series import Series
-from shapeline.components.lib.models.forms.vector import Vector
+from shapeline.components.lib.models.features.encoder import Modality
+from shapeline.components.lib.models.features.time_steps import TimeSteps
 from shapeline.components.lib.models.learners.learner import Proposals, SearchSoFar
 from shapeline.components.lib.models.learners.outcome import Outcome
 
 from .transform import BRANCHES, COLUMNS_PER_KERNEL, GROUP, Kernels, Shape
 
-_SERIES_FORMS = (Series, Vector)
-"""Not their subclasses: a pretrained encoder's embedding is known to have no order."""
 _OUTPUTS = 2e9
 """How many outputs of kernels all rows may take together. That bounds the kernels, and then the places."""
 _FEWEST_GROUPS = 2
@@ -46,7 +43,7 @@ _DESIGNS = [
 ]
 
 
-def shape_for(design: KernelDesign, steps: Steps, rows: int, series: int) -> Shape:
+def shape_for(design: KernelDesign, steps: TimeSteps, rows: int, series: int) -> Shape:
     """Fit a design to the time and the memory that one of several series may take."""
     kernels_per_group = BRANCHES * GROUP
     outputs_per_row = _OUTPUTS * design.kernels / _DESIGNS[0].kernels / (rows * series)
@@ -67,18 +64,17 @@ class KernelLearner(HeadLearner):
 
     @classmethod
     def propose(cls, search: SearchSoFar) -> Proposals:
-        if not any(form in _SERIES_FORMS for form in search.scale.forms):
+        if {Modality.SERIES, Modality.VECTOR}.isdisjoint(search.scale.modalities):
             return []
         designs = _DESIGNS if search.share_of(cls) >= _LEAST_WEIGHT else _DESIGNS[:1]
         return cls.first_new(search, [(f"kernels{each.kernels}x{each.taps}", each) for each in designs])
 
     def blocks(self, data: TrainingData, seed: int) -> list[Block]:
-        encoders = data.preprocessor.tensor_encoders
-        series = [each for each in encoders if isinstance(each, _SERIES_FORMS) and type(each) in _SERIES_FORMS]
+        series = {each: each.steps for each in data.preprocessor.tensor_encoders if each.steps}
         blocks = plain_blocks(data.preprocessor, data.head.width, _RAMPS, without=series)
-        for index, each in enumerate(series):
-            shape = shape_for(self.source, each.steps, data.scale.rows, len(series))
-            blocks.append(Kernels(each.key, each.steps, shape, [seed, index], data.prepared.train.buckets[0]))
+        for index, (each, steps) in enumerate(series.items()):
+            shape = shape_for(self.source, steps, data.scale.rows, len(series))
+            blocks.append(Kernels(each.key, steps, shape, [seed, index], data.prepared.train.buckets[0]))
         return blocks
 
     def complexity(self, outcome: Outcome) -> float:

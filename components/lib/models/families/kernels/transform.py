@@ -14,7 +14,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import Batch, size_of
 from shapeline.components.lib.models.families.linear_head.blocks import Block
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.features.steps import Steps
+from shapeline.components.lib.models.features.time_steps import TimeSteps
 
 BRANCHES = 24
 GROUP = 8
@@ -39,7 +39,7 @@ class Shape:
     """How many computed values are kept for later folds."""
 
 
-def _random_kernels(steps: Steps, shape: Shape, random: np.random.Generator) -> list[np.ndarray]:
+def _random_kernels(steps: TimeSteps, shape: Shape, random: np.random.Generator) -> list[np.ndarray]:
     """Give each branch's dilation, its channels, and its kernels as [taps * channels, kernels]."""
     widest = max(1, (steps.length - 1) / (shape.taps - 1))
     dilations = np.repeat(np.geomspace(1, widest, BRANCHES // 2), 2).astype(np.int32)
@@ -62,14 +62,16 @@ class Kernels(Block):
 
     state_size = 4
 
-    def __init__(self, key: str, steps: Steps, shape: Shape, seed: Sequence[int], sample: Callable[[], Batch]) -> None:
+    def __init__(
+        self, key: str, steps: TimeSteps, shape: Shape, seed: Sequence[int], sample: Callable[[], Batch]
+    ) -> None:
         self.keys, self._steps, self._shape, self._seed, self._sample = [key], steps, shape, seed, sample
         self.width = self.values_per_row = BRANCHES * shape.groups * GROUP * COLUMNS_PER_KERNEL
         self._known: dict[bytes, np.ndarray] = {}
 
     def _inputs(self, prepared: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Give the channels beside their changes, with a last step of zeros, and which places are real steps."""
-        values, real = self._steps.with_changes(prepared)
+        values, real = self._steps.with_differences(prepared)
         return tf.pad(values, [[0, 0], [0, 1], [0, 0]]), real[:, :: self._shape.stride]
 
     def _convolution(self, state: Sequence[np.ndarray]) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -9,11 +9,8 @@ from pydantic import BaseModel
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
 from shapeline.components.lib.models.families.linear_head.blocks import Block, most_sparse_columns, plain_blocks
 from shapeline.components.lib.models.families.linear_head.learner import HeadLearner
-from shapeline.components.lib.models.features.words import is_text
-from shapeline.components.lib.models.forms.image import Image
-from shapeline.components.lib.models.forms.pretrained import Pretrained
-from shapeline.components.lib.models.forms.series import Series
-from shapeline.components.lib.models.forms.tokens import Tokens
+from shapeline.components.lib.models.features.encoder import Modality
+from shapeline.components.lib.models.features.tokens import is_text
 from shapeline.components.lib.models.learners.learner import Proposals, Reads, SearchSoFar
 
 from .ngrams import CharacterNgrams, WordNgrams
@@ -36,16 +33,16 @@ class LinearDesign(BaseModel, frozen=True):
 
 
 def _designs(search: SearchSoFar, has_weight: bool) -> Iterator[tuple[str, LinearDesign]]:
-    forms = search.scale.forms
-    if Tokens in forms:
+    modalities = search.scale.modalities
+    if Modality.TOKENS in modalities:
         both, words = ("ngrams", LinearDesign()), ("words", LinearDesign(characters=0))
         first, second = (both, words) if search.scale.rows <= _MOST_ROWS_FOR_CHARACTERS else (words, both)
         yield first
-    elif set(forms) - {Image, Series}:
+    elif set(modalities) - {Modality.IMAGE, Modality.SERIES}:
         yield "linear", LinearDesign()
-    if Pretrained in forms:
+    if Modality.EMBEDDING in modalities:
         yield "embedding", LinearDesign(words=0, characters=0)
-    if Tokens in forms and has_weight:
+    if Modality.TOKENS in modalities and has_weight:
         yield "characters", LinearDesign(words=0, characters=4, first_characters=1024)
         yield second
         yield "phrases", LinearDesign(words=3, characters=6)
@@ -68,7 +65,9 @@ class LinearLearner(HeadLearner):
 
     def blocks(self, data: TrainingData, seed: int) -> list[Block]:
         design, preprocessor, features = self.source, data.preprocessor, text_features(data)
-        as_words = [each for each in preprocessor.tensor_encoders if isinstance(each, Tokens) and is_text(each.feature)]
+        as_words = [
+            each for each in preprocessor.tensor_encoders if each.modality is Modality.TOKENS and is_text(each.feature)
+        ]
         blocks = plain_blocks(preprocessor, data.head.width, design.ramps, without=as_words)
         for feature in features:
             key, most = preprocessor.raw_keys[feature.name], most_sparse_columns(data.head.width * len(features))

@@ -10,8 +10,8 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import Batch, size_of
 from shapeline.components.lib.models.families.linear_head.blocks import Block, sparse_rows
 from shapeline.components.lib.models.features.raw import Tensors
+from shapeline.components.lib.models.features.tokens import joined_text, lower_case, split_words
 from shapeline.components.lib.models.features.vocabulary import Vocabularies
-from shapeline.components.lib.models.features.words import joined_text, lower_case, words
 
 from .texts import LONGEST_TEXT, TEXT_ROW, Texts
 
@@ -80,7 +80,7 @@ class Ngrams(Block):
 
 class WordNgrams(Ngrams):
     def _symbols(self, text: tf.Tensor) -> tf.RaggedTensor:
-        split = words(text)
+        split = split_words(text)
         return split.with_flat_values(tf.strings.to_hash_bucket_fast(split.flat_values, _HASHES))
 
     def _symbol_counts(self, byte_counts: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import POSITION, Batch, size_of
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.features.words import is_text, joined_text
+from shapeline.components.lib.models.features.tokens import is_text, joined_text
 
 TEXT_ROW = "text_row"
 LONGEST_TEXT = 16_384

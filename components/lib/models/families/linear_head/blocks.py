@@ -10,12 +10,10 @@ from scipy import sparse
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import Batch, slices
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
+from shapeline.components.lib.models.features.encoder import Modality, TensorEncoder
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.features.vocabulary import Vocabularies, frequent
-from shapeline.components.lib.models.forms.form import TensorForm
-from shapeline.components.lib.models.forms.tokens import Tokens
-from shapeline.components.lib.models.forms.vector import Vector
 
 _MOST_RAMPS = 2048
 _MOST_WEIGHTS_PER_BLOCK = 2_000_000
@@ -122,17 +120,19 @@ def _ramps(ranks: tf.Tensor, count: int) -> tf.Tensor:
     return tf.clip_by_value(ranks[:, :, None] * count - np.arange(count, dtype=np.float32), 0, 1)
 
 
-def _of_tensor_form(preprocessor: Preprocessor, encoder: TensorForm, outputs: int) -> list[Block]:
+def _of_tensor_form(preprocessor: Preprocessor, encoder: TensorEncoder, outputs: int) -> list[Block]:
     key, spec = encoder.key, preprocessor.specs[encoder.key]
-    if isinstance(encoder, Tokens):
+    if encoder.modality is Modality.TOKENS:
         return [OneHot(preprocessor, key, most_sparse_columns(outputs), is_list=True)]
-    if isinstance(encoder, Vector):
+    if encoder.modality in (Modality.VECTOR, Modality.EMBEDDING):
         return [Dense(preprocessor, [key], lambda tensors: tensors[key])]
     has_columns = encoder.columns({key: tf.zeros([1, *spec.shape[1:]], spec.dtype)}) is not None
     return [Dense(preprocessor, [key], encoder.columns)] if has_columns else []
 
 
-def plain_blocks(preprocessor: Preprocessor, outputs: int, ramps: int, without: Collection[TensorForm]) -> list[Block]:
+def plain_blocks(
+    preprocessor: Preprocessor, outputs: int, ramps: int, without: Collection[TensorEncoder]
+) -> list[Block]:
     """Read numbers with ramps of their ranks, categories, lists, vectors and summaries of series, but no image."""
     specs = preprocessor.specs
     blocks: list[Block] = []

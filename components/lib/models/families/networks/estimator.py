@@ -11,13 +11,11 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
-from shapeline.components.lib.models.forms.columns import ColumnForm
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.outcome import Outcome
 
-from .build import seeded
 from .fit import fit
-from .network import Network
+from .network import Network, seeded
 from .one_core import on_one_core, on_plain_kernels
 from .recipe import Recipe, on_gpus, useful_epochs
 from .recurrent import turn_cudnn_on_unless_masked
@@ -37,10 +35,9 @@ def _is_mirrored(build: Callable[[], Network], recipe: Recipe, data: TrainingDat
 
 
 def _compiler(network: Network, batch_size: int, data: TrainingData, is_built_in: bool) -> Compile:
-    form = data.scale.main_form
-    if data.device_report.devices != ["CPU:0"] or form.is_slow or not is_light(network, batch_size):
+    if data.device_report.devices != ["CPU:0"] or data.scale.has_images or not is_light(network, batch_size):
         return on_all_threads
-    is_dense = is_built_in and issubclass(form, ColumnForm)
+    is_dense = is_built_in and data.scale.is_tabular
     return on_plain_kernels if is_dense and is_tiny(network, batch_size) else on_one_core
 
 

@@ -13,8 +13,8 @@ from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.gpu_diagnosis import cause_of, is_launch_failure
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, RowStore, size_of
-from shapeline.components.lib.models.data.preprocessor import values_per_row
 from shapeline.components.lib.models.data.training_data import Splits
+from shapeline.components.lib.models.features.preprocessor import values_per_row
 from shapeline.components.lib.models.learners.learner import Budget, TrainingFailed
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP, Outcome, StopCause
 

@@ -1,8 +1,13 @@
-"""A Keras model together with the way that prepared rows reach it."""
+"""A Keras model with the way that prepared rows reach it, and seeding its construction."""
 
 import enum
-from collections.abc import Callable, Sequence
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.features.raw import Tensors
@@ -58,3 +63,28 @@ class Network:
 
 def hidden_key(member: str, depth: int) -> str:
     return f"hidden_{depth}_of_{member}"
+
+
+BUILDING = threading.RLock()
+"""Keras draws initial weights from global random state, so networks are built one at a time."""
+
+
+@contextmanager
+def seeded(seed: int, policy: str = "float32", is_built_in: bool = False) -> Iterator[None]:
+    """Seed Keras and set its dtype policy, then put back the caller's policy and Python's and NumPy's generators.
+
+    A built-in network draws from Python's alone. Seeding TensorFlow's too would empty its cache of kernels.
+    """
+    with BUILDING:
+        own_policy, python_state, numpy_state = keras.config.dtype_policy(), random.getstate(), np.random.get_state()
+        keras.config.set_dtype_policy(policy)
+        if is_built_in:
+            random.seed(seed)
+        else:
+            keras.utils.set_random_seed(seed)
+        try:
+            yield
+        finally:
+            keras.config.set_dtype_policy(own_policy)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

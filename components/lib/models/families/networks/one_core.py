@@ -9,8 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import Specs
+from shapeline.components.lib.models.features.raw import Specs, Tensors
 
 
 def _options() -> tf.data.Options:

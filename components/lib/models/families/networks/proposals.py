@@ -1,14 +1,13 @@
-"""Which built-in networks the search tries next. The designs themselves are the defaults of the forms of feature."""
+"""Which built-in networks the search tries next."""
 
 import math
 from collections.abc import Iterable
 
-from shapeline.components.lib.models.forms.columns import ColumnForm
-from shapeline.components.lib.models.forms.form import Changes, Scale
+from shapeline.components.lib.models.features.encoder import DataSummary
 from shapeline.components.lib.models.learners.learner import Learner, SearchSoFar
 from shapeline.components.lib.models.learners.outcome import Outcome, StopCause
-from shapeline.components.lib.models.towers.design import Design
 
+from .design import Changes, Design, enlargements, search_space
 from .recipe import default_epochs, useful_epochs
 
 _CLASSIC = Design(width=128, classic=True, weight_decay=0.0)
@@ -26,25 +25,17 @@ def _is_among(design: Design, others: Iterable[Design]) -> bool:
 def _shortened(design: Design, search: SearchSoFar) -> Design:
     """On a noisy table every network soon overfits, so train it no longer than those so far had use for."""
     fits = [each.member.outcome for each in search.trained if isinstance(each.learner.design, Design)]
-    if not fits or not issubclass(search.scale.main_form, ColumnForm):
+    if not fits or not search.scale.is_tabular:
         return design
     needed = max(map(useful_epochs, fits)) / default_epochs(search.scale, 1)
     return design.model_copy(update={"duration": min(design.duration, math.ceil(20 * needed) / 20)})
 
 
-def _search_space(scale: Scale) -> list[Design]:
-    """List the designs worth trying, best first. They differ in what they can see, so that their errors differ too."""
-    first, changes = scale.main_form.first_design(scale), scale.main_form.alternatives(scale)
-    for form in scale.forms[1:]:
-        changes[0] |= form.changes_as_minor_form
-    return [first, *(first.model_copy(update=change) for change in changes)]
-
-
-def _variants(design: Design, outcome: Outcome, scale: Scale) -> list[Design]:
+def _variants(design: Design, outcome: Outcome, scale: DataSummary) -> list[Design]:
     """Vary a design by how it trained: more capacity if it was still improving at the end, less if it overfitted."""
     history = outcome.history
     if history.best_epoch > 0.7 * len(history.eval_loss) and outcome.stop_cause is not StopCause.NO_GAIN:
-        changes = scale.main_form.enlargements(design)
+        changes = enlargements(design, scale)
     else:
         calmer: Changes = {
             "dropout": round(min(0.5, design.dropout + 0.15), 2),
@@ -57,8 +48,8 @@ def _variants(design: Design, outcome: Outcome, scale: Scale) -> list[Design]:
 def adaptive_designs(search: SearchSoFar) -> list[Design]:
     """Try each design of the data's space once, for variety; then vary the members that carry the most weight."""
     # On pictures no other family competes with them.
-    seen, count = _designs_of(search.proposed), 2 if search.scale.main_form.is_slow else 1
-    designs = [_shortened(each, search) for each in _search_space(search.scale) if not _is_among(each, seen)][:count]
+    seen, count = _designs_of(search.proposed), 2 if search.scale.has_images else 1
+    designs = [_shortened(each, search) for each in search_space(search.scale) if not _is_among(each, seen)][:count]
     heaviest_first = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
     for scored in heaviest_first * count:
         if len(designs) < count and isinstance(design := scored.learner.design, Design):
@@ -76,6 +67,4 @@ def classic_designs(search: SearchSoFar, shallowest: int) -> list[Design]:
     return [_CLASSIC.model_copy(update={"depth": each}) for each in (depth, depth + 1)]
 
 
-def name_of(design: Design, scale: Scale) -> str:
-    reading = scale.main_form.design_name(design)
-    return f"{reading}-{design.depth}x{design.width}" if design.depth else f"{reading}-linear"
+from shapeline.components.lib.models.families.networks.design import name_of as name_of  # noqa # ALIAS

@@ -6,14 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapeline.components.lib.models.base.options import FitOptions
-from shapeline.components.lib.models.forms.form import Scale
+from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.outcome import Outcome
-from shapeline.components.lib.models.towers.design import Design
+
+from .design import Design
 
 _USER_LEARNING_RATE = 2e-3
 _MOST_EPOCHS = 100
 _FEWEST_EPOCHS = 2
 _STEPS_PER_EPOCH = 32
+_TRAINING_ROWS = {
+    Modality.IMAGE: (360_000, 784),
+    Modality.TOKENS: (200_000, 64),
+    Modality.SERIES: (250_000, 128),
+    Modality.EMBEDDING: (400_000, 1024),
+    Modality.VECTOR: (400_000, 1024),
+    Modality.NUMBERS: (700_000, 512),
+    Modality.CATEGORIES: (700_000, 512),
+}
+"""How many rows a network trains on over all epochs, and the row size beyond which it gets fewer."""
 _MOST_GROWTH_PER_GPU = 8
 _FEWEST_STEPS_ON_A_GPU = 1000
 
@@ -58,19 +69,22 @@ def useful_epochs(outcome: Outcome) -> int:
     return round(1.5 * outcome.history.best_epoch) + 2
 
 
-def _default_batch_size(scale: Scale) -> int:
-    return int(np.clip(2 ** round(math.log2(scale.rows / _STEPS_PER_EPOCH)), 32, scale.main_form.largest_batch(scale)))
+def _default_batch_size(scale: DataSummary) -> int:
+    largest = 64 if scale.has_images else 128
+    if scale.is_tabular:
+        largest = 1024 if scale.rows >= 200_000 else 256
+    return int(np.clip(2 ** round(math.log2(scale.rows / _STEPS_PER_EPOCH)), 32, largest))
 
 
-def default_epochs(scale: Scale, duration: float) -> int:
-    form = scale.main_form
-    rows_to_see = form.rows_to_see * min(1, form.usual_values / scale.values) ** 0.75
+def default_epochs(scale: DataSummary, duration: float) -> int:
+    rows, row_size = _TRAINING_ROWS[scale.main_modality]
+    rows_to_see = rows * min(1, row_size / scale.values) ** 0.75
     epochs = int(np.clip(round(rows_to_see / scale.rows), _FEWEST_EPOCHS, _MOST_EPOCHS))
     return max(_FEWEST_EPOCHS, round(epochs * duration))
 
 
 def recipe_for(
-    scale: Scale, options: FitOptions, design: Design | None, order_seed: int, earlier_iterations: int
+    scale: DataSummary, options: FitOptions, design: Design | None, order_seed: int, earlier_iterations: int
 ) -> Recipe:
     """Fill in what the options leave open. `design` is None for a user's model."""
     batch_size = options.batch_size or _default_batch_size(scale)

@@ -13,14 +13,15 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.labels import check_class_weights
 from shapeline.components.lib.models.base.options import TrainOptions
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
+from shapeline.components.lib.models.families.networks.probes.rehearsal import rehearse
+from shapeline.components.lib.models.features.encoder import Modality
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import raw_dtype, raw_shape
 from shapeline.components.lib.models.learners.outcome import TRACE_WARNING
 from shapeline.components.lib.models.learners.training import check_all
 
 from .network import Network
-from .probes.rehearsal import rehearse
 from .user_model import BuildFailed, UserModel, build_user_model, title_of, user_model_at
 
 _MADE_UP_ROWS, _MADE_UP_LENGTH = 16, 64
@@ -77,7 +78,7 @@ def check_against_schema(schema: Location, references: Sequence[str], options: T
         try:
             network = build_user_model(source, preprocessor, contract, head, on_real_rows=False)
         except BuildFailed as error:
-            has_fitted_length = any(form.has_fitted_length for form in preprocessor.forms)
+            has_fitted_length = not {Modality.TOKENS, Modality.SERIES}.isdisjoint(preprocessor.modalities)
             if not (isinstance(error.__cause__, ValueError) and has_fitted_length):
                 raise
             progress.say(f"{title_of(source)} may depend on the sequences' real length, and is checked again then.")

@@ -7,8 +7,7 @@ import numpy as np
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, slices
-from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import Specs
+from shapeline.components.lib.models.features.raw import Specs, Tensors
 
 from .network import Network
 from .optimizer import AveragedAdamW

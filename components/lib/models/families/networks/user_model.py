@@ -11,12 +11,12 @@ from shapeline.components.lib.core.errors import ModelError, explain, suggestion
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.user_code import code_digest, describe_failure, load_function, split_reference
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
+from shapeline.components.lib.models.families.networks.probes.shapes import probing_unknown_shapes
+from shapeline.components.lib.models.features.encoder import UserInput
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import UserInput
 
 from .network import Network
-from .probes.shapes import probing_unknown_shapes
 from .recurrent import turn_cudnn_off
 from .user_outputs import output_joiner
 

@@ -9,7 +9,7 @@ from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.families.networks.network import Network
-from shapeline.components.lib.models.forms.form import UserInput
+from shapeline.components.lib.models.features.encoder import UserInput
 
 _LEVELS = np.array([1.0, -1.0, 0.7, -1.3])
 """One for each row. All of a row's values lie near its level, so that pooling or resizing keeps their size."""

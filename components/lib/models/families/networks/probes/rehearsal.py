@@ -15,8 +15,8 @@ from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.families.networks.network import Link, Network
 from shapeline.components.lib.models.families.networks.recurrent import nodes_of
 from shapeline.components.lib.models.families.networks.user_model import UserModel, plain_failure, title_of
+from shapeline.components.lib.models.features.encoder import UserInput
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import UserInput
 
 from .input_scale import scale_warnings
 from .output_range import extreme_outputs, link_for

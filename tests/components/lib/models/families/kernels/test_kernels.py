@@ -8,11 +8,8 @@ from shapeline.components.lib.models.base.row_store import RowStore, take
 from shapeline.components.lib.models.data.training_data import Splits
 from shapeline.components.lib.models.families.kernels.learner import KernelDesign, KernelLearner, shape_for
 from shapeline.components.lib.models.families.kernels.transform import BRANCHES, GROUP, Kernels, Shape
-from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.forms.numbers import Numbers
-from shapeline.components.lib.models.forms.pretrained import Pretrained
-from shapeline.components.lib.models.forms.series import Series
-from shapeline.components.lib.models.forms.vector import Vector
+from shapeline.components.lib.models.features.encoder import DataSummary, Modality
+from shapeline.components.lib.models.features.series import SeriesEncoder
 from shapeline.components.lib.models.learners.learner import Budget
 
 SMALL = KernelLearner(KernelDesign(kernels=384))
@@ -21,7 +18,9 @@ SMALL = KernelLearner(KernelDesign(kernels=384))
 def fitted_block(values):
     """Give kernels on a series that varies in length, its encoder, and its prepared rows."""
     raw = tf.constant(values, tf.float32)
-    series = Series(Feature(name="x", kind="number", dtype="float32", shape=(None, *raw.shape[2:])), [raw], "x", 0)
+    series = SeriesEncoder(
+        Feature(name="x", kind="number", dtype="float32", shape=(None, *raw.shape[2:])), [raw], "x", 0
+    )
     rows = {"x": series.encode(raw).numpy()}
     block = Kernels("x", series.steps, Shape(groups=2, taps=9, stride=1, centred=0.5, remembered=0), [0], lambda: rows)
     block.fit(rows)
@@ -34,7 +33,7 @@ def test_columns_are_those_of_a_plain_convolution_over_the_real_steps():
     block, series, rows = fitted_block(values)
     found = block.compute(rows)[0].reshape(BRANCHES, 5, -1)
     steps = ((values - np.nanmean(values, axis=(0, 1))) / np.nanstd(values, axis=(0, 1)))[0, :37]
-    inputs = np.hstack([steps, np.diff(steps, axis=0, prepend=steps[:1]) / series.steps.usual_change])
+    inputs = np.hstack([steps, np.diff(steps, axis=0, prepend=steps[:1]) / series.steps.difference_deviation])
     for columns, dilation, channels, kernels, thresholds in zip(found, *block.state, strict=True):
         padded = np.pad(inputs[:, channels], [(4 * dilation, 4 * dilation), (0, 0)])
         outputs = np.stack([padded[start::dilation][:9].ravel() for start in range(37)]) @ kernels
@@ -101,8 +100,13 @@ def test_a_fit_does_not_depend_on_the_fits_before_it(make_records, open_data):
 
 
 @pytest.mark.parametrize(
-    ("forms", "weight", "count"),
-    [((Series,), 0.0, 1), ((Vector, Numbers), 0.5, 5), ((Pretrained,), 0.5, 0), ((Numbers,), 0.5, 0)],
+    ("modalities", "weight", "count"),
+    [
+        ((Modality.SERIES,), 0.0, 1),
+        ((Modality.VECTOR, Modality.NUMBERS), 0.5, 5),
+        ((Modality.EMBEDDING,), 0.5, 0),
+        ((Modality.NUMBERS,), 0.5, 0),
+    ],
 )
-def test_kernels_are_proposed_for_series_and_go_on_while_they_have_weight(proposed_by, forms, weight, count):
-    assert len(set(proposed_by(KernelLearner, Scale(1000, forms, 1, 10), weight))) == count
+def test_kernels_are_proposed_for_series_and_go_on_while_they_have_weight(proposed_by, modalities, weight, count):
+    assert len(set(proposed_by(KernelLearner, DataSummary(1000, modalities, 1, 10), weight))) == count

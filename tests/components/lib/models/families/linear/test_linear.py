@@ -14,13 +14,7 @@ from shapeline.components.lib.models.families.linear.learner import LinearDesign
 from shapeline.components.lib.models.families.linear.ngrams import CharacterNgrams, WordNgrams
 from shapeline.components.lib.models.families.linear.texts import TEXT_ROW, Texts, texts_of
 from shapeline.components.lib.models.families.linear_head import estimator
-from shapeline.components.lib.models.forms.categories import Categories
-from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.forms.image import Image
-from shapeline.components.lib.models.forms.numbers import Numbers
-from shapeline.components.lib.models.forms.pretrained import Pretrained
-from shapeline.components.lib.models.forms.tokens import Tokens
-from shapeline.components.lib.models.forms.vector import Vector
+from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.outcome import StopCause
 
@@ -128,16 +122,16 @@ def test_a_fit_ends_when_time_is_up_or_it_is_cancelled(on_disk):
 
 
 @pytest.mark.parametrize(
-    ("forms", "rows", "weight", "names"),
+    ("modalities", "rows", "weight", "names"),
     [
-        ((Numbers, Categories), 1000, 0.9, ["linear"]),
-        ((Vector,), 1000, 0.9, ["linear"]),
-        ((Image,), 1000, 0.9, []),
-        ((Tokens,), 1000, 0.0, ["ngrams"]),
-        ((Tokens,), 10**6, 0.0, ["words"]),
-        ((Tokens, Numbers), 1000, 0.5, ["ngrams", "characters", "words", "phrases"]),
-        ((Pretrained,), 1000, 0.0, ["linear", "embedding"]),
+        ((Modality.NUMBERS, Modality.CATEGORIES), 1000, 0.9, ["linear"]),
+        ((Modality.VECTOR,), 1000, 0.9, ["linear"]),
+        ((Modality.IMAGE,), 1000, 0.9, []),
+        ((Modality.TOKENS,), 1000, 0.0, ["ngrams"]),
+        ((Modality.TOKENS,), 10**6, 0.0, ["words"]),
+        ((Modality.TOKENS, Modality.NUMBERS), 1000, 0.5, ["ngrams", "characters", "words", "phrases"]),
+        ((Modality.EMBEDDING,), 1000, 0.0, ["linear", "embedding"]),
     ],
 )
-def test_proposals_suit_the_data_and_go_on_while_the_family_has_weight(proposed_by, forms, rows, weight, names):
-    assert proposed_by(LinearLearner, Scale(rows, forms, 1, 10), weight) == names
+def test_proposals_suit_the_data_and_go_on_while_the_family_has_weight(proposed_by, modalities, rows, weight, names):
+    assert proposed_by(LinearLearner, DataSummary(rows, modalities, 1, 10), weight) == names

@@ -13,6 +13,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base import row_store as rows_module
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, RowStore, slices
+from shapeline.components.lib.models.families.networks.design import Design
 from shapeline.components.lib.models.families.networks.fit import _passes, explain_op_error
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.families.networks.recipe import Recipe
@@ -21,7 +22,6 @@ from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.members import Job, MemberStore
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
 from shapeline.components.lib.models.learners.training import train_job
-from shapeline.components.lib.models.towers.design import Design
 
 RECIPE = Recipe(epochs=3, batch_size=4, learning_rate=0.01, patience=100)
 

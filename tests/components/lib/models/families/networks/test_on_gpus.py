@@ -10,15 +10,14 @@ from shapeline.components import ModelError, load_model
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.options import FitOptions
+from shapeline.components.lib.models.families.networks.design import Design
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.families.networks.recipe import on_gpus, recipe_for
 from shapeline.components.lib.models.families.networks.recurrent import nodes_of
 from shapeline.components.lib.models.families.networks.user_model import user_model_at
 from shapeline.components.lib.models.families.networks.work import mirroring_pays, multiplications_per_row
-from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.forms.image import Image
+from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.learner import Budget
-from shapeline.components.lib.models.towers.design import Design
 
 MODEL = """
 from keras import layers as L
@@ -78,7 +77,7 @@ def test_a_gpu_trains_with_cudnn_unless_there_is_a_mask(
 ):
     monkeypatch.setattr(data, "probed", {})
     learner = NetworkLearner(user_model_at(user_code(MODEL.format(layers)))).configured(FitOptions(), data.scale, 0, 0)
-    monkeypatch.setattr(data.scale.main_form, "is_slow", True)  # Or the step would be set up for one CPU core.
+    monkeypatch.setattr(DataSummary, "has_images", True)  # Or the step would be set up for one CPU core.
     network = learner.estimator(data, 0, None)._step.network
     traced = tf.function(lambda batch: network.logits(batch, training=True)).get_concrete_function(network.specs)
     assert any(node.op == "CudnnRNNV3" for node in nodes_of(traced)) == uses_cudnn
@@ -118,7 +117,7 @@ def test_on_a_gpu_machine_the_check_runs_the_model_on_the_cpu_too(data, user_cod
     ],
 )
 def test_a_batch_grows_with_the_gpus_while_enough_steps_remain(rows, options, gpus, batch_size):
-    usual = recipe_for(Scale(rows, (Image,), 10, 3072), FitOptions(**options), Design(), 0, 0)
+    usual = recipe_for(DataSummary(rows, (Modality.IMAGE,), 10, 3072), FitOptions(**options), Design(), 0, 0)
     grown = on_gpus(usual, rows, gpus)
     assert grown.batch_size == batch_size
     assert grown.learning_rate == pytest.approx(usual.learning_rate * math.sqrt(batch_size / 64))

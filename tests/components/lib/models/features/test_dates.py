@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.features.dates import date_parts
-from shapeline.components.lib.models.features.written_dates import iso_dates
+from shapeline.components.lib.models.features.dates import date_parts, iso_dates
 from shapeline.components.lib.reading.cells.dates import ORDERS, nanoseconds, read_dates
 from shapeline.components.lib.reading.cells.distinct import Cells
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from shapeline.components.lib.models.data import prepare
-from shapeline.components.lib.models.features.pixels import Pixels
+from shapeline.components.lib.models.features.image import ImageResizer
 
 ROWS = 50
 
@@ -22,8 +22,8 @@ def photos(make_records):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    files, decode = [], Pixels.__call__
-    monkeypatch.setattr(Pixels, "__call__", lambda self, raw: files.extend(raw.numpy()) or decode(self, raw))
+    files, decode = [], ImageResizer.__call__
+    monkeypatch.setattr(ImageResizer, "__call__", lambda self, raw: files.extend(raw.numpy()) or decode(self, raw))
     return files
 
 

@@ -16,13 +16,11 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.labels import label_values
-from shapeline.components.lib.models.features import raw
+from shapeline.components.lib.models.features import ENCODERS, encoder_class_for, raw
+from shapeline.components.lib.models.features.categories import CategoryEncoder
 from shapeline.components.lib.models.features.dates import date_parts
-from shapeline.components.lib.models.forms import FORMS, form_of
-from shapeline.components.lib.models.forms.categories import Categories
-from shapeline.components.lib.models.forms.form import TensorForm
-from shapeline.components.lib.models.forms.numbers import Numbers
-from shapeline.components.lib.models.towers.design import Design
+from shapeline.components.lib.models.features.encoder import Modality, TensorEncoder
+from shapeline.components.lib.models.features.numbers import NumberEncoder
 from shapeline.components.lib.records.encoder import encode_examples
 
 ROWS = 1000
@@ -157,13 +155,15 @@ def test_date_parts_agree_with_the_standard_library(text):
 
 def test_categories_keep_their_columns_apart_and_unseen_ones_get_id_0():
     features = [Feature(name=name, dtype="string", kind="category") for name in "ab"]
-    categories = Categories(features, [{"a": tf.constant(["x", "x", "y"]), "b": tf.constant(["z", "y", "y"])}])
+    categories = CategoryEncoder(features, [{"a": tf.constant(["x", "x", "y"]), "b": tf.constant(["z", "y", "y"])}])
     ids = categories({"a": tf.constant(["x", " y", "z"]), "b": tf.constant(["x", "y", "z"])})["categories"]
     assert ids.numpy().tolist() == [[1, 0], [2, 1], [0, 2]]
 
 
 def test_numbers_are_ranked_and_an_outlier_is_bounded():
-    numbers = Numbers([Feature(name="n", dtype="float64")], [{"n": tf.constant([0, 10, 20, 40, 1000.0], tf.float64)}])
+    numbers = NumberEncoder(
+        [Feature(name="n", dtype="float64")], [{"n": tf.constant([0, 10, 20, 40, 1000.0], tf.float64)}]
+    )
     prepared = numbers({"n": tf.constant([-5, 15, 40, 1e300, np.inf], tf.float64)})
     np.testing.assert_allclose(prepared["ranks"][:, 0], [0, 0.375, 0.75, 1, 1])
     assert np.abs(prepared["numbers"]).max() <= 3.001
@@ -177,7 +177,7 @@ def test_ragged_rows_are_padded_with_nan():
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype", "shape", "form"),
+    ("kind", "dtype", "shape", "modality"),
     [
         ("number", "int64", (32,), "numbers"),
         ("number", "float32", (33,), "vector"),
@@ -194,22 +194,22 @@ def test_ragged_rows_are_padded_with_nan():
         ("image", "uint8", (8, 8), "image"),
     ],
 )
-def test_a_feature_takes_the_form_that_suits_it(kind, dtype, shape, form):
-    assert form_of(Feature(name="x", kind=kind, dtype=dtype, shape=shape)).name == form
+def test_a_feature_gets_the_encoder_that_suits_it(kind, dtype, shape, modality):
+    assert encoder_class_for(Feature(name="x", kind=kind, dtype=dtype, shape=shape)).modality == modality
 
 
 @pytest.mark.parametrize(
     ("kind", "dtype", "shape"), [("image", "uint8", (64,)), ("number", "string", ()), ("number", "int64", (0,))]
 )
-def test_a_feature_that_no_form_reads_is_refused(kind, dtype, shape):
+def test_a_feature_that_no_encoder_accepts_is_refused(kind, dtype, shape):
     with pytest.raises(ModelError, match=f"cannot be read as kind {kind}"):
-        form_of(Feature(name="x", kind=kind, dtype=dtype, shape=shape))
+        encoder_class_for(Feature(name="x", kind=kind, dtype=dtype, shape=shape))
 
 
-class Length(TensorForm):
-    """A trial form, which reads only how long a text is."""
+class Length(TensorEncoder):
+    """A trial encoder, which reads only how long a text is."""
 
-    name, note, rows_to_see, usual_values = "length", "its length", 10_000, 1
+    modality, note = Modality.EMBEDDING, "its length"
 
     @staticmethod
     def accepts(feature):
@@ -221,28 +221,17 @@ class Length(TensorForm):
     def encode(self, raw):
         return tf.cast(tf.strings.length(raw), tf.float32)[:, None] - self.mean
 
-    def tower(self, design, read):
-        return [read(self.key)]
 
-    @classmethod
-    def first_design(cls, scale):
-        return Design(depth=0, learning_rate=0.1)
-
-    @classmethod
-    def alternatives(cls, scale):
-        return [{"depth": 1}]
-
-
-def test_a_new_form_needs_only_its_class_and_its_place_in_the_list(make_records, trained):
+def test_a_new_encoder_needs_only_its_class_and_its_place_in_the_list(make_records, trained):
     lengths = np.arange(1, 301) * 7 % 20 + 1
     columns = {"word": ["x" * length for length in lengths], "y": lengths > 10}
     records, held_out = make_records(columns, "binary", [False, True], kinds={"word": "text"})
-    FORMS.insert(0, Length)
+    ENCODERS.insert(0, Length)
     try:
         model = load_model(trained(records))
     finally:
-        FORMS.remove(Length)
-    assert (model.card.trace[1].note, model.card.members[0].parameters) == ("its length", 2)
+        ENCODERS.remove(Length)
+    assert (model.card.trace[1].note, model.card.members[0].parameters) == ("its length", 512 * 2 + 513)
     assert model.outputs(held_out).argmax(axis=1).tolist() == (lengths[-60:] > 10).tolist()
 
 

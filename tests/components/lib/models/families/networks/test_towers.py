@@ -3,10 +3,10 @@ import numpy as np
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base.options import FitOptions
+from shapeline.components.lib.models.families.networks.design import DILATED, Design
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.forms.series import Series
-from shapeline.components.lib.models.towers.design import Design
-from shapeline.components.lib.models.towers.sequences import DILATED
+from shapeline.components.lib.models.families.networks.towers import TOWERS, Inputs
+from shapeline.components.lib.models.features.series import SeriesEncoder
 
 
 def test_padding_does_not_reach_the_dilated_tower():
@@ -15,9 +15,9 @@ def test_padding_does_not_reach_the_dilated_tower():
     keras.utils.set_random_seed(0)
     outputs, weights = [], None
     for length in (20, 31):
-        series = Series(Feature(name="x", kind="number", dtype="float32", shape=(length, 2)), [rows], "x", 0)
-        steps = keras.Input((length, 2))
-        model = keras.Model(steps, series.tower(Design(**DILATED), {"x": steps}.get)[0])
+        series = SeriesEncoder(Feature(name="x", kind="number", dtype="float32", shape=(length, 2)), [rows], "x", 0)
+        inputs = Inputs({"x": tf.TensorSpec([None, length, 2])})
+        model = keras.Model(inputs["x"], TOWERS[series.modality](series, Design(**DILATED), inputs)[0])
         model.set_weights(weights := weights or model.get_weights())
         outputs.append(model(series.encode(tf.constant(rows))))
     np.testing.assert_allclose(*outputs, atol=1e-5)

@@ -5,14 +5,14 @@ import pytest
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.forms import form_of
+from shapeline.components.lib.models.features import encoder_class_for
 
 NAN = np.nan
 
 
 def fitted(values, shape, kind="number", dtype="float32"):
     feature, raw = Feature(name="x", kind=kind, dtype=dtype, shape=shape), tf.constant(values)
-    encoder = form_of(feature)(feature, [raw], "x", 0)
+    encoder = encoder_class_for(feature)(feature, [raw], "x", 0)
     return encoder, encoder({"x": raw})
 
 

@@ -1,4 +1,4 @@
-"""The layers of the built-in networks that Keras lacks, or runs more slowly on a CPU."""
+"""The layers of the built-in networks that Keras lacks, or runs much more slowly on a CPU."""
 
 import math
 import random
@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import keras, tf
-from shapeline.components.lib.models.features.steps import Steps
+from shapeline.components.lib.models.features.time_steps import TimeSteps
 
 Shape = tuple[int, ...]
 
 
 class _FixedWidth(keras.layers.Layer):
-    """A layer that gives [rows, width], which spares Keras a trace to find that out."""
+    """A layer that returns [rows, width], and says so, which spares Keras a trace."""
 
     width: int
 
@@ -22,7 +22,7 @@ class _FixedWidth(keras.layers.Layer):
 
 
 class ColumnEmbedding(_FixedWidth):
-    """A learnt vector for each id of each column, from one table."""
+    """An embedding for each id of each column, from one table."""
 
     def __init__(self, sizes: Sequence[int], dimensions: int, deviation: float) -> None:
         super().__init__()
@@ -39,9 +39,9 @@ class ColumnEmbedding(_FixedWidth):
 class PiecewiseLinear(_FixedWidth):
     """Each rank as a row of ramps, one per quantile bin (Gorishniy et al., 2022), so that a layer can learn steps."""
 
-    def __init__(self, knot_counts: Sequence[int], bins: int) -> None:
+    def __init__(self, quantile_counts: Sequence[int], bins: int) -> None:
         super().__init__(autocast=False)
-        counts = np.clip(np.array(knot_counts) - 1, 1, bins)
+        counts = np.clip(np.array(quantile_counts) - 1, 1, bins)
         self.width = int(counts.sum())
         self._columns = np.repeat(np.arange(len(counts)), counts)
         self._bin_counts = np.repeat(counts, counts).astype(np.float32)
@@ -76,7 +76,7 @@ class Periodic(_FixedWidth):
         return tf.reshape(tf.transpose(tf.matmul(tf.cos(angles), self.mix), [1, 0, 2]), [-1, self.width])
 
 
-class Gate(keras.layers.Layer):
+class InputGate(keras.layers.Layer):
     """A learnt scale for each input, which lets a network mute the useless ones quickly."""
 
     def build(self, input_shape: Shape) -> None:
@@ -90,12 +90,12 @@ class Gate(keras.layers.Layer):
 
 
 class Dropout(keras.layers.Layer):
-    """Dropout that draws each row's mask from a fixed stock, since fresh random bits cost more than a small matrix.
+    """Dropout that draws each row's mask from a fixed pool, since fresh random bits cost more than a small matmul.
 
     On one core, the gradients of a 108-128-128-10 network on 256 rows take 0.31 ms with it, and 0.64 ms with Keras's.
     """
 
-    _STOCK = 512
+    _MASKS = 512
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -108,7 +108,7 @@ class Dropout(keras.layers.Layer):
             return inputs
         width = inputs.shape[-1]
         kept = (
-            np.random.default_rng(self._seed).random((max(16, min(self._STOCK, (1 << 22) // width)), width), np.float32)
+            np.random.default_rng(self._seed).random((max(16, min(self._MASKS, (1 << 22) // width)), width), np.float32)
             >= self._rate
         )
         rows = keras.random.randint(tf.shape(inputs)[:1], 0, len(kept), seed=self.seeds)
@@ -159,23 +159,23 @@ class ConvolveAndPool(keras.layers.Layer):
         return None, math.ceil(input_shape[1] / 2), math.ceil(input_shape[2] / 2), self.filters
 
 
-class AsSteps(keras.layers.Layer):
-    """A prepared series as its values and their changes, with `stride` steps to a place, and which places are real."""
+class SeriesPatches(keras.layers.Layer):
+    """Cuts a series' values and first differences into patches of `stride` steps. Also returns their padding mask."""
 
-    def __init__(self, reading: Steps, stride: int) -> None:
+    def __init__(self, steps: TimeSteps, stride: int) -> None:
         super().__init__(autocast=False)
-        self._read, self._stride = reading.with_changes, stride
-        self._places, self._width = math.ceil(reading.length / stride), 2 * reading.channels * stride
+        self._with_differences, self._stride = steps.with_differences, stride
+        self._patches, self._width = math.ceil(steps.length / stride), 2 * steps.channels * stride
 
     def call(self, prepared: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        values, real = self._read(prepared)
-        padding = [[0, 0], [0, self._places * self._stride - values.shape[1]], [0, 0]]
-        values = tf.reshape(tf.pad(values, padding), [-1, self._places, self._width])
-        real = tf.reshape(tf.pad(real[:, :, None], padding), [-1, self._places, self._stride])
+        values, real = self._with_differences(prepared)
+        padding = [[0, 0], [0, self._patches * self._stride - values.shape[1]], [0, 0]]
+        values = tf.reshape(tf.pad(values, padding), [-1, self._patches, self._width])
+        real = tf.reshape(tf.pad(real[:, :, None], padding), [-1, self._patches, self._stride])
         return tf.cast(values, self.compute_dtype), tf.cast(tf.reduce_max(real, 2, keepdims=True), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> tuple[tuple[None, int, int], ...]:
-        return (None, self._places, self._width), (None, self._places, 1)
+        return (None, self._patches, self._width), (None, self._patches, 1)
 
 
 class MaskedPooling(keras.layers.Layer):

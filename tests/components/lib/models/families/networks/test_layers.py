@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.towers.layers import ConvolveAndPool, Dropout, MaskedPooling
+from shapeline.components.lib.models.families.networks.layers import ConvolveAndPool, Dropout, MaskedPooling
 
 
 @pytest.mark.parametrize("shape", [(6, 8, 1), (5, 7, 3), (6, 8, 5), (5, 7, 5)])

@@ -1,0 +1,143 @@
+"""Columns of numbers and dates, and short vectors."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.records.tf_columns import Columns
+
+from .dates import DATE_PARTS, date_parts
+from .encoder import Modality, TableEncoder, UserInput, is_numeric
+from .raw import Specs, Tensors, raw_dtype
+from .scaling import soft_clip
+from .vocabulary import Vocabularies, frequent, keys_of, value_counts
+
+_MAX_QUANTILES = 256
+_MAX_LEVELS = 255
+_MIN_PER_LEVEL = 8
+
+
+def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
+    low, lower, middle, upper, high = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+    # A column that is mostly one value has no interquartile range; its other values then set the scale.
+    others = np.abs(values[values != middle] - middle)
+    return middle, upper - lower or (np.median(others) if high > low else 1.0)
+
+
+def _sorted_finite(column: np.ndarray) -> np.ndarray:
+    return np.repeat(*value_counts(column[np.isfinite(column)]))
+
+
+def _distinct_quantiles(ordered: np.ndarray) -> np.ndarray:
+    """Choose quantiles such that a spike, like a column's many zeros, takes only one of them."""
+    for count in (_MAX_QUANTILES, 4 * _MAX_QUANTILES, 16 * _MAX_QUANTILES):
+        quantiles = ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)]
+        quantiles = quantiles[np.append(True, quantiles[1:] > quantiles[:-1])]
+        if len(quantiles) >= _MAX_QUANTILES // 2:
+            break
+    return quantiles[np.linspace(0, len(quantiles) - 1, min(len(quantiles), _MAX_QUANTILES)).round().astype(int)]
+
+
+class NumberEncoder(TableEncoder):
+    """Numbers, short vectors and the parts of dates, prepared in four ways for a network to choose from.
+
+    `numbers` are robustly scaled. `ranks` run from 0 to 1 along the quantiles. `gaps` flag missing values in the
+    columns that had any. `levels` give an id to each exact value that recurs, as a price or a code would.
+    """
+
+    modality = Modality.NUMBERS
+    key = "numbers"
+
+    @staticmethod
+    def accepts(feature: Feature) -> bool:
+        return is_numeric(feature) or feature.kind == "datetime"
+
+    def __init__(self, features: Sequence[Feature], sample: Sequence[Tensors]) -> None:
+        super().__init__(features, sample)
+        widths = [
+            len(DATE_PARTS) if each.kind == "datetime" else math.prod(filter(None, each.shape)) for each in features
+        ]
+        ends = np.cumsum(widths)
+        self._slices = {
+            each.name: slice(end - width, end) for each, width, end in zip(features, widths, ends, strict=True)
+        }
+        # TensorFlow may never give back what it allocates, so it holds one batch at a time.
+        by_column = [tf.transpose(self._matrix(raw)).numpy() for raw in sample]
+        rows = sum(each.shape[1] for each in by_column)
+        columns = [_sorted_finite(column) for column in np.hstack(by_column)]
+        self._with_missing = [index for index, column in enumerate(columns) if len(column) < rows]
+        columns = [column if len(column) else np.zeros(1) for column in columns]
+        self._centres, self._scales = np.array([_centre_and_scale(column) for column in columns]).T
+        quantiles = [_distinct_quantiles(column) for column in columns]
+        self.quantile_counts = [len(each) for each in quantiles]
+        self._quantiles = np.stack([np.pad(each, (0, _MAX_QUANTILES + 1 - len(each)), "edge") for each in quantiles])
+        keys = np.hstack([keys_of(tf.constant(each)).numpy() for each in by_column])
+        levels = [frequent(column, _MIN_PER_LEVEL, _MAX_LEVELS) for column in keys]
+        self._with_levels = [index for index, known in enumerate(levels) if len(known) > 2]
+        self._levels = Vocabularies([levels[index] for index in self._with_levels])
+        self.vocabulary_sizes = self._levels.sizes
+
+    def _matrix(self, raw: Tensors) -> tf.Tensor:
+        # The scalar columns of one dtype are taken together, which keeps the graph of a wide table small.
+        columns, parts, positions = Columns(raw), [], list[int]()
+        scalars: dict[str, list[str]] = defaultdict(list)
+        for feature in self.features:
+            if feature.kind == "datetime" or feature.shape:
+                own = self._slices[feature.name]
+                parts.append(self._as_matrix(feature, raw[feature.name]))
+                positions += range(own.start, own.stop)
+            else:
+                scalars[raw_dtype(feature)].append(feature.name)
+        for names in scalars.values():
+            parts.append(tf.transpose(columns.stacked(names)))
+            positions += [self._slices[name].start for name in names]
+        matrix = tf.concat([tf.cast(part, tf.float64) for part in parts], axis=1)
+        return matrix if positions == sorted(positions) else tf.gather(matrix, np.argsort(positions), axis=1)
+
+    def _as_matrix(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        own = self._slices[feature.name]
+        if feature.kind == "datetime":
+            return date_parts(feature, tf.reshape(values, [-1]))
+        return tf.reshape(values, [-1, own.stop - own.start])
+
+    def _ranks(self, values: tf.Tensor) -> tf.Tensor:
+        quantiles = tf.constant(self._quantiles)
+        inside = tf.transpose(tf.clip_by_value(values, self._quantiles[:, 0], self._quantiles[:, -1]))
+        above = tf.maximum(tf.searchsorted(quantiles, inside), 1)
+        low, high = tf.gather(quantiles, above - 1, batch_dims=1), tf.gather(quantiles, above, batch_dims=1)
+        position = tf.cast(above - 1, tf.float64) + tf.math.divide_no_nan(inside - low, high - low)
+        return tf.ensure_shape(
+            tf.transpose(position) / np.maximum(np.array(self.quantile_counts) - 1.0, 1), values.shape
+        )
+
+    def __call__(self, raw: Tensors) -> dict[str, tf.Tensor]:
+        matrix = self._matrix(raw)
+        missing = tf.math.is_nan(matrix)
+        filled = tf.where(missing, self._centres, matrix)
+        prepared = {
+            "numbers": tf.cast(soft_clip((filled - self._centres) / self._scales), tf.float32),
+            "ranks": tf.cast(self._ranks(filled), tf.float32),
+        }
+        if self._with_missing:
+            prepared["gaps"] = tf.cast(tf.gather(missing, self._with_missing, axis=1), tf.float32)
+        if self._with_levels:
+            prepared["levels"] = tf.cast(self._levels(keys_of(tf.gather(matrix, self._with_levels, axis=1))), tf.uint8)
+        return prepared
+
+    def columns(self, prepared: Tensors) -> tf.Tensor:
+        """Return the ranks, with a missing value below them all."""
+        if not self._with_missing:
+            return prepared["ranks"]
+        gaps = tf.pad(prepared["gaps"], [[0, 0], [1, 0]])
+        positions = np.zeros(len(self.quantile_counts), np.int32)
+        positions[self._with_missing] = 1 + np.arange(len(self._with_missing))
+        return tf.where(tf.gather(gaps, positions, axis=1) > 0, -1.0, prepared["ranks"])
+
+    def user_input(self, feature: Feature, specs: Specs) -> UserInput:
+        own = self._slices[feature.name]
+        note = "time, month, day, weekday and hour, scaled" if feature.kind == "datetime" else "robustly scaled"
+        return UserInput("numbers", lambda numbers: numbers[:, own], (own.stop - own.start,), note)

@@ -1,1 +1,0 @@
-"""What the forms of feature build their part of a built-in network from."""
