@@ -118,47 +118,6 @@ class Dropout(keras.layers.Layer):
         return input_shape
 
 
-def _larger(pairs: tf.Tensor, axis: int) -> tf.Tensor:
-    return tf.maximum(*tf.split(pairs, 2, axis))
-
-
-class ConvolveAndPool(keras.layers.Layer):
-    """A 3x3 convolution, 2x2 max pooling and a ReLU, arranged for the CPU, where MaxPool's gradient is slow.
-
-    Odd sides are padded with zeros. The bias comes after the pooling, where there is a quarter as much to add to.
-    On one core, the gradients of two blocks on 64 pictures of 28x28 take 14.8 ms, and 16.8 ms with Keras's layers.
-    """
-
-    _FEW_CHANNELS = 4
-
-    def __init__(self, filters: int) -> None:
-        super().__init__()
-        self.filters = filters
-
-    def build(self, input_shape: Shape) -> None:
-        self.kernel = self.add_weight((3, 3, input_shape[-1], self.filters), "he_uniform", name="kernel")
-        self.bias = self.add_weight((self.filters,), "zeros")
-
-    def call(self, image: tf.Tensor) -> tf.Tensor:
-        _, height, width, channels = image.shape
-        shape = [-1, *self.compute_output_shape(image.shape)[1:]]
-        if channels <= self._FEW_CHANNELS:
-            # Gathering patches costs more here than multiplying them, so one 4x4 patch serves all four pooled places.
-            shifts = [[[down, 1 - down], [right, 1 - right], [0, 0], [0, 0]] for down in (0, 1) for right in (0, 1)]
-            kernels = tf.concat([tf.pad(self.kernel, shift) for shift in shifts], axis=3)
-            padded = tf.pad(image, [[0, 0], [1, 1 + height % 2], [1, 1 + width % 2], [0, 0]])
-            pairs = _larger(tf.nn.conv2d(padded, kernels, 2, "VALID"), axis=3)
-        else:
-            even = tf.pad(image, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]])
-            two_rows = tf.reshape(tf.nn.conv2d(even, self.kernel, 1, "SAME"), [-1, 4 * shape[2] * self.filters])
-            pairs = _larger(two_rows, axis=1)
-        pooled = _larger(tf.reshape(pairs, [-1, 2 * self.filters]), axis=1)
-        return tf.reshape(tf.nn.relu(tf.nn.bias_add(pooled, self.bias)), shape)
-
-    def compute_output_shape(self, input_shape: Shape) -> tuple[None, int, int, int]:
-        return None, math.ceil(input_shape[1] / 2), math.ceil(input_shape[2] / 2), self.filters
-
-
 class SeriesPatches(keras.layers.Layer):
     """Cuts a series' values and first differences into patches of `stride` steps. Also returns their padding mask."""
 

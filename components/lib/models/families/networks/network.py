@@ -12,6 +12,9 @@ import numpy as np
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.features.raw import Tensors
 
+BUILDING = threading.RLock()
+"""Keras draws initial weights from global random state, so networks are built one at a time."""
+
 
 class Link(enum.StrEnum):
     """The final activation that stands between a model's logits and its outputs."""
@@ -35,38 +38,34 @@ class Network:
     feed: Callable[[Tensors], object] = dict
     """Arranges those tensors as the model takes them."""
     join: Callable[[object], tf.Tensor] = lambda outputs: tf.cast(outputs, tf.float32)
-    """Makes one float32 tensor of what the model returns."""
+    """Joins what the model returns into one float32 tensor."""
     link: Link = Link.NONE
     hidden: keras.Model | None = None
     """A model with the same inputs that gives the list of hidden layers, if later candidates may build on them."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    """Sentences on what may keep it from learning as its author expects."""
+    """What may keep it from learning as its author expects."""
     raw_pixels: bool | None = None
     """Whether it asked for pixels as they are stored. None if it did not say."""
     is_runnable: bool = True
-    """False where the model states input sizes that made-up rows need not have."""
+    """False where the model states input sizes that synthetic rows need not have."""
     cudnn_layers: Sequence[keras.Layer] = ()
     """The recurrent layers that may use cuDNN while they train on a GPU."""
 
-    def _fed(self, prepared: Tensors) -> object:
+    def _model_inputs(self, prepared: Tensors) -> object:
         return self.feed({key: prepared[key] for key in self.specs})
 
     def logits(self, prepared: Tensors, training: bool = False) -> tf.Tensor:
-        return self.link.undo(self.join(self.model(self._fed(prepared), training=training)))
+        return self.link.undo(self.join(self.model(self._model_inputs(prepared), training=training)))
 
     def hidden_layers(self, name: str, prepared: Tensors) -> dict[str, tf.Tensor]:
-        """Give the hidden layers as prepared tensors, named for the member that they belong to."""
-        layers = tf.nest.flatten(self.hidden(self._fed(prepared), training=False)) if self.hidden else []
+        """Return the hidden layers as prepared tensors, named for the member that they belong to."""
+        layers = tf.nest.flatten(self.hidden(self._model_inputs(prepared), training=False)) if self.hidden else []
         return {hidden_key(name, depth): tf.cast(layer, tf.float32) for depth, layer in enumerate(layers, 1)}
 
 
 def hidden_key(member: str, depth: int) -> str:
     return f"hidden_{depth}_of_{member}"
-
-
-BUILDING = threading.RLock()
-"""Keras draws initial weights from global random state, so networks are built one at a time."""
 
 
 @contextmanager

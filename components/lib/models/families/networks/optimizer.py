@@ -1,6 +1,6 @@
 """AdamW with a moving average of the weights, in one fused operation per variable and step.
 
-Keras's optimizers spend a dozen small operations on each variable, which costs more than a small network's matrices.
+Keras's optimizers spend a dozen small operations on each variable, which costs more than a small network's matmuls.
 """
 
 from collections.abc import Sequence
@@ -10,40 +10,40 @@ from shapeline.components.lib.core.frameworks import keras, tf
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 
 
-def _like(variable: tf.Variable) -> tf.Variable:
+def _zeros_like(variable: tf.Variable) -> tf.Variable:
     return tf.Variable(tf.zeros(variable.shape, variable.dtype), trainable=False)
 
 
 class AveragedAdamW:
-    """Make it in the strategy's scope, and call it outside `strategy.run`, with gradients already summed.
+    """Create it in the strategy's scope, and call it outside `strategy.run`, with gradients already summed.
 
-    Between blocks of steps the model holds the averages, ready to be judged, and the weights that train are kept aside.
+    Between chunks of steps the model holds the averages, ready to evaluate, and the training weights are kept aside.
     """
 
     def __init__(self, model: keras.Model, strategy: tf.distribute.Strategy) -> None:
         self._update = strategy.extended.update
         self.trainable = [weight.value for weight in model.trainable_weights]
-        self._moments = [(_like(variable), _like(variable)) for variable in self.trainable]
+        self._moments = [(_zeros_like(variable), _zeros_like(variable)) for variable in self.trainable]
         self._constraints = [weight.constraint for weight in model.trainable_weights]
         # State that a layer updates by itself is averaged too, so that it matches the averaged weights.
         averaged = [weight for weight in model.weights if tf.as_dtype(weight.dtype).is_floating]
         self._averaged = [weight.value for weight in averaged]
-        self._aside = [_like(variable) for variable in self._averaged]
+        self._training_weights = [_zeros_like(variable) for variable in self._averaged]
         self._average_constraints = [weight.constraint if weight.trainable else None for weight in averaged]
 
     def reset(self) -> None:
         """Start from the model's weights."""
-        for variable, aside in zip(self._averaged, self._aside, strict=True):
-            aside.assign(variable)
+        for variable, training in zip(self._averaged, self._training_weights, strict=True):
+            training.assign(variable)
         for pair in self._moments:
             for moment in pair:
                 moment.assign(tf.zeros(moment.shape, moment.dtype))
 
-    def resume(self) -> list[tf.Tensor]:
-        """Before a block of steps, put the weights that train into the model. Return the averages that it held."""
+    def swap_in_training_weights(self) -> list[tf.Tensor]:
+        """Before a chunk of steps, put the training weights into the model. Return the averages that it held."""
         averages = [tf.identity(variable) for variable in self._averaged]
-        for variable, aside in zip(self._averaged, self._aside, strict=True):
-            variable.assign(aside)
+        for variable, training in zip(self._averaged, self._training_weights, strict=True):
+            variable.assign(training)
         return averages
 
     def apply(self, gradients: Sequence[tf.Tensor | None], learning_rate: tf.Tensor, step: tf.Tensor) -> None:
@@ -73,15 +73,15 @@ class AveragedAdamW:
     def decay_and_average(
         self, averages: Sequence[tf.Tensor], decay_factor: tf.Tensor, average_rate: tf.Tensor
     ) -> None:
-        """After a block of steps, multiply the matrices by `decay_factor`, and put the new averages into the model."""
+        """After a chunk of steps, multiply the matrices by `decay_factor`, and put the new averages into the model."""
         for variable in self.trainable:
             if len(variable.shape) > 1:
                 variable.assign(variable * decay_factor)
-        for variable, aside, average, constraint in zip(
-            self._averaged, self._aside, averages, self._average_constraints, strict=True
+        for variable, training, average, constraint in zip(
+            self._averaged, self._training_weights, averages, self._average_constraints, strict=True
         ):
             current = tf.identity(variable)
-            aside.assign(current)
+            training.assign(current)
             mixed = average * (1 - average_rate) + current * average_rate
             # The mean of weights that meet a constraint, such as a norm of 1, need not meet it.
             variable.assign(constraint(mixed) if constraint else mixed)

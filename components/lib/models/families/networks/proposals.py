@@ -8,7 +8,7 @@ from shapeline.components.lib.models.learners.learner import Learner, SearchSoFa
 from shapeline.components.lib.models.learners.outcome import Outcome, StopCause
 
 from .design import Changes, Design, enlargements, search_space
-from .recipe import default_epochs, useful_epochs
+from .fit import default_epochs, useful_epochs
 
 _CLASSIC = Design(width=128, classic=True, weight_decay=0.0)
 
@@ -23,7 +23,7 @@ def _is_among(design: Design, others: Iterable[Design]) -> bool:
 
 
 def _shortened(design: Design, search: SearchSoFar) -> Design:
-    """On a noisy table every network soon overfits, so train it no longer than those so far had use for."""
+    """On a noisy table every network soon overfits, so train it no longer than the earlier ones needed."""
     fits = [each.member.outcome for each in search.trained if isinstance(each.learner.design, Design)]
     if not fits or not search.scale.is_tabular:
         return design
@@ -37,21 +37,25 @@ def _variants(design: Design, outcome: Outcome, scale: DataSummary) -> list[Desi
     if history.best_epoch > 0.7 * len(history.eval_loss) and outcome.stop_cause is not StopCause.NO_GAIN:
         changes = enlargements(design, scale)
     else:
-        calmer: Changes = {
+        regularised: Changes = {
             "dropout": round(min(0.5, design.dropout + 0.15), 2),
             "weight_decay": min(1.0, 4 * design.weight_decay),
         }
-        changes = [calmer, calmer | {"width": max(32, design.width // 2)}, {"depth": max(1, design.depth - 1)}]
+        changes = [
+            regularised,
+            regularised | {"width": max(32, design.width // 2)},
+            {"depth": max(1, design.depth - 1)},
+        ]
     return [design.model_copy(update=change) for change in changes]
 
 
 def adaptive_designs(search: SearchSoFar) -> list[Design]:
-    """Try each design of the data's space once, for variety; then vary the members that carry the most weight."""
-    # On pictures no other family competes with them.
+    """Try each design of the search space once; then vary the members that carry the most weight."""
+    # On images no other family competes with them.
     seen, count = _designs_of(search.proposed), 2 if search.scale.has_images else 1
     designs = [_shortened(each, search) for each in search_space(search.scale) if not _is_among(each, seen)][:count]
-    heaviest_first = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
-    for scored in heaviest_first * count:
+    by_weight = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
+    for scored in by_weight * count:
         if len(designs) < count and isinstance(design := scored.learner.design, Design):
             variants = _variants(design, scored.member.outcome, search.scale)
             # With no new variant left, the same design from other initial weights still adds variety.
@@ -61,7 +65,7 @@ def adaptive_designs(search: SearchSoFar) -> list[Design]:
 
 
 def classic_designs(search: SearchSoFar, shallowest: int) -> list[Design]:
-    """Give a plain network as deep as the newest member, and one a layer deeper."""
+    """Return a plain network as deep as the newest member, and one a layer deeper."""
     newest = _designs_of([each.learner for each in search.ensemble if each.iteration][-1:])
     depth = max([shallowest, *(design.depth for design in newest)])
     return [_CLASSIC.model_copy(update={"depth": each}) for each in (depth, depth + 1)]

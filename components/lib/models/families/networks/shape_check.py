@@ -14,17 +14,17 @@ from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.labels import check_class_weights
 from shapeline.components.lib.models.base.options import TrainOptions
 from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.families.networks.probes.rehearsal import rehearse
 from shapeline.components.lib.models.features.encoder import Modality
 from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import raw_dtype, raw_shape
 from shapeline.components.lib.models.learners.outcome import TRACE_WARNING
 from shapeline.components.lib.models.learners.training import check_all
 
+from .dry_run import dry_run
 from .network import Network
 from .user_model import BuildFailed, UserModel, build_user_model, title_of, user_model_at
 
-_MADE_UP_ROWS, _MADE_UP_LENGTH = 16, 64
+_SYNTHETIC_ROWS, _SYNTHETIC_LENGTH = 16, 64
 _ROWS_SHOWN_PER_STAGE = 20
 
 
@@ -51,24 +51,24 @@ def trace_of(data: TrainingData, name: str, network: Network) -> list[TraceRow]:
     return _trace(data.contract, data.preprocessor, data.head, {name: network}, on_real_rows=True)
 
 
-def _made_up(feature: Feature) -> tf.Tensor:
-    shape = [_MADE_UP_ROWS, *(size or _MADE_UP_LENGTH for size in raw_shape(feature))]
+def _synthetic_batch(feature: Feature) -> tf.Tensor:
+    shape = [_SYNTHETIC_ROWS, *(size or _SYNTHETIC_LENGTH for size in raw_shape(feature))]
     values = np.resize(np.arange(7), shape)
     if feature.encoded_image:
         return tf.fill(shape, tf.io.encode_png(np.zeros((8, 8, 3), np.uint8)))
     if raw_dtype(feature) != "string":
         return tf.constant(values, raw_dtype(feature))
     return tf.constant(
-        np.char.multiply(np.char.add(values.astype(str), " "), _MADE_UP_LENGTH if feature.kind == "text" else 1)
+        np.char.multiply(np.char.add(values.astype(str), " "), _SYNTHETIC_LENGTH if feature.kind == "text" else 1)
     )
 
 
 def check_against_schema(schema: Location, references: Sequence[str], options: TrainOptions) -> ShapeTrace:
-    """Check users' models on made-up rows of the schema's shapes. What depends on real rows is checked later."""
+    """Check users' models on synthetic rows of the schema's shapes. What depends on real rows is checked later."""
     contract = Contract.read(schema)
     head = Head.unfitted(contract)
     check_class_weights(options.class_weights, contract)
-    raw = {feature.name: _made_up(feature) for feature in contract.inputs}
+    raw = {feature.name: _synthetic_batch(feature) for feature in contract.inputs}
     preprocessor = Preprocessor(contract.inputs, [raw], options.image_size)
     prepared = {key: tensor.numpy() for key, tensor in preprocessor.prepare(raw).items()}
 
@@ -84,7 +84,7 @@ def check_against_schema(schema: Location, references: Sequence[str], options: T
             progress.say(f"{title_of(source)} may depend on the sequences' real length, and is checked again then.")
             return
         if network.is_runnable:
-            rehearse(network, source, head, preprocessor.user_inputs(), prepared, on_real_rows=False)
+            dry_run(network, source, head, preprocessor.user_inputs(), prepared, on_real_rows=False)
         networks[title_of(source)] = network
 
     check_all(check, [user_model_at(reference) for reference in references])

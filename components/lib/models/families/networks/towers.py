@@ -13,7 +13,6 @@ from shapeline.components.lib.models.features.time_steps import TimeSteps
 from .design import Design
 from .layers import (
     ColumnEmbedding,
-    ConvolveAndPool,
     Dropout,
     InputGate,
     MaskedPooling,
@@ -72,7 +71,9 @@ def _image_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -> lis
     image, depth = inputs[encoder.key], 0
     # Large images get more convolutions than the design has, so that what is flattened stays small.
     while min(image.shape[1:3]) >= 2 and (depth < design.convolutions or max(image.shape[1:3]) > 8):
-        image = ConvolveAndPool(min(design.filters * 2**depth, 256))(image)
+        filters = min(design.filters * 2**depth, 256)
+        image = keras.layers.Conv2D(filters, 3, padding="same", kernel_initializer="he_uniform")(image)
+        image = keras.layers.ReLU()(keras.layers.MaxPooling2D(padding="same")(image))
         depth += 1
     return [Dropout(design.dropout)(keras.layers.Flatten()(image))]
 

@@ -1,28 +1,57 @@
-"""The compiled part of training: a block of steps in one call, on one device or several."""
-
-from collections.abc import Callable
+"""The compiled part of training: a chunk of steps in one call, on one device or several."""
 
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, slices
-from shapeline.components.lib.models.features.raw import Specs, Tensors
+from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, size_of, slices
+from shapeline.components.lib.models.features.raw import Tensors
 
+from .hardware import Compile
 from .network import Network
 from .optimizer import AveragedAdamW
-from .running_statistics import RunningStatistics
 
 Gradients = list[tf.Tensor | None]
-Compile = Callable[[Callable[[Tensors], tf.Tensor], Specs], Callable[[Batch], tf.Tensor]]
-"""Traces a function of a dict of tensors, and returns the means to call it."""
-
 _SCHEDULE = "schedule"
 
 
-def on_all_threads(function: Callable[[Tensors], tf.Tensor], specs: Specs) -> Callable[[Batch], tf.Tensor]:
-    traced = tf.function(lambda tensors: function(tensors), autograph=False).get_concrete_function(specs)
-    return lambda arguments: traced({key: tf.constant(arguments[key]) for key in specs})
+class BatchNormStatistics:
+    """Recomputes the statistics of every unfrozen layer that has a `momentum`, for the weights about to be evaluated.
+
+    Moving averages trail the weights by 1 / (1 - momentum) steps: 1,000 in MobileNet, which is longer than many runs.
+    """
+
+    def __init__(self, network: Network) -> None:
+        layers = [
+            layer
+            for layer in network.model._flatten_layers()
+            if layer.trainable and isinstance(getattr(layer, "momentum", None), float)
+        ]
+        self.weights = [weight for layer in layers for weight in layer.non_trainable_weights if "float" in weight.dtype]
+        if not self.weights:
+            return
+
+        def of_batch(batch: Tensors) -> list[tf.Tensor]:
+            network.logits(batch, training=True)
+            return [tf.convert_to_tensor(weight.value) for weight in self.weights]
+
+        # Traced with no momentum, a layer keeps the statistics of the last batch alone.
+        momenta = [layer.momentum for layer in layers]
+        try:
+            for layer in layers:
+                layer.momentum = 0.0
+            self._of_batch = tf.function(of_batch, autograph=False).get_concrete_function(network.specs)
+        finally:
+            for layer, momentum in zip(layers, momenta, strict=True):
+                layer.momentum = momentum
+
+    def recompute(self, rows: Batch, batch_size: int) -> None:
+        """Set the statistics to their mean over the batches of some train rows."""
+        batches = list(slices(rows, batch_size))
+        measured = [self._of_batch({key: tf.constant(values) for key, values in batch.items()}) for batch in batches]
+        sizes = [size_of(batch) for batch in batches]
+        for weight, values in zip(self.weights, zip(*measured, strict=True), strict=True):
+            weight.assign(np.average(values, axis=0, weights=sizes))
 
 
 class TrainStep:
@@ -36,21 +65,21 @@ class TrainStep:
         target = tf.TensorSpec([None], tf.int32) if head.task == "multiclass" else tf.TensorSpec([None, head.width])
         specs = network.specs | {TARGET: target, WEIGHT: tf.TensorSpec([None])}
         self.keys = list(specs)
-        self._block = compile_(self._train_block, specs | {_SCHEDULE: tf.TensorSpec([6])})
+        self._run_chunk = compile_(self._train_chunk, specs | {_SCHEDULE: tf.TensorSpec([6])})
         self._logits = compile_(network.logits, network.specs)
-        self.statistics = RunningStatistics(network)
+        self.batch_norm = BatchNormStatistics(network)
 
-    def _share(self, block: Tensors, start: tf.Tensor, stop: tf.Tensor, replica: int) -> Tensors:
-        """Cut a replica's rows out of the block where it lies, so that only they travel."""
+    def _shard(self, chunk: Tensors, start: tf.Tensor, stop: tf.Tensor, replica: int) -> Tensors:
+        """Slice a replica's rows on the device that holds the chunk, so that only they are copied."""
         replicas, rows = self._strategy.num_replicas_in_sync, stop - start
         start, stop = start + rows * replica // replicas, start + rows * (replica + 1) // replicas
         with tf.device(self._strategy.extended.worker_devices[0]):
             # Batch normalisation gives NaN on an empty batch, so an idle replica repeats a row with no weight.
-            share = {key: block[key][start : tf.maximum(stop, start + 1)] for key in self.keys}
-            return share | {WEIGHT: share[WEIGHT] * tf.cast(stop > start, tf.float32)}
+            shard = {key: chunk[key][start : tf.maximum(stop, start + 1)] for key in self.keys}
+            return shard | {WEIGHT: shard[WEIGHT] * tf.cast(stop > start, tf.float32)}
 
-    def _gradients(self, batch: Tensors, size: tf.Tensor) -> tuple[tf.Tensor, Gradients]:
-        """On one replica, give its share of the batch's loss and gradients."""
+    def _replica_gradients(self, batch: Tensors, size: tf.Tensor) -> tuple[tf.Tensor, Gradients]:
+        """On one replica, return its part of the batch's loss and gradients."""
         replicas = self._strategy.num_replicas_in_sync
         with tf.GradientTape() as tape:
             losses = self.head.row_losses(self.network.logits(batch, training=True), batch[TARGET])
@@ -64,16 +93,16 @@ class TrainStep:
         gradients = tape.gradient(objective, self.optimizer.trainable)
         return total, [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
 
-    def _summed(
-        self, block: Tensors, start: tf.Tensor, stop: tf.Tensor, size: tf.Tensor
+    def _total_gradients(
+        self, chunk: Tensors, start: tf.Tensor, stop: tf.Tensor, size: tf.Tensor
     ) -> tuple[tf.Tensor, Gradients]:
         if self._strategy.num_replicas_in_sync == 1:
-            return self._gradients({key: block[key][start:stop] for key in self.keys}, size)
-        shares = self._strategy.experimental_distribute_values_from_function(
-            lambda context: self._share(block, start, stop, context.replica_id_in_sync_group)
+            return self._replica_gradients({key: chunk[key][start:stop] for key in self.keys}, size)
+        shards = self._strategy.experimental_distribute_values_from_function(
+            lambda context: self._shard(chunk, start, stop, context.replica_id_in_sync_group)
         )
         total, gradients = self._strategy.run(
-            tf.autograph.experimental.do_not_convert(lambda *each: self._gradients(*each)), (shares, size)
+            tf.autograph.experimental.do_not_convert(lambda *each: self._replica_gradients(*each)), (shards, size)
         )
         pairs = [pair for pair in zip(gradients, self.optimizer.trainable, strict=True) if pair[0] is not None]
         summed = iter(self._strategy.extended.batch_reduce_to("SUM", pairs))
@@ -82,7 +111,7 @@ class TrainStep:
         ]
 
     def _unscaled(self, gradients: Gradients, scale: tf.Variable) -> Gradients:
-        """Undo float16's loss scaling. An overflow zeroes the step and halves the scale, which otherwise creeps up.
+        """Undo float16's loss scaling. An overflow zeroes the step and halves the scale, which otherwise grows slowly.
 
         Keras's LossScaleOptimizer wraps only Keras's own optimizers, and so cannot serve the fused one.
         """
@@ -92,30 +121,30 @@ class TrainStep:
         scale.assign(scale * tf.where(finite, 1.0005, 0.5))
         return unscaled
 
-    def _train_block(self, block: Tensors) -> tf.Tensor:
-        size, steps_before, first_rate, rate_change, decay_factor, average_rate = tf.unstack(block[_SCHEDULE])
-        rows, batch_size = tf.shape(block[WEIGHT])[0], tf.cast(size, tf.int32)
+    def _train_chunk(self, chunk: Tensors) -> tf.Tensor:
+        size, steps_before, first_rate, rate_change, decay_factor, average_rate = tf.unstack(chunk[_SCHEDULE])
+        rows, batch_size = tf.shape(chunk[WEIGHT])[0], tf.cast(size, tf.int32)
 
         def step(start: tf.Tensor, done: tf.Tensor, loss: tf.Tensor) -> tuple[tf.Tensor, ...]:
             stop = tf.minimum(start + batch_size, rows)
-            total, gradients = self._summed(block, start, stop, size)
+            total, gradients = self._total_gradients(chunk, start, stop, size)
             if self._loss_scale is not None:
                 gradients = self._unscaled(gradients, self._loss_scale)
             self.optimizer.apply(gradients, first_rate + rate_change * done, steps_before + done + 1)
             return stop, done + 1, loss + total
 
-        averages = self.optimizer.resume()
+        averages = self.optimizer.swap_in_training_weights()
         *_, loss = tf.while_loop(lambda start, *_: start < rows, step, (0, 0.0, 0.0), parallel_iterations=1)
         self.optimizer.decay_and_average(averages, decay_factor, average_rate)
         return loss
 
     def train(
-        self, block: Batch, batch_size: int, steps_before: int, rates: np.ndarray, decay: float, average_rate: float
+        self, chunk: Batch, batch_size: int, steps_before: int, rates: np.ndarray, decay: float, average_rate: float
     ) -> float:
         """Take one step per learning rate, and return the sum of the rows' weighted losses."""
         change = (rates[-1] - rates[0]) / max(len(rates) - 1, 1)
         numbers = [batch_size, steps_before, rates[0], change, np.exp(-decay * rates.sum()), average_rate]
-        return float(self._block(block | {_SCHEDULE: np.array(numbers, np.float32)}))
+        return float(self._run_chunk(chunk | {_SCHEDULE: np.array(numbers, np.float32)}))
 
     def logits(self, rows: Batch, batch_size: int) -> np.ndarray:
         inputs = {key: rows[key] for key in self.network.specs}

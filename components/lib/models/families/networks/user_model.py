@@ -11,14 +11,13 @@ from shapeline.components.lib.core.errors import ModelError, explain, suggestion
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.user_code import code_digest, describe_failure, load_function, split_reference
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.families.networks.probes.shapes import probing_unknown_shapes
 from shapeline.components.lib.models.features.encoder import UserInput
 from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import Tensors
 
+from .hardware import turn_cudnn_off
 from .network import Network
-from .recurrent import turn_cudnn_off
-from .user_outputs import output_joiner
+from .user_shapes import inferring_unknown_shapes, output_joiner
 
 Feeder = Callable[[Tensors], tf.Tensor]
 
@@ -52,7 +51,7 @@ def title_of(source: UserModel) -> str:
     return f"{file.rpartition('/')[2]}:{function}"
 
 
-def plain_failure(error: Exception, source: UserModel) -> str:
+def describe_user_error(error: Exception, source: UserModel) -> str:
     """Say what the user's code raised, without the colours and the argument dumps that Keras adds."""
     text = re.sub(r"\x1b\[\d+m", "", describe_failure(error, source.reference)).partition("Arguments received by")[0]
     return "\n".join(line for line in text.splitlines() if line.strip())[:1000]
@@ -68,8 +67,8 @@ def _symbolic_inputs(inputs: Mapping[str, UserInput]) -> dict[str, keras.KerasTe
     return symbolic
 
 
-def _side_by_side(inputs: Mapping[str, UserInput]) -> tuple[str, UserInput, Feeder]:
-    """Give what a model with one unnamed input reads: the only feature, or all features in one vector."""
+def _single_input(inputs: Mapping[str, UserInput]) -> tuple[str, UserInput, Feeder]:
+    """Return what a model with one unnamed input reads: the only feature, or all features in one vector."""
     if len(inputs) == 1:
         [(name, only)] = inputs.items()
         return f"Feature {name!r}", only, only
@@ -88,7 +87,7 @@ def _as_model(built: object, symbolic: dict[str, keras.KerasTensor], inputs: Map
     if isinstance(built, keras.Model) and built.built and getattr(built, "inputs", None):
         return keras.Model(built.inputs[0], built.outputs[0]) if isinstance(built, keras.Sequential) else built
     if isinstance(built, keras.Sequential):
-        _, whole, _ = _side_by_side(inputs)
+        _, whole, _ = _single_input(inputs)
         vector = keras.Input(whole.shape, dtype=whole.dtype)
         return keras.Model(vector, built(vector))
     outputs = built(symbolic) if isinstance(built, keras.layers.Layer) else built
@@ -130,9 +129,9 @@ def _feeder(
     feed: Feeder
     if keys:
         [name] = keys
-        subject, given, feed, remedy = f"Feature {name!r}", inputs[name], inputs[name], f"inputs[{name!r}]"
+        subject, given, feed, fix = f"Feature {name!r}", inputs[name], inputs[name], f"inputs[{name!r}]"
     elif is_only:
-        (subject, given, feed), remedy = _side_by_side(inputs), "the inputs that the function gets"
+        (subject, given, feed), fix = _single_input(inputs), "the inputs that the function gets"
     else:
         problems.append(
             explain(f"The model's input {tensor.name!r} is no feature.", fix=suggestion(tensor.name, inputs))
@@ -145,7 +144,7 @@ def _feeder(
                 f"{subject} does not fit the model's input {tensor.name!r}.",
                 expected=f"an input of shape {format_shape(given.shape)} and dtype {given.dtype}, as in the data",
                 found=f"an input of shape {format_shape(wanted)} and dtype {tensor.dtype}",
-                fix=f"build on {remedy}, or use keras.Input(shape={given.shape})",
+                fix=f"build on {fix}, or use keras.Input(shape={given.shape})",
             )
         )
     if len(wanted) == len(given.shape):
@@ -156,7 +155,7 @@ def _feeder(
 
 
 def _unused_settings(built: object) -> list[str]:
-    """Warn of what only `keras.Model.fit` would heed."""
+    """Warn of settings that only `keras.Model.fit` would use."""
     if not isinstance(built, keras.Model):
         return []
     unused = ["the loss and the optimizer that it was compiled with"] if built.compiled else []
@@ -187,14 +186,14 @@ def _with_raw_pixels(inputs: Mapping[str, UserInput], notes: list[str], problems
 def build_user_model(
     source: UserModel, preprocessor: Preprocessor, contract: Contract, head: Head, on_real_rows: bool = True
 ) -> Network:
-    """Build the model, or raise with every way in which it does not fit. Its link is still to be found.
+    """Build the model, or raise with every way in which it does not fit. Its `link` is set later, by a dry run.
 
-    `on_real_rows` is false when the preprocessing was fitted on made-up rows, whose sizes are placeholders.
+    `on_real_rows` is false when the preprocessing was fitted on synthetic rows, whose sizes are placeholders.
     """
     inputs, notes, problems = preprocessor.user_inputs(), list[str](), list[str]()
     symbolic = _symbolic_inputs(inputs)
     try:
-        with probing_unknown_shapes(notes), warnings.catch_warnings():
+        with inferring_unknown_shapes(notes), warnings.catch_warnings():
             # Keras warns where a feature's name had to change to be an input's; inputs are matched by identity here.
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
             built = source.build(dict(symbolic), head.width)
@@ -207,17 +206,17 @@ def build_user_model(
         raise BuildFailed(
             f"{title_of(source)} failed to build its model.",
             expected=f"a model of the inputs {', '.join(shown)}",
-            found=plain_failure(error, source),
-            fix="mend that line; the function gets a dict of Keras inputs and the number of outputs",
+            found=describe_user_error(error, source),
+            fix="fix that line; the function gets a dict of Keras inputs and the number of outputs",
         ) from error
-    raw_pixels, cautions = getattr(built, "raw_pixels", None), _unused_settings(built)
+    raw_pixels, model_warnings = getattr(built, "raw_pixels", None), _unused_settings(built)
     if raw_pixels:
         inputs = _with_raw_pixels(inputs, notes, problems)
     is_only = len(model.inputs) == 1
     feeders = {
         id(tensor): _feeder(tensor, is_only, symbolic, inputs, on_real_rows, problems) for tensor in model.inputs
     }
-    join = output_joiner(model, contract, head, cautions, problems)
+    join = output_joiner(model, contract, head, model_warnings, problems)
     if problems:
         raise ModelError("\n".join([f"{title_of(source)} does not fit the data.", *problems]))
     on_our_inputs = {id(tensor) for tensor in model.inputs} <= {id(tensor) for tensor in symbolic.values()}
@@ -227,7 +226,7 @@ def build_user_model(
         lambda prepared: keras.tree.map_structure(lambda tensor: feeders[id(tensor)](prepared), model.input),
         join,
         notes=notes,
-        warnings=cautions,
+        warnings=model_warnings,
         raw_pixels=raw_pixels,
         is_runnable=on_real_rows or on_our_inputs or not any(each.fitted_axes for each in inputs.values()),
         cudnn_layers=turn_cudnn_off(model),

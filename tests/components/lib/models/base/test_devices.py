@@ -123,13 +123,13 @@ from shapeline.components.search.placement import Lanes
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.data.training_data import open_training_data
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.families.networks.recipe import Recipe
+from shapeline.components.lib.models.families.networks.fit import FitConfig
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.members import Job, MemberStore
 from shapeline.components.lib.models.learners.training import train_job
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 from shapeline.components.lib.models.families.networks.user_model import user_model_at
-from shapeline.components.lib.models.towers.design import Design
+from shapeline.components.lib.models.families.networks.design import Design
 
 store = MemberStore(Location(sys.argv[2]))
 with open_training_data(Location(sys.argv[1]), TrainOptions(), GpuSettings(count=0, mirror=True)) as data:
@@ -142,8 +142,8 @@ with open_training_data(Location(sys.argv[1]), TrainOptions(), GpuSettings(count
     NetworkLearner.build = recording
     def job(source=Design(width=16), name="net"):
         # 800 rows leave a last batch of one row, so one replica is idle.
-        recipe = Recipe(epochs=6, batch_size=47, learning_rate=0.02, patience=9)
-        return Job(name, NetworkLearner(source, recipe), 0, name)
+        config = FitConfig(epochs=6, batch_size=47, learning_rate=0.02, patience=9)
+        return Job(name, NetworkLearner(source, config), 0, name)
     def curve(*arguments, device=None):
         outcome = train_job(data, job(*arguments), store, Budget(), device).outcome
         assert not outcome.failure, outcome.failure

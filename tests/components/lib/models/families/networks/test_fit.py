@@ -14,20 +14,19 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base import row_store as rows_module
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, RowStore, slices
 from shapeline.components.lib.models.families.networks.design import Design
-from shapeline.components.lib.models.families.networks.fit import _passes, explain_op_error
+from shapeline.components.lib.models.families.networks.fit import FitConfig, _epochs, explain_op_error
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.families.networks.recipe import Recipe
 from shapeline.components.lib.models.families.networks.user_model import user_model_at
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.members import Job, MemberStore
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
 from shapeline.components.lib.models.learners.training import train_job
 
-RECIPE = Recipe(epochs=3, batch_size=4, learning_rate=0.01, patience=100)
+CONFIG = FitConfig(epochs=3, batch_size=4, learning_rate=0.01, patience=100)
 
 
 def stream(rows, recipe, steps):
-    return [np.concatenate([block["id"] for block in blocks]) for blocks in _passes(rows, ["id"], recipe, steps, 2)]
+    return [np.concatenate([block["id"] for block in blocks]) for blocks in _epochs(rows, ["id"], recipe, steps, 2)]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +39,7 @@ def data(rings, open_data):
 def fitted(data, tmp_path):
     def run(source=None, budget=None, seed=0, **recipe):
         learner = NetworkLearner(
-            source or Design(width=32, dropout=0.1), replace(RECIPE, **{"batch_size": 64} | recipe)
+            source or Design(width=32, dropout=0.1), replace(CONFIG, **{"batch_size": 64} | recipe)
         )
         job = Job("net", learner, seed, "")
         return train_job(
@@ -69,7 +68,7 @@ def test_ten_rows_in_batches_of_four_take_three_steps_and_all_reach_the_model(
     with open_data(records) as data:
         member = train_job(
             data,
-            Job("net", NetworkLearner(counter, replace(RECIPE, epochs=1)), 0, ""),
+            Job("net", NetworkLearner(counter, replace(CONFIG, epochs=1)), 0, ""),
             MemberStore(Location(tmp_path)),
             Budget(),
         )
@@ -78,7 +77,7 @@ def test_ten_rows_in_batches_of_four_take_three_steps_and_all_reach_the_model(
 
 @given(count=st.integers(1, 60), batch_size=st.integers(1, 9), limit=st.integers(1, 9))
 def test_a_step_limit_carries_the_stream_on(count, batch_size, limit):
-    rows, recipe = RowStore.of({"id": np.arange(count)}), replace(RECIPE, batch_size=batch_size)
+    rows, recipe = RowStore.of({"id": np.arange(count)}), replace(CONFIG, batch_size=batch_size)
     pieces = [part for turn in range(3) for part in stream(rows, replace(recipe, first_step=turn * limit), limit)]
     unbroken = np.concatenate(stream(rows, recipe, 3 * limit))
     assert np.concatenate(pieces).tolist() == unbroken.tolist()
@@ -90,7 +89,7 @@ def test_sorted_rows_are_shuffled_and_seen_once_an_epoch_in_memory_and_on_disk(m
     monkeypatch.setattr(rows_module, "MEMORY_BYTES", memory)
     rows = RowStore.collect(slices({"id": np.arange(10_000)}, 100), 10_000, tmp_path)
     assert (len(rows.buckets) > 1) == (memory < 80_000)
-    first, second = stream(rows, replace(RECIPE, batch_size=128), 2 * 79)
+    first, second = stream(rows, replace(CONFIG, batch_size=128), 2 * 79)
     assert sorted(first) == sorted(second) == list(range(10_000))
     assert first.tolist() != second.tolist()
     assert np.abs(first.reshape(-1, 250).mean(axis=1) - 5000).max() < 800

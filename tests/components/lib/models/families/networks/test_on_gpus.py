@@ -11,11 +11,10 @@ from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.options import FitOptions
 from shapeline.components.lib.models.families.networks.design import Design
+from shapeline.components.lib.models.families.networks.fit import fit_config_for, scaled_for_gpus
+from shapeline.components.lib.models.families.networks.hardware import multiplications_per_row, nodes_of, should_mirror
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.families.networks.recipe import on_gpus, recipe_for
-from shapeline.components.lib.models.families.networks.recurrent import nodes_of
 from shapeline.components.lib.models.families.networks.user_model import user_model_at
-from shapeline.components.lib.models.families.networks.work import mirroring_pays, multiplications_per_row
 from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.learner import Budget
 
@@ -117,8 +116,8 @@ def test_on_a_gpu_machine_the_check_runs_the_model_on_the_cpu_too(data, user_cod
     ],
 )
 def test_a_batch_grows_with_the_gpus_while_enough_steps_remain(rows, options, gpus, batch_size):
-    usual = recipe_for(DataSummary(rows, (Modality.IMAGE,), 10, 3072), FitOptions(**options), Design(), 0, 0)
-    grown = on_gpus(usual, rows, gpus)
+    usual = fit_config_for(DataSummary(rows, (Modality.IMAGE,), 10, 3072), FitOptions(**options), Design(), 0, 0)
+    grown = scaled_for_gpus(usual, rows, gpus)
     assert grown.batch_size == batch_size
     assert grown.learning_rate == pytest.approx(usual.learning_rate * math.sqrt(batch_size / 64))
 
@@ -140,5 +139,5 @@ def test_mirroring_pays_for_deep_convolutions_and_not_for_wide_dense_layers():
     assert multiplications_per_row(small) == 3 * 3 * 3 * 5 * 16 + 45 * 2
     convolutions = keras.Sequential([keras.Input((64, 64, 3)), *(layers.Conv2D(64, 3) for _ in range(4))])
     dense = keras.Sequential([keras.Input((2048,)), layers.Dense(2048)])
-    assert [mirroring_pays(model, 4096, 2) for model in (small, convolutions, dense)] == [False, True, False]
-    assert not mirroring_pays(convolutions, 8, 2)
+    assert [should_mirror(model, 4096, 2) for model in (small, convolutions, dense)] == [False, True, False]
+    assert not should_mirror(convolutions, 8, 2)

@@ -84,7 +84,7 @@ def build(inputs, outputs):
 
 
 def test_a_python_layer_is_probed_and_named_as_not_exportable(check):
-    with pytest.raises(ModelError, match=r"(?s)cannot be exported: layer 'opaque'.*probing found \[5\].*keras.ops"):
+    with pytest.raises(ModelError, match=r"(?s)cannot be exported: layer 'opaque'.*running it gave \[5\].*keras.ops"):
         check(OPAQUE.format("tf.numpy_function(lambda v: v[:, :5], [x], tf.float32)"))
 
 
@@ -98,7 +98,7 @@ def test_a_layer_with_no_shape_function_is_probed_trained_and_exported(make_reco
     records, held_out = make_records({"v": points, "y": points[:, 1] > 0}, "binary", [False, True])
     unknown_rank = "tf.io.parse_tensor(tf.io.serialize_tensor(x[:, :2]), tf.float32)"
     model = load_model(trained(records, model=user_code(OPAQUE.format(unknown_rank)), epochs=15))
-    assert "probing found [2]" in next(row.note for row in model.card.trace if row.stage == "model")
+    assert "running it gave [2]" in next(row.note for row in model.card.trace if row.stage == "model")
     assert (model.outputs(held_out).argmax(axis=1) == (points[-120:, 1] > 0)).mean() > 0.9
 
 

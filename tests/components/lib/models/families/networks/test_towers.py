@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base.options import FitOptions
 from shapeline.components.lib.models.families.networks.design import DILATED, Design
+from shapeline.components.lib.models.families.networks.layers import Dropout, MaskedPooling
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.families.networks.towers import TOWERS, Inputs
 from shapeline.components.lib.models.features.series import SeriesEncoder
@@ -34,3 +36,16 @@ def test_a_dilated_network_finds_a_shape_anywhere_in_a_vector(make_records, open
         member, model = exported(data, learner)
     np.testing.assert_allclose(model.logits(held_out), member.held_out_logits(), atol=1e-3)
     assert ((model.logits(held_out)[:, 0] > 0) == is_rising[-60:]).mean() > 0.95
+
+
+def test_dropout_drops_its_share_anew_each_step_and_only_in_training():
+    layer, ones = Dropout(0.25), tf.ones((200, 100))
+    first, second = (layer(ones, training=True).numpy() for _ in range(2))
+    assert ((first == 0).mean(), first.mean()) == pytest.approx((0.25, 1), abs=0.03)
+    assert (first != second).any()
+    assert (layer(ones).numpy() == 1).all()
+
+
+def test_pooling_ignores_padding():
+    steps, present = tf.constant([[[-1.0], [-3.0], [99.0]]]), tf.constant([[True, True, False]])
+    np.testing.assert_allclose(MaskedPooling()(steps, present), [[-2, -1, np.log(3) / 2]], rtol=1e-6)
