@@ -3,22 +3,25 @@
 import atexit
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from shapeline.components.lib.artifacts.manifest import Manifest, unused_key
 from shapeline.components.lib.artifacts.run_parts import find_run_part
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.encoder import encode_examples
-from shapeline.components.lib.records.padding import padded, with_padded_batch
-from shapeline.components.lib.records.shards import own_manifest, serialized_batches
-from shapeline.components.lib.records.tf_images import decode_images, rows_decoded_at_once
+from shapeline.components.lib.records.shards import own_manifest
+from shapeline.components.lib.records.tf_images import decode_images, decoding_batch_size
 from shapeline.components.lib.records.tf_parser import ExampleParser
+from shapeline.components.lib.records.tf_reader import serialized_batches
 
-_PARSED_AT_ONCE = 256
+_PARSE_BATCH_SIZE = 256
+_ROW_PRESERVING_METHODS = ("cache", "concatenate", "filter", "prefetch", "repeat", "shard", "shuffle", "skip", "take")
 
 
 def load_dataset(
@@ -43,7 +46,10 @@ def load_dataset(
     source = os.fspath(path)
     if found := _find_records(Location(source)):
         records, manifest = found
-        rows, serialized = manifest.rows(split), _own_batches(records, manifest, split, _size(manifest, batch_size))
+        rows, serialized = (
+            manifest.rows(split),
+            _own_batches(records, manifest, split, _batch_size(manifest, batch_size)),
+        )
     else:
         manifest, rows, serialized = _foreign_batches(source, split, batch_size)
 
@@ -67,13 +73,13 @@ def load_dataset(
     dataset = serialized.map(tf.autograph.experimental.do_not_convert(parse), num_parallel_calls=tf.data.AUTOTUNE)
     if batch_size is None:
         dataset = dataset.unbatch().apply(tf.data.experimental.assert_cardinality(rows))
-        return padded(dataset) if pad else with_padded_batch(dataset)
+        return _padded(dataset) if pad else _with_padded_batch(dataset)
     # Keras's recurrent layers fail on a batch with no steps at all.
-    return (padded(dataset, least=1) if pad else dataset).prefetch(1)
+    return (_padded(dataset, min_length=1) if pad else dataset).prefetch(1)
 
 
-def _size(manifest: Manifest, batch_size: int | None) -> int:
-    return int(batch_size or rows_decoded_at_once(manifest.contract.features, _PARSED_AT_ONCE))
+def _batch_size(manifest: Manifest, batch_size: int | None) -> int:
+    return int(batch_size or decoding_batch_size(manifest.contract.features, _PARSE_BATCH_SIZE))
 
 
 def _decoded(values: tf.Tensor, feature: Feature) -> tf.Tensor | tf.RaggedTensor:
@@ -102,8 +108,8 @@ def _own_batches(records: Location, manifest: Manifest, split: str, size: int) -
 
 
 def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[Manifest, int, tf.data.Dataset]:
-    """Describe other people's records, and put them in our form as they are read, so that one parser serves both."""
-    from shapeline.components.lib.reading.files import describe, read_as
+    """Infer the features of other tools' records, and re-encode them as they are read, so that one parser serves both."""
+    from shapeline.components.lib.reading.files import describe
 
     if split != "train":
         raise SpecError(
@@ -115,13 +121,52 @@ def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[M
         raise DataError("\n\n".join(fault.describe(description.rows) for fault in description.faults))
     if not (features := tuple(description.features)):
         raise DataError(f"The records of {source} have no features.", fix="check the program that wrote them")
+    for note in description.notes:
+        progress.say(note)
     manifest = Manifest.plan(Contract(features=features))
-    size = _size(manifest, batch_size)
+    size = _batch_size(manifest, batch_size)
 
     def batches() -> Iterator[list[bytes]]:
-        for table in read_as(source, features):
+        for table in description.sound_rows():
             yield from encode_examples(table, manifest)
 
     examples = tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([None], tf.string))
     count = tf.data.experimental.assert_cardinality(math.ceil(description.rows / size))
     return manifest, description.rows, examples.rebatch(size).apply(count)
+
+
+def _dense(values: tf.Tensor | tf.RaggedTensor, min_length: int) -> tf.Tensor:
+    if not isinstance(values, tf.RaggedTensor):
+        return values
+    largest = values.bounding_shape()
+    sizes = [tf.maximum(largest[axis], min_length) if size is None else size for axis, size in enumerate(values.shape)]
+    return tf.ensure_shape(values.to_tensor(shape=tf.stack(sizes)), values.shape)
+
+
+def _padded(dataset: tf.data.Dataset, min_length: int = 0) -> tf.data.Dataset:
+    """Pad each element's lists with 0 or "", to the length of its longest and to at min_length `min_length`."""
+
+    def pad(*element: object) -> object:
+        dense = tf.nest.map_structure(lambda values: _dense(values, min_length), element)
+        return dense if len(dense) > 1 else dense[0]
+
+    return dataset.map(tf.autograph.experimental.do_not_convert(pad))
+
+
+def _with_padded_batch(rows: tf.data.Dataset) -> tf.data.Dataset:
+    """Let ragged rows take `padded_batch` too, directly or after `shuffle` and its like.
+
+    tf.data's `batch` needs such rows declared as ragged, and its `padded_batch` refuses them unless they are dense.
+    """
+
+    def wrap(method: Callable[..., tf.data.Dataset]) -> Callable[..., tf.data.Dataset]:
+        return lambda *arguments, **options: _with_padded_batch(method(*arguments, **options))
+
+    def padded_batch(*arguments: Any, **options: Any) -> tf.data.Dataset:
+        return _padded(rows).padded_batch(*arguments, **options)
+
+    if any(isinstance(spec, tf.RaggedTensorSpec) for spec in tf.nest.flatten(rows.element_spec)):
+        rows.padded_batch = padded_batch
+        for name in _ROW_PRESERVING_METHODS:
+            setattr(rows, name, wrap(getattr(rows, name)))
+    return rows

@@ -1,4 +1,4 @@
-"""The Table artifact's accepted rows to shards, each of which is one piece of work."""
+"""The Table artifact's accepted rows to shards, which are written in parallel."""
 
 import functools
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from shapeline.components.lib.core.contract import SPLITS, Contract
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.encoder import encode_examples
-from shapeline.components.lib.records.writer import plan_shards, write_shard, writing_records
+from shapeline.components.lib.records.shards import plan_shards, write_shard, writing_records
 
 from .settings import RecordSettings
 

@@ -21,7 +21,7 @@ def write_tfrecords(
     manifest = write_accepted_rows(table, Contract.read(schema), findings, records, settings)
     shards = manifest.shards
     records.metadata.update({f"{split}_rows": manifest.rows(split) for split in manifest.splits})
-    progress.say(
+    progress.detail(
         f"Wrote {sum(shard.rows for shard in shards):,} records in {counted(len(shards), 'shard')}"
         f" ({sum(shard.bytes for shard in shards) / 1e6:,.2f} MB)."
     )

@@ -15,8 +15,8 @@ from sklearn.datasets import load_sample_image
 
 from shapeline.components import load_model
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.encoders.embeddings import Embeddings
-from shapeline.components.lib.encoders.networks import encoder_of, import_keras_hub
+from shapeline.components.lib.pretrained.backbones import encoder_of, import_keras_hub
+from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.pipelines import run
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -64,7 +64,7 @@ def ran(minilm, resnet, tmp_path_factory):
     }
     (folder / "spec.yaml").write_text(json.dumps(spec))
 
-    notes, start = [], Embeddings.__init__
+    notes, start = [], EmbeddingCache.__init__
 
     def watched(self, features, embed, known=None):
         def noting(feature, values):
@@ -74,7 +74,7 @@ def ran(minilm, resnet, tmp_path_factory):
         start(self, features, noting, known)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Embeddings, "__init__", watched)
+        patch.setattr(EmbeddingCache, "__init__", watched)
         run(folder / "spec.yaml", folder / "run")
     model = load_model(folder / "pushed")
     return SimpleNamespace(folder=folder, encoded_notes=notes, model=model, contract=model.card.contract)

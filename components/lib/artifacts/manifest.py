@@ -64,7 +64,7 @@ class Manifest(Stored):
 
 
 def stored_shape(feature: Feature) -> tuple[int | None, ...]:
-    """Give the shape of what a record holds, which for an image file is one string."""
+    """Return the shape of what a record holds, which for an image file is one string."""
     return () if feature.encoded_image else feature.shape
 
 

@@ -1,12 +1,16 @@
 """NVIDIA's driver and CUDA's libraries, asked directly: TensorFlow says that one is missing, but not which."""
 
 import ctypes
+import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import pynvml
 
 _DRIVER = "libcuda.so.1"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 _CUSOLVER = "libcusolver.so.11"
 _LIBRARIES = (
     "libcudart.so.12",
@@ -35,7 +39,7 @@ def preload_cusolver() -> None:
 
 
 def library_failures(cudnn_major: str) -> dict[str, str]:
-    """Give the loader's message for each library that TensorFlow needs and that does not load."""
+    """Return the loader's message for each library that TensorFlow needs and that does not load."""
     failures = {}
     for library in (*_LIBRARIES, f"libcudnn.so.{cudnn_major}"):
         try:
@@ -46,12 +50,12 @@ def library_failures(cudnn_major: str) -> dict[str, str]:
 
 
 def cudnn_version(major: str) -> int:
-    """Give the number of the cuDNN that loads, such as 91002 for 9.10.2."""
+    """Return the number of the cuDNN that loads, such as 91002 for 9.10.2."""
     return _load(f"libcudnn.so.{major}").cudnnGetVersion()
 
 
 def driver_version() -> tuple[int, int] | None:
-    """Give the newest CUDA that the driver supports, or None if there is no driver."""
+    """Return the newest CUDA that the driver supports, or None if there is no driver."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(version))
@@ -78,17 +82,28 @@ def driver_failure() -> str:
     return name.value.decode() if name.value else f"error {status}"
 
 
-def cards() -> list[tuple[str, tuple[int, int]]]:
-    """Give the name and the compute capability of each card that the driver offers. This takes no GPU memory."""
-    if not driver_version() or driver_failure():
+def _ask_each_gpu(query: Callable[[Any], Any]) -> list[Any]:
+    """Query each GPU that CUDA_VISIBLE_DEVICES leaves visible, which takes no GPU memory. Empty if NVML fails."""
+    try:
+        pynvml.nvmlInit()
+        gpus = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            gpus = [
+                gpu
+                for name in filter(None, map(str.strip, visible.split(",")))
+                for index, gpu in enumerate(gpus)
+                if name == str(index) or pynvml.nvmlDeviceGetUUID(gpu).startswith(name)
+            ]
+        return [query(gpu) for gpu in gpus]
+    except pynvml.NVMLError:
         return []
-    driver, count, found = ctypes.CDLL(_DRIVER), ctypes.c_int(), []
-    driver.cuDeviceGetCount(ctypes.byref(count))
-    for index in range(count.value):
-        card, major, minor, name = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-        driver.cuDeviceGet(ctypes.byref(card), index)
-        driver.cuDeviceGetName(name, len(name), card)
-        driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, card)
-        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, card)
-        found.append((name.value.decode(), (major.value, minor.value)))
-    return found
+
+
+def cards() -> list[tuple[str, tuple[int, int]]]:
+    """Return the name and the compute capability of each visible GPU."""
+    return _ask_each_gpu(lambda gpu: (pynvml.nvmlDeviceGetName(gpu), pynvml.nvmlDeviceGetCudaComputeCapability(gpu)))
+
+
+def total_mebibytes() -> list[int]:
+    """Return the memory of each visible GPU."""
+    return _ask_each_gpu(lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).total >> 20)

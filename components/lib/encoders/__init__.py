@@ -1,1 +1,1 @@
-"""Pretrained encoders: finding one, running it on text or pictures, and keeping what it gave."""
+# ALIAS

@@ -1,7 +1,7 @@
 """Reading the records of a TFRecord file, with every checksum checked and without TensorFlow.
 
-A file is a row of records, each `length, checksum of the length, content, checksum of the content`. The whole file may
-be compressed with gzip or zlib, which is told from its first bytes.
+A file is a sequence of records, each `length, checksum of the length, content, checksum of the content`. The whole
+file may be compressed with gzip or zlib, which is detected from its first bytes.
 """
 
 import struct
@@ -94,7 +94,7 @@ def is_tfrecord(file: Location) -> bool:
 
 
 def _chunks(stream: IO[bytes], compression: Compression, stop: int | None) -> Iterator[tuple[bytes, int]]:
-    """Give a file's content in chunks of bounded size, each with how much of the file has been used so far.
+    """Yield a file's content in chunks of bounded size, each with how much of the file has been used so far.
 
     Raises EOFError if a compressed stream stops short.
     """
@@ -103,17 +103,17 @@ def _chunks(stream: IO[bytes], compression: Compression, stop: int | None) -> It
             yield chunk, stream.tell()
         return
     # Gzip files that were concatenated are one valid gzip file.
-    waiting = stream.read(_CHUNK_BYTES)
-    while waiting:
+    pending = stream.read(_CHUNK_BYTES)
+    while pending:
         inflater = zlib.decompressobj(_WINDOW_BITS[compression])
         while not inflater.eof:
-            waiting = waiting or stream.read(_CHUNK_BYTES)
-            chunk = inflater.decompress(waiting, _CHUNK_BYTES)
-            if not chunk and not waiting and not inflater.eof:
+            pending = pending or stream.read(_CHUNK_BYTES)
+            chunk = inflater.decompress(pending, _CHUNK_BYTES)
+            if not chunk and not pending and not inflater.eof:
                 raise EOFError
-            waiting = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            yield chunk, stream.tell() - len(waiting)
-        waiting = waiting or stream.read(_CHUNK_BYTES)
+            pending = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            yield chunk, stream.tell() - len(pending)
+        pending = pending or stream.read(_CHUNK_BYTES)
 
 
 class _Splitter:
@@ -166,8 +166,8 @@ class _Splitter:
 
     def _header_problem(self, data: bytes, position: int, record: int) -> DataError | None:
         if not _starts_with_header(data[position : position + _HEADER.size]):
-            doubt = ", or this is not a TFRecord file" if record == 1 else ""
-            return self.corrupt(f"its length does not match its checksum{doubt}", record - self._record, position)
+            hint = ", or this is not a TFRecord file" if record == 1 else ""
+            return self.corrupt(f"its length does not match its checksum{hint}", record - self._record, position)
         if (length := _HEADER.unpack_from(data, position)[0]) > MAX_RECORD_BYTES:
             return DataError(
                 f"{self._file} has a record that is too large.",
@@ -177,14 +177,14 @@ class _Splitter:
             )
         return None
 
-    def _where(self, records_on: int = 0, bytes_on: int = 0) -> str:
+    def _where(self, records_ahead: int = 0, bytes_ahead: int = 0) -> str:
         unpacked = "" if self._compression == "none" else f" after {self._compression} decompression"
-        return f"record {self._record + records_on:,}, at offset {self._offset + bytes_on:,}{unpacked}"
+        return f"record {self._record + records_ahead:,}, at offset {self._offset + bytes_ahead:,}{unpacked}"
 
-    def corrupt(self, cause: str, records_on: int = 0, bytes_on: int = 0) -> DataError:
+    def corrupt(self, cause: str, records_ahead: int = 0, bytes_ahead: int = 0) -> DataError:
         return DataError(
             f"{self._file} is corrupt.",
-            found=f"{self._where(records_on, bytes_on)}: {cause}",
+            found=f"{self._where(records_ahead, bytes_ahead)}: {cause}",
             fix="bytes were changed after the file was written; fetch it or write it again",
         )
 

@@ -65,7 +65,7 @@ class Fields(NamedTuple):
         return self if chosen.dtype == bool and chosen.all() else Fields(*(array[chosen] for array in self))
 
     def numbered(self, number: int, *wire_types: int) -> "Fields":
-        """Keep the fields of one number. Like protobuf, pass over any of a wire type that the field cannot have."""
+        """Keep the fields of one number. Like protobuf, skip any of a wire type that the field cannot have."""
         return self.where(np.any([self.tags == number << 3 | wire for wire in wire_types or [DELIMITED]], axis=0))
 
     def last_of_each_owner(self) -> "Fields":
@@ -126,7 +126,7 @@ class Wire:
         return values, after
 
     def fields_between(self, at: int, limit: int) -> Iterator[tuple[int, int, int]]:
-        """Split one message. Gives each field's tag, and the start and end of its value."""
+        """Split one message. Yields each field's tag, and the start and end of its value."""
         while at < limit:
             tag, start = self.varint_at(at, limit)
             wire = tag & 7
@@ -160,13 +160,13 @@ class Wire:
         return np.frombuffer(self.strings(fields).buffers()[2], np.uint8, size) if size else np.empty(0, np.uint8)
 
     def floats(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
-        """Give the float32 values of packed or single fields, and how many each field has."""
+        """Return the float32 values of packed or single fields, and how many each field has."""
         sizes = fields.ends - fields.starts
         _require(sizes % 4 == 0, fields.starts)
         return self._joined(fields).view("<f4"), sizes // 4
 
     def integers(self, fields: Fields) -> tuple[np.ndarray, np.ndarray]:
-        """Give the int64 values of packed or single fields, and how many each field has."""
+        """Return the int64 values of packed or single fields, and how many each field has."""
         sizes = fields.ends - fields.starts
         _require((sizes == 0) | (self._bytes[fields.ends - 1] < 0x80), fields.starts)
         data = self._joined(fields)
@@ -204,7 +204,7 @@ class Examples:
         self._wire = Wire(block.data)
         try:
             top = self._wire.fields(block.starts, block.ends)
-            # Protobuf would pass over such fields, and some other kind of message would read as rows of nothing.
+            # Protobuf would skip such fields, and some other kind of message would read as rows of nothing.
             _require((top.tags == 1 << 3 | DELIMITED) | (top.tags == 2 << 3 | DELIMITED), top.starts - 1)
             self._entries = [self._by_key(top.numbered(number)) for number in (1, 2)]
         except MalformedError as error:
@@ -284,7 +284,7 @@ class Examples:
 
 
 def _or_empty(fields: Fields, entries: Fields) -> Fields:
-    """Give one field for each map entry: protobuf may leave out a key or a value that is empty."""
+    """Return one field for each map entry: protobuf may leave out a key or a value that is empty."""
     starts, ends = entries.ends.copy(), entries.ends.copy()
     starts[fields.owners], ends[fields.owners] = fields.starts, fields.ends
     return Fields(entries.owners, entries.tags, starts, ends)

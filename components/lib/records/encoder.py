@@ -24,7 +24,7 @@ _BATCH_BYTES = 16 << 20
 _BATCH_CELLS = 1 << 22
 """However small a value is, its entry holds its feature's name."""
 _JOINED_BYTES = 1 << 20
-"""Examples are put together and handed on in runs of this size, so that the writer finds them still in the cache."""
+"""Examples are joined and yielded in runs of this size, so that the writer finds them still in the cache."""
 _SHORT_VALUE_BYTES = 64
 
 _NO_SEPARATOR = pa.scalar(b"", pa.large_binary())
@@ -37,7 +37,7 @@ class _Entry(NamedTuple):
     sizes: np.ndarray
 
 
-class _EvenEntry(NamedTuple):
+class _FixedSizeEntry(NamedTuple):
     """A key whose bytes have one size in every row."""
 
     header: bytes
@@ -52,17 +52,17 @@ def encode_examples(rows: pa.Table, manifest: Manifest) -> Iterator[list[bytes]]
     columns = {feature: rows[feature.name] for feature in manifest.contract.features}
     for start in range(0, rows.num_rows, step):
         entries: list[_Entry] = []
-        even: list[_EvenEntry] = []
+        fixed: list[_FixedSizeEntry] = []
         for feature, column in columns.items():
             values, encoding = whole(column.slice(start, step)), manifest.encodings[feature.name]
-            if own := _even_entries(values, feature, encoding):
-                even += own
+            if own := _fixed_size_entries(values, feature, encoding):
+                fixed += own
                 continue
-            if even:
-                entries.append(_side_by_side(even))
-                even = []
-            entries += _repeated_entries(values, feature, encoding) or _entries(values, feature, encoding)
-        yield from _examples([*entries, _side_by_side(even)] if even else entries)
+            if fixed:
+                entries.append(_join_fixed_size(fixed))
+                fixed = []
+            entries += _dictionary_entries(values, feature, encoding) or _entries(values, feature, encoding)
+        yield from _examples([*entries, _join_fixed_size(fixed)] if fixed else entries)
 
 
 def _examples(entries: list[_Entry]) -> Iterator[list[bytes]]:
@@ -76,34 +76,36 @@ def _examples(entries: list[_Entry]) -> Iterator[list[bytes]]:
         yield pc.binary_join_element_wise(*run).to_numpy(zero_copy_only=False).tolist()
 
 
-def _even_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_EvenEntry]:
-    """Give the entries of single floats, or of integers below 128, with none missing. Otherwise return []."""
+def _fixed_size_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_FixedSizeEntry]:
+    """Return the entries of single floats, or of integers below 128, with none missing. Otherwise return []."""
     if feature.shape or column.null_count or encoding.kind == "bytes_list":
         return []
     values = column.to_numpy(zero_copy_only=False)
     if encoding.kind == "int64_list":
         if values.dtype.kind == "M" or values.min() < 0 or values.max() > 0x7F:
             return []
-        return [_EvenEntry(_entry_header(feature.name, "int64_list", True, 1), values.astype(np.uint8))]
+        return [_FixedSizeEntry(_entry_header(feature.name, "int64_list", True, 1), values.astype(np.uint8))]
     with np.errstate(over="ignore", invalid="ignore"):
-        entries = [_EvenEntry(_entry_header(feature.name, "float_list", True, 4), values.astype("<f4", copy=False))]
+        entries = [
+            _FixedSizeEntry(_entry_header(feature.name, "float_list", True, 4), values.astype("<f4", copy=False))
+        ]
     if key := encoding.exact_key:
-        entries.append(_EvenEntry(_entry_header(key, "bytes_list", True, 8), values.astype("<f8", copy=False)))
+        entries.append(_FixedSizeEntry(_entry_header(key, "bytes_list", True, 8), values.astype("<f8", copy=False)))
     return entries
 
 
-def _side_by_side(entries: list[_EvenEntry]) -> _Entry:
-    """Write the values into copies of one row's bytes. Most columns of a wide table are so handled as a few blocks."""
+def _join_fixed_size(entries: list[_FixedSizeEntry]) -> _Entry:
+    """Write the values into copies of one row's bytes. A wide table then needs only a few joins."""
     template = np.frombuffer(b"".join(header + bytes(values.itemsize) for header, values in entries), np.uint8)
     rows, end = len(entries[0].values), 0
-    block = np.tile(template, (rows, 1))
+    matrix = np.tile(template, (rows, 1))
     for header, values in entries:
         end += len(header) + values.itemsize
-        block[:, end - values.itemsize : end].view(values.dtype)[:, 0] = values
-    return _Entry([byte_strings(pa.py_buffer(block), np.arange(rows + 1) * end)], np.full(rows, end))
+        matrix[:, end - values.itemsize : end].view(values.dtype)[:, 0] = values
+    return _Entry([byte_strings(pa.py_buffer(matrix), np.arange(rows + 1) * end)], np.full(rows, end))
 
 
-def _repeated_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_Entry]:
+def _dictionary_entries(column: pa.Array, feature: Feature, encoding: Encoding) -> list[_Entry]:
     """Encode each distinct value once, if they are integers or short strings that repeat. Otherwise return []."""
     if feature.shape or encoding.kind == "float_list" or column.nbytes > _SHORT_VALUE_BYTES * len(column):
         return []
@@ -151,7 +153,7 @@ def _shape_error(feature: Feature, found: str) -> DataError:
         f"Feature {feature.name!r} has a row that does not fit its shape.",
         expected=f"shape {format_shape(feature.shape)}, with every value there",
         found=found,
-        fix="mend the row, or declare the dimension as null if its length really varies",
+        fix="fix the row, or declare the dimension as null if its length really varies",
     )
 
 
@@ -191,7 +193,7 @@ def _entry(
 def _headers_by_size(
     sizes: np.ndarray, header: Callable[[int], bytes]
 ) -> tuple[pa.Array | pa.Scalar, np.ndarray | int]:
-    """Give each size's header, and the header's own size. Sizes repeat, so few headers have to be made."""
+    """Return each size's header, and the header's own size. Sizes repeat, so few headers have to be made."""
     if len(sizes) and sizes.min() == sizes.max():
         only = header(int(sizes[0]))
         return pa.scalar(only, pa.large_binary()), len(only)
@@ -203,7 +205,7 @@ def _headers_by_size(
 
 @functools.lru_cache(maxsize=1 << 16)
 def _entry_header(key: str, kind: ListKind, packed: bool, size: int) -> bytes:
-    """Give all of a map entry that comes before its `size` bytes of values; nothing for a size of -1."""
+    """Return all of a map entry that comes before its `size` bytes of values; nothing for a size of -1."""
     if size < 0:
         return b""
     header = _field_header(1, size) if packed and size else b""
@@ -214,7 +216,7 @@ def _entry_header(key: str, kind: ListKind, packed: bool, size: int) -> bytes:
 
 
 def _field_header(field: int, size: int) -> bytes:
-    """Give the tag and the length that open a length-delimited field."""
+    """Return the tag and the length that open a length-delimited field."""
     header = bytearray([field << 3 | 2])
     while size > 0x7F:
         header.append(size & 0x7F | 0x80)
@@ -224,7 +226,7 @@ def _field_header(field: int, size: int) -> bytes:
 
 
 def _varints(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the values' varints end to end, and the offset of each."""
+    """Return the values' varints end to end, and the offset of each."""
     width = -(-int(values.max(initial=1)).bit_length() // 7) or 1
     if width == 1:
         return values.astype(np.uint8), np.arange(len(values) + 1)

@@ -2,17 +2,81 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from shapeline.components.lib.artifacts.manifest import Manifest, fixed_size, stored_shape
 from shapeline.components.lib.core.contract import Feature, Shape, format_shape
 from shapeline.components.lib.core.frameworks import tf
 
-from .tf_columns import Columns
-
 _LIST_DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _FILLS: dict[str, bytes | float] = {"bytes_list": b"", "float_list": math.nan, "int64_list": 0}
+
+
+class _InStack(NamedTuple):
+    stack: tf.Tensor
+    position: int
+
+
+class TensorColumns(MutableMapping[str, tf.Tensor]):
+    """Tensors by name. Similar ones stay stacked, so that the graph of a wide table has few operations.
+
+    A column is sliced out of its stack only when it is asked for by name.
+    """
+
+    def __init__(self, tensors: Mapping[str, tf.Tensor] | None = None) -> None:
+        self._columns: dict[str, tf.Tensor | _InStack] = (
+            tensors._columns.copy() if isinstance(tensors, TensorColumns) else dict(tensors or {})
+        )
+
+    def __getitem__(self, name: str) -> tf.Tensor:
+        column = self._columns[name]
+        if not isinstance(column, _InStack):
+            return column
+        stack, position = column
+        # Unlike gathering, dropping an axis copies nothing.
+        return tf.squeeze(stack, 0) if stack.shape[0] == 1 else tf.gather(stack, position)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __setitem__(self, name: str, tensor: tf.Tensor) -> None:
+        self._columns[name] = tensor
+
+    def __delitem__(self, name: str) -> None:
+        del self._columns[name]
+
+    def set_stacked(self, names: Sequence[str], stack: tf.Tensor) -> None:
+        """Set some columns from a tensor of [names, rows, ...]."""
+        self._columns |= {name: _InStack(stack, position) for position, name in enumerate(names)}
+
+    def stacked(self, names: Sequence[str]) -> tf.Tensor:
+        """Return columns of one dtype and shape as [names, rows, ...]."""
+        columns = [self._columns[name] for name in names]
+        by_stack: dict[int | None, list[int]] = defaultdict(list)
+        for index, column in enumerate(columns):
+            by_stack[id(column.stack) if isinstance(column, _InStack) else None].append(index)
+        parts = [_stack_of([columns[index] for index in indices]) for indices in by_stack.values()]
+        joined = tf.concat(parts, axis=0) if len(parts) > 1 else parts[0]
+        return _gather(joined, np.argsort(np.concatenate(list(by_stack.values()))).tolist())
+
+
+def _stack_of(columns: Sequence[tf.Tensor | _InStack]) -> tf.Tensor:
+    if isinstance(columns[0], _InStack):
+        return _gather(columns[0].stack, [column.position for column in columns])
+    return tf.stack(columns)
+
+
+def _gather(stack: tf.Tensor, positions: list[int]) -> tf.Tensor:
+    return stack if positions == list(range(stack.shape[0])) else tf.gather(stack, np.array(positions, np.int32))
 
 
 class Parsed(NamedTuple):
@@ -41,7 +105,7 @@ class _Flat(NamedTuple):
 
 
 def key_dtypes(manifest: Manifest, names: Iterable[str]) -> dict[str, tf.DType]:
-    """Give the keys in which an Example holds these features, each with the dtype of its list."""
+    """Return the keys in which an Example holds these features, each with the dtype of its list."""
     dtypes = {}
     for name in names:
         encoding = manifest.encodings[name]
@@ -74,7 +138,7 @@ class ParsedKeys:
         self.splits = dict(zip(dtypes, parsed.ragged_row_splits, strict=True))
 
     def flat(self, keys: Sequence[str]) -> _Flat:
-        """Give the rows of the first key, then the rows of the second, and so on."""
+        """Return the rows of the first key, then the rows of the second, and so on."""
         splits = tf.stack([self.splits[key] for key in keys])
         counts = tf.reshape(splits[:, 1:] - splits[:, :-1], [-1])
         return _Flat(tf.concat([self.values[key] for key in keys], 0), counts)
@@ -101,9 +165,9 @@ class ExampleParser:
         values, missing = self.columns(serialized)
         return {name: Parsed(values[name], missing[name]) for name in self._names}
 
-    def columns(self, serialized: tf.Tensor) -> tuple[Columns, Columns]:
-        """Give the `values` and the `missing` of every feature."""
-        values, missing = Columns(), Columns()
+    def columns(self, serialized: tf.Tensor) -> tuple[TensorColumns, TensorColumns]:
+        """Return the `values` and the `missing` of every feature."""
+        values, missing = TensorColumns(), TensorColumns()
         if not self._names:
             return values, missing
         serialized = tf.convert_to_tensor(serialized, tf.string)
@@ -134,7 +198,7 @@ class ExampleParser:
 
 
 def tensor_dtype(feature: Feature) -> tf.DType:
-    """Give the dtype that a feature is parsed to."""
+    """Return the dtype that a feature is parsed to."""
     if feature.is_textual or feature.encoded_image:
         return tf.string
     return tf.int64 if feature.is_timestamp else tf.as_dtype(feature.dtype)
@@ -146,7 +210,7 @@ def _cast(values: tf.Tensor, feature: Feature) -> tf.Tensor:
 
 
 def _checked(flat: _Flat, fits: tf.Tensor, group: Sequence[Feature], batch: tf.Tensor) -> tf.Tensor:
-    """Give the values, once every row is known to have as many as its shape needs."""
+    """Return the values, once every row is known to have as many as its shape needs."""
     first = tf.argmin(tf.concat([tf.cast(fits, tf.int32), [1]], 0))
     name = tf.gather([feature.name for feature in group], first // tf.maximum(batch, 1))
     count = tf.gather(tf.pad(flat.counts, [[0, 1]]), first)
@@ -192,10 +256,10 @@ def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: tf.
             items *= size
 
     values = _cast(_checked(flat, tf.equal(items, flat.counts), [feature], batch), feature)
-    return Parsed(fold(values, shape, levels), tf.equal(flat.counts + lengths[0].counts, 0))
+    return Parsed(to_ragged(values, shape, levels), tf.equal(flat.counts + lengths[0].counts, 0))
 
 
-def fold(values: tf.Tensor, shape: Shape, levels: Sequence[Level]) -> tf.RaggedTensor:
+def to_ragged(values: tf.Tensor, shape: Shape, levels: Sequence[Level]) -> tf.RaggedTensor:
     """Nest flat values in a RaggedTensor of shape [batch, *shape], dense after the last dimension that varies."""
     last = max(dimension for dimension, size in enumerate(shape) if size is None)
     values = tf.reshape(values, [tf.reduce_sum(levels[last].lengths), *shape[last + 1 :]])

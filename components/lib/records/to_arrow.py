@@ -22,7 +22,7 @@ def element_type(feature: Feature) -> pa.DataType:
 
 
 def nest(values: pa.Array, rows: int, shape: Shape, lengths: Mapping[int, np.ndarray]) -> pa.Array:
-    """Fold row-major values into `rows` nested lists. `lengths` has every list's length in each varying dimension."""
+    """Nest row-major values into `rows` lists. `lengths` has every list's length in each varying dimension."""
     levels, lists = [], rows
     for dimension, size in enumerate(shape):
         levels.append(offsets_of(lengths[dimension]) if size is None else np.arange(lists + 1) * size)

@@ -11,7 +11,7 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.table import Part, TableIndex
 from shapeline.components.lib.artifacts.types import Findings, Records, Schema, Table
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.records.tf_reader import read_tables
 from shapeline.components.write_tfrecords.settings import RecordSettings
 from shapeline.components.write_tfrecords.step import write_tfrecords
 

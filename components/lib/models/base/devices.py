@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shapeline.components.lib.artifacts.model_card import DeviceReport
-from shapeline.components.lib.core import progress
+from shapeline.components.lib.core import cuda, progress
 from shapeline.components.lib.core.errors import SpecError
 
-from .gpu_diagnosis import inspect_machine, total_mebibytes, why_no_gpu, why_too_old
+from .gpu_diagnosis import inspect_machine, why_no_gpu, why_too_old
 from .options import GpuSettings, mebibytes
 
 
@@ -45,7 +45,7 @@ def plan_gpus(settings: GpuSettings, found: int, totals: Sequence[int] = ()) -> 
             indices, [None if settings.memory == "grow" else mebibytes(settings.memory)] * len(indices), shortfall
         )
     if indices and len(totals) != found:
-        raise SpecError("nvidia-smi did not say how much memory the GPUs have.", fix="give gpu.memory as a size: 4GiB")
+        raise SpecError("The driver did not say how much memory the GPUs have.", fix="give gpu.memory as a size: 4GiB")
     return GpuPlan(indices, [int(totals[index] * settings.memory) for index in indices], shortfall)
 
 
@@ -59,11 +59,11 @@ def configure(settings: GpuSettings) -> Devices:
     from shapeline.components.lib.core.frameworks import tf
 
     gpus = tf.config.list_physical_devices("GPU")
-    plan = plan_gpus(settings, len(gpus), total_mebibytes() if gpus and isinstance(settings.memory, float) else ())
+    plan = plan_gpus(settings, len(gpus), cuda.total_mebibytes() if gpus and isinstance(settings.memory, float) else ())
     if plan.shortfall:
         reason = "" if gpus else why_no_gpu(inspect_machine())
         if settings.required:
-            raise SpecError(plan.shortfall, found=reason, fix="mend that, ask for fewer, or set gpu.required to false")
+            raise SpecError(plan.shortfall, found=reason, fix="fix that, ask for fewer, or set gpu.required to false")
         fallback = f"{len(plan.indices)} of them" if plan.indices else "the CPU"
         progress.warn(f"{plan.shortfall} Training on {fallback}" + (f" ({reason})." if reason else "."))
     try:

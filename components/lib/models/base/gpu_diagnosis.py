@@ -3,8 +3,6 @@
 import os
 import platform
 import re
-import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +12,7 @@ from shapeline.components.lib.core import cuda
 
 _NVIDIA_VENDOR_ID = "0x10de"
 _INSTALL = "install Shapeline's gpu extra (pip install '.[gpu]' in its checkout)"
-_CUDNN_WITHOUT_OLD_GPUS, _ITS_OLDEST_GPU = 91100, (7, 5)
+_CUDNN_WITHOUT_OLD_GPUS, _MIN_CAPABILITY = 91100, (7, 5)
 _LAUNCH_FAILURES = ("cublas", "cudnn", "blas gemm launch failed", "blas xgemm", "dnn library", "convolution algorithm")
 
 
@@ -60,7 +58,7 @@ def inspect_machine() -> Machine:
 
 
 def why_no_gpu(machine: Machine) -> str:
-    """Name the first missing link, and how to mend it."""
+    """Name the first thing that is missing, and how to fix it."""
     if machine.system != "Linux":
         return f"TensorFlow has no CUDA support on {machine.system}; use Linux, or WSL2 on Windows"
     if machine.visible_devices in ("", "-1"):
@@ -91,7 +89,7 @@ def why_no_gpu(machine: Machine) -> str:
 
 def why_too_old(details: Mapping[str, Any]) -> str:
     """Say why the installed cuDNN cannot use the GPU that TensorFlow gives these details of. Empty if it can."""
-    if (capability := details.get("compute_capability", _ITS_OLDEST_GPU)) >= _ITS_OLDEST_GPU:
+    if (capability := details.get("compute_capability", _MIN_CAPABILITY)) >= _MIN_CAPABILITY:
         return ""
     if cuda.cudnn_version(_build_info()["cudnn_version"]) < _CUDNN_WITHOUT_OLD_GPUS:
         return ""
@@ -99,24 +97,6 @@ def why_too_old(details: Mapping[str, Any]) -> str:
         f"cuDNN 9.11 and later need compute capability 7.5, and it has {_dotted(capability)}, "
         "so convolutions and recurrent layers will fail; pip install 'nvidia-cudnn-cu12<9.11'"
     )
-
-
-def total_mebibytes() -> list[int]:
-    """Ask the driver for the memory of each visible GPU, without starting one. Empty if it does not say."""
-    if not (program := shutil.which("nvidia-smi")):
-        return []
-    query = [program, "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return parse_memory_table(answer.stdout, os.environ.get("CUDA_VISIBLE_DEVICES"))
-
-
-def parse_memory_table(table: str, visible_devices: str | None) -> list[int]:
-    cards = [[cell.strip() for cell in line.split(",")] for line in table.splitlines()]
-    cards = [card for card in cards if len(card) == 3 and card[2].isdigit()]
-    if visible_devices is not None:
-        wanted = [name.strip() for name in visible_devices.split(",")]
-        cards = [card for name in wanted for card in cards if name == card[0] or (name and card[1].startswith(name))]
-    return [int(card[2]) for card in cards]
 
 
 def is_launch_failure(message: str) -> bool:
@@ -135,7 +115,8 @@ def describe_driver() -> list[tuple[str, str]]:
     if not (version := cuda.driver_version()):
         return []
     cards = [f"{name} (compute capability {_dotted(capability)})" for name, capability in cuda.cards()]
-    return [("NVIDIA driver", f"CUDA {_dotted(version)}, with {', '.join(cards) or 'no card'}")]
+    with_cards = f", with {', '.join(cards) or 'no card'}" if cuda.has_nvml() else ""
+    return [("NVIDIA driver", f"CUDA {_dotted(version)}{with_cards}")]
 
 
 def diagnose() -> list[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Columns that hold one category per row."""
+"""TensorColumns that hold one category per row."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.reading.cells.spellings import retypable
-from shapeline.components.lib.records.tf_columns import Columns
+from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .encoder import Modality, TableEncoder, UserInput
 from .raw import Specs, Tensors, raw_dtype
@@ -43,7 +43,7 @@ class CategoryEncoder(TableEncoder):
 
     def _keys(self, raw: Tensors) -> tf.Tensor:
         # The columns of one dtype are taken together, which keeps the graph of a wide table small.
-        columns, keys = Columns(raw), Columns()
+        columns, keys = TensorColumns(raw), TensorColumns()
         scalars: dict[str, list[str]] = defaultdict(list)
         for feature in self.features:
             if feature.shape:

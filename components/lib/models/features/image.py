@@ -9,8 +9,8 @@ import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.records.tf_columns import Columns
-from shapeline.components.lib.records.tf_images import IMAGES_AT_ONCE, decode_resized
+from shapeline.components.lib.records.tf_images import PARALLEL_IMAGES, decode_resized
+from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .encoder import Modality, TensorEncoder, UserInput
 from .raw import Specs, Tensors, raw_spec
@@ -59,7 +59,7 @@ class ImageResizer:
                 return raw if raw.shape[1:] == self.shape else tf.image.resize(raw, self._size, antialias=True)
             padded = tf.pad(raw, [[0, 0], [0, 0], [0, 0], [0, self._channels]], constant_values=np.nan)
             raw = padded[..., : self._channels]
-        pixels = tf.map_fn(self._of_one, raw, fn_output_signature=tf.float32, parallel_iterations=IMAGES_AT_ONCE)
+        pixels = tf.map_fn(self._of_one, raw, fn_output_signature=tf.float32, parallel_iterations=PARALLEL_IMAGES)
         return tf.ensure_shape(pixels, [None, *self.shape])
 
 
@@ -116,9 +116,9 @@ class ImageFiles:
         ]
         """All of the features, as `decoded` gives them."""
 
-    def decoded(self, raw: Tensors) -> Columns:
+    def decoded(self, raw: Tensors) -> TensorColumns:
         """Return a raw batch with pixels in place of those files that are not decoded yet."""
-        columns = Columns(raw)
+        columns = TensorColumns(raw)
         for name, resizer in self._resizers.items():
             if columns[name].dtype == tf.string:
                 columns[name] = resizer(columns[name])

@@ -1,4 +1,4 @@
-"""Columns of numbers and dates, and short vectors."""
+"""TensorColumns of numbers and dates, and short vectors."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.records.tf_columns import Columns
+from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .dates import DATE_PARTS, date_parts
 from .encoder import Modality, TableEncoder, UserInput, is_numeric
@@ -83,7 +83,7 @@ class NumberEncoder(TableEncoder):
 
     def _matrix(self, raw: Tensors) -> tf.Tensor:
         # The scalar columns of one dtype are taken together, which keeps the graph of a wide table small.
-        columns, parts, positions = Columns(raw), [], list[int]()
+        columns, parts, positions = TensorColumns(raw), [], list[int]()
         scalars: dict[str, list[str]] = defaultdict(list)
         for feature in self.features:
             if feature.kind == "datetime" or feature.shape:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.embeddings import Embeddings
-from shapeline.components.lib.encoders.networks import encoder_of
+from shapeline.components.lib.pretrained.backbones import encoder_of
+from shapeline.components.lib.pretrained.cache import EmbeddingCache
 
 from . import ENCODERS, encoder_class_for
 from .encoder import FeatureEncoder, Modality, TableEncoder, TensorEncoder, UserInput
@@ -34,7 +34,7 @@ class Preprocessor:
     ) -> None:
         self.features, self.image_files = features, ImageFiles(features, image_size)
         sample = [self.image_files.decoded(raw) for raw in sample]
-        self.embeddings = Embeddings(
+        self.embeddings = EmbeddingCache(
             features, lambda feature, values: encoder_of(feature).embed(values), embedding_cache
         )
         embedded = self.embeddings.of_sample(sample)

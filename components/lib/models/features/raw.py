@@ -18,8 +18,7 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.gpu_diagnosis import cause_of
 from shapeline.components.lib.reading.cells.markers import in_either_width, text_markers
-from shapeline.components.lib.records.tf_columns import Columns
-from shapeline.components.lib.records.tf_parser import Parsed
+from shapeline.components.lib.records.tf_parser import Parsed, TensorColumns
 
 Tensors = Mapping[str, tf.Tensor]
 Specs = Mapping[str, tf.TensorSpec]
@@ -97,9 +96,9 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
     return tf.ensure_shape(tf.where(missing, fill, values), [None, *raw_shape(feature)])
 
 
-def all_from_parsed(features: Sequence[Feature], values: Columns, missing: Columns) -> Columns:
-    """Convert parsed features to raw tensors. Columns of one dtype share operations, to keep a wide graph small."""
-    raw = Columns()
+def all_from_parsed(features: Sequence[Feature], values: TensorColumns, missing: TensorColumns) -> TensorColumns:
+    """Convert parsed features to raw tensors. TensorColumns of one dtype share operations, to keep the graph small."""
+    raw = TensorColumns()
     groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
     for feature in features:
         if feature.shape:
@@ -161,10 +160,10 @@ def undecodable(error: Exception) -> DataError:
     )
 
 
-def without_markers(contract: Contract, raw: Tensors) -> Columns:
+def without_markers(contract: Contract, raw: Tensors) -> TensorColumns:
     """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, but inside the graph."""
-    cleaned = Columns(raw)
-    # Columns with the same markers share their operations, which keeps the graph of a wide table small.
+    cleaned = TensorColumns(raw)
+    # TensorColumns with the same markers share their operations, which keeps the graph of a wide table small.
     groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
     for feature in contract.inputs:
         reading, dtype = contract.reading_of(feature), raw_dtype(feature)
@@ -224,14 +223,14 @@ class PackedInputs:
         return packed
 
     def pack(self, raw: Tensors) -> list[tf.Tensor]:
-        columns = Columns(raw)
+        columns = TensorColumns(raw)
         return [
             columns[group[0].name] if group[0].shape else columns.stacked([feature.name for feature in group])
             for group in self._groups
         ]
 
-    def unpack(self, packed: Sequence[tf.Tensor]) -> Columns:
-        columns = Columns()
+    def unpack(self, packed: Sequence[tf.Tensor]) -> TensorColumns:
+        columns = TensorColumns()
         for group, tensor in zip(self._groups, packed, strict=True):
             if group[0].shape:
                 columns[group[0].name] = tensor

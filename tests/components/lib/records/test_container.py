@@ -17,7 +17,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records import container
 from shapeline.components.lib.records.container import cut_into_spans, is_tfrecord, masked_crc, read_blocks
 from shapeline.components.lib.records.decoder import LIST_FIELDS, Examples
-from shapeline.components.lib.records.writer import frame
+from shapeline.components.lib.records.shards import frame
 
 THREE = [b"first", b"the second", b"and the third"]
 """With 16 bytes around each, they begin at offsets 0, 21 and 47, and end at 76."""

@@ -14,9 +14,9 @@ from shapeline.components import DataError, SpecError, load_dataset
 from shapeline.components.lib.artifacts.manifest import Manifest, plan_encodings
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.records.shards import write_shard
 from shapeline.components.lib.records.tf_parser import ExampleParser
-from shapeline.components.lib.records.writer import write_shard
+from shapeline.components.lib.records.tf_reader import read_tables
 
 VERSION_1 = Path(__file__).parent / "version_1"
 """Never write these files again: they stand for what users already have on disk."""

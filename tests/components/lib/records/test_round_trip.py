@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.records.container import read_blocks
-from shapeline.components.lib.records.shards import serialized_batches
-from shapeline.components.lib.records.tables import read_tables
 from shapeline.components.lib.records.tf_parser import ExampleParser
+from shapeline.components.lib.records.tf_reader import read_tables, serialized_batches
 from shapeline.components.lib.records.to_arrow import described_table
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

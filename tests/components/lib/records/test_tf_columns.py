@@ -1,11 +1,11 @@
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.records.tf_columns import Columns
+from shapeline.components.lib.records.tf_parser import TensorColumns
 
 
 def test_columns_stack_in_the_order_asked_for_wherever_they_lie():
-    columns = Columns({"e": tf.constant([5, 50]), "f": tf.constant([6, 60])})
+    columns = TensorColumns({"e": tf.constant([5, 50]), "f": tf.constant([6, 60])})
     columns.set_stacked(["a", "b", "c"], tf.constant([[1, 10], [2, 20], [3, 30]]))
     columns.set_stacked(["d"], tf.constant([[4, 40]]))
     assert columns.stacked(list("cfdaeb")).numpy().T.tolist() == [[3, 6, 4, 1, 5, 2], [30, 60, 40, 10, 50, 20]]
@@ -13,9 +13,9 @@ def test_columns_stack_in_the_order_asked_for_wherever_they_lie():
 
 
 def test_a_copy_changes_alone():
-    columns = Columns()
+    columns = TensorColumns()
     columns.set_stacked(["a", "b"], tf.constant([[1], [2]]))
-    copy = Columns(columns)
+    copy = TensorColumns(columns)
     copy["a"] = tf.constant([9])
     np.testing.assert_array_equal([columns.stacked("ab"), copy.stacked("ab")], [[[1], [2]], [[9], [2]]])
 
@@ -25,7 +25,7 @@ def test_the_graph_does_not_grow_with_the_columns():
         names = [str(number) for number in range(count)]
 
         def every_other(stack):
-            columns = Columns()
+            columns = TensorColumns()
             columns.set_stacked(names, stack)
             return columns.stacked(names[::2])
 

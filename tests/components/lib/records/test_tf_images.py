@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.reading.base.image_header import pixels_of
-from shapeline.components.lib.records.tf_images import decode_images, decode_resized, rows_decoded_at_once
+from shapeline.components.lib.records.tf_images import decode_images, decode_resized, decoding_batch_size
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,7 @@ FILES = {
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", FILES)
 def test_a_picture_is_what_a_viewer_shows(name, resized, full_size):
-    content, rounding = FILES[name], 4 if name.startswith("JPEG") else 1
+    content, rounding = FILES[name], 1
     shown = np.asarray(viewed(content))
     assert pixels_of("photo", content).shape[:2] == shown.shape[:2]
     np.testing.assert_allclose(full_size(content).astype(int), shown, atol=rounding)
@@ -130,7 +130,8 @@ def test_a_large_picture_is_reduced_as_a_viewer_reduces_it(form, mode, resized):
 def test_records_that_give_a_sideways_photo_its_stored_shape_still_load():
     content = FILES["JPEG turned 6"]
     np.testing.assert_array_equal(
-        decode_images(tf.constant([content]), feature((13, 21, 3)))[0], tf.io.decode_jpeg(content)
+        decode_images(tf.constant([content]), feature((13, 21, 3)))[0],
+        tf.io.decode_jpeg(content, dct_method="INTEGER_ACCURATE"),
     )
 
 
@@ -144,4 +145,4 @@ def test_a_format_that_cannot_be_served_says_what_to_convert_it_to(content, resi
 
 def test_camera_photos_are_decoded_a_few_at_a_time():
     shapes = [(28, 28, 1), (1024, 1024, 4), (4000, 6000, 3), (None, None, 3)]
-    assert [rows_decoded_at_once([feature(shape)], 256) for shape in shapes] == [256, 4, 1, 1]
+    assert [decoding_batch_size([feature(shape)], 256) for shape in shapes] == [256, 4, 1, 1]

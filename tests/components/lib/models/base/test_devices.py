@@ -11,7 +11,7 @@ from shapeline.components import SpecError, load_model
 from shapeline.components.lib.core import cuda
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.devices import configure, plan_gpus
-from shapeline.components.lib.models.base.gpu_diagnosis import Machine, diagnose, parse_memory_table, why_no_gpu
+from shapeline.components.lib.models.base.gpu_diagnosis import Machine, diagnose, why_no_gpu
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 
 pytestmark = pytest.mark.slow
@@ -44,10 +44,6 @@ def test_contradictory_gpu_settings_are_refused(settings):
 
 def test_durations_are_read_with_their_units():
     assert [TrainOptions(time_limit=text).time_limit for text in ("90s", "2m", "1h30m", 5)] == [90, 120, 5400, 5]
-
-
-def test_memory_totals_follow_cuda_visible_devices():
-    assert parse_memory_table("0, GPU-aa, 8000\n1, GPU-bb, 16000\n", "GPU-b,0") == [16000, 8000]
 
 
 @pytest.mark.parametrize(

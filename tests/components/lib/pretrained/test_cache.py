@@ -5,9 +5,9 @@ from shapeline.components.lib.core.contract import Encoder, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.choice import with_encoder
-from shapeline.components.lib.encoders.embeddings import Embeddings
-from shapeline.components.lib.encoders.networks import encoder_of
+from shapeline.components.lib.pretrained.backbones import encoder_of
+from shapeline.components.lib.pretrained.cache import EmbeddingCache
+from shapeline.components.lib.pretrained.files import with_encoder
 
 
 def test_a_later_step_encodes_only_values_that_are_new_to_that_encoder(tmp_path):
@@ -20,7 +20,7 @@ def test_a_later_step_encodes_only_values_that_are_new_to_that_encoder(tmp_path)
     def step(digest, texts):
         seen.clear()
         feature = Feature(name="note", dtype="string", pretrained=Encoder(source="/encoder", digest=digest))
-        embeddings = Embeddings([feature], length, Location(tmp_path))
+        embeddings = EmbeddingCache([feature], length, Location(tmp_path))
         np.testing.assert_equal(embeddings({"note": tf.constant(texts)})["note"][:, 0].numpy(), list(map(len, texts)))
         embeddings.write(Location(tmp_path))
         return seen

@@ -1,4 +1,4 @@
-"""How an encoder's own configuration says to feed it and to pool what it gives. What we cannot follow is refused."""
+"""An encoder's preprocessing and pooling, read from its own configuration. Unsupported options are refused."""
 
 import json
 import math
@@ -20,31 +20,31 @@ class Vocabulary:
     """A WordPiece vocabulary, and how BERT's normaliser treats text for it."""
 
     ids: dict[str, int]
-    whole_tokens: list[str]
+    special_tokens: list[str]
     """Those such as `[SEP]`, which are found in the text before it is normalised."""
     unknown: int
     first: int
     last: int
     prefix: str
-    longest_word: int
+    max_word_length: int
     lowercase: bool
     strip_accents: bool
     space_ideographs: bool
 
 
 @dataclass(frozen=True)
-class TextRecipe:
+class TextConfig:
     vocabulary: Vocabulary
-    most_tokens: int
+    max_tokens: int
     pooling: str
     unit_length: bool
 
 
 @dataclass(frozen=True)
-class ImageRecipe:
+class ImageConfig:
     size: tuple[int, int]
     shorter_side: int | None
-    """What the picture is scaled to before its centre is cut out. With None it is stretched to `size`."""
+    """What the image is scaled to before the centre crop. With None it is stretched to `size`."""
     bicubic: bool
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
@@ -89,19 +89,19 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     strip_accents = settings.get("strip_accents", normalizer["strip_accents"])
     return Vocabulary(
         ids=ids,
-        whole_tokens=[added["content"] for added in tokenizer["added_tokens"]],
+        special_tokens=[added["content"] for added in tokenizer["added_tokens"]],
         unknown=ids[model["unk_token"]],
         first=ids["[CLS]"],
         last=ids["[SEP]"],
         prefix=model["continuing_subword_prefix"],
-        longest_word=model["max_input_chars_per_word"],
+        max_word_length=model["max_input_chars_per_word"],
         lowercase=lowercase or _read(folder, "sentence_bert_config.json", {}).get("do_lower_case", False),
         strip_accents=lowercase if strip_accents is None else strip_accents,
         space_ideographs=settings.get("tokenize_chinese_chars", normalizer["handle_chinese_chars"]),
     )
 
 
-def _text_recipe(folder: Path, config: dict[str, Any]) -> TextRecipe:
+def _text_config(folder: Path, config: dict[str, Any]) -> TextConfig:
     # KerasHub builds these two as it sees fit, whatever the configuration says.
     _require("the activation", config.get("hidden_act", config.get("activation", "gelu")), ["gelu", "gelu_new"])
     _require("position embeddings that are", config.get("position_embedding_type", "absolute"), ["absolute"])
@@ -114,16 +114,16 @@ def _text_recipe(folder: Path, config: dict[str, Any]) -> TextRecipe:
     _require("pooling by", mode, list(_POOLINGS.values()))
     limit = _read(folder, "sentence_bert_config.json", {}).get("max_seq_length")
     limit = limit or _read(folder, "tokenizer_config.json", {}).get("model_max_length") or math.inf
-    most_tokens = int(min(limit, config["max_position_embeddings"]))
-    return TextRecipe(read_vocabulary(folder), most_tokens, mode, unit_length="Normalize" in modules)
+    max_tokens = int(min(limit, config["max_position_embeddings"]))
+    return TextConfig(read_vocabulary(folder), max_tokens, mode, unit_length="Normalize" in modules)
 
 
-def _timm_recipe(config: dict[str, Any]) -> ImageRecipe:
+def _timm_config(config: dict[str, Any]) -> ImageConfig:
     settings = config["pretrained_cfg"]
     channels, height, width = settings["input_size"]
     _require("a number of channels of", channels, [3])
     _require("the crop mode", settings.get("crop_mode", "center"), ["center"])
-    return ImageRecipe(
+    return ImageConfig(
         size=(height, width),
         shorter_side=math.floor(max(height, width) / settings["crop_pct"]),
         bicubic=settings["interpolation"] == "bicubic",
@@ -136,12 +136,12 @@ def _height_and_width(size: int | dict[str, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size["height"], size["width"])
 
 
-def _transformers_recipe(folder: Path, config: dict[str, Any]) -> ImageRecipe:
+def _transformers_image_config(folder: Path, config: dict[str, Any]) -> ImageConfig:
     _require("the activation", config.get("hidden_act", "gelu"), ["gelu"])
     settings = _read(folder, "preprocessor_config.json")
     is_cropped, is_normalized = settings.get("do_center_crop"), settings.get("do_normalize", True)
     full = 1 / settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
-    return ImageRecipe(
+    return ImageConfig(
         size=_height_and_width(settings["crop_size" if is_cropped else "size"]),
         shorter_side=settings["size"]["shortest_edge"] if is_cropped else None,
         bicubic=settings.get("resample") == _BICUBIC_IN_PILLOW,
@@ -151,17 +151,17 @@ def _transformers_recipe(folder: Path, config: dict[str, Any]) -> ImageRecipe:
     )
 
 
-def read_recipe(folder: Path, source: str) -> TextRecipe | ImageRecipe:
+def read_config(folder: Path, source: str) -> TextConfig | ImageConfig:
     """Read the configuration in a local folder. `source` is what messages call the encoder."""
     problem, fix = f"The pretrained encoder {source} cannot be used.", "choose one that docs/pretrained.md lists"
     try:
         config = _read(folder, "config.json")
         if (kind := config.get("model_type")) in _TEXT_MODELS:
-            return _text_recipe(folder, config)
+            return _text_config(folder, config)
         if kind in _IMAGE_MODELS:
-            return _transformers_recipe(folder, config)
+            return _transformers_image_config(folder, config)
         if config.get("architecture", "").startswith("resnet"):
-            return _timm_recipe(config)
+            return _timm_config(config)
         raise _Unsupported(
             "BERT or DistilBERT for text; ViT, DINOv2 or one of timm's ResNets for images",
             f"the architecture {kind or config.get('architecture')}",

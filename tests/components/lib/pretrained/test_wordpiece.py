@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.encoders.recipes import read_vocabulary
-from shapeline.components.lib.encoders.wordpiece import WordPiece
+from shapeline.components.lib.pretrained.config import read_vocabulary
+from shapeline.components.lib.pretrained.wordpiece import WordPiece
 
 pytestmark = pytest.mark.slow
 

@@ -8,20 +8,20 @@ from collections.abc import Mapping
 
 from shapeline.components.lib.core.frameworks import tf
 
-from .recipes import Vocabulary
+from .config import Vocabulary
 
 _IDEOGRAPH = (
     r"[\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}"
     r"\x{20000}-\x{2A6DF}\x{2A700}-\x{2B81F}\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}]"
 )
 _NO_UTF8 = b"\xff"
-"""A byte that valid text never has, and so can mark places in it."""
+"""A byte that valid text never has, and so can mark positions in it."""
 _BYTES_READ_PER_TOKEN = 128
 """The rest of a huge text is never looked at. Only one that is nearly all spaces or endless words loses tokens."""
 
 
 def _normalized(character: str, vocabulary: Vocabulary) -> str:
-    """Give what one character becomes, with spaces around punctuation."""
+    """Return what one character becomes, with spaces around punctuation."""
     if character in "\t\n\r":
         return " "
     if character == "\ufffd" or unicodedata.category(character) in ("Cc", "Cf"):
@@ -49,31 +49,31 @@ def _table(pairs: Mapping[str, str] | Mapping[str, int], default: bytes | int) -
 
 
 class WordPiece(tf.Module):
-    def __init__(self, vocabulary: Vocabulary, most_tokens: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         super().__init__()
-        self._vocabulary, self._most_tokens = vocabulary, most_tokens
+        self._vocabulary, self._max_tokens = vocabulary, max_tokens
         self._replacements = _table(_replacements(vocabulary), _NO_UTF8)
         self._ids = _table(vocabulary.ids, -1)
         self._longest_piece = max(len(piece.encode()) for piece in vocabulary.ids)
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Give int32 [rows, (tokens)], from `[CLS]` to `[SEP]`."""
-        room = self._most_tokens - 2
+        """Return int32 [rows, (tokens)], from `[CLS]` to `[SEP]`."""
+        room = self._max_tokens - 2
         words = self._words(texts)[:, :room]
-        distinct, places = tf.unique(words.flat_values)
-        ids = words.with_values(tf.gather(self._pieces(distinct), places)).merge_dims(1, 2)[:, :room]
+        distinct, positions = tf.unique(words.flat_values)
+        ids = words.with_values(tf.gather(self._pieces(distinct), positions)).merge_dims(1, 2)[:, :room]
         column = tf.ones([tf.shape(texts)[0], 1], tf.int32)
         return tf.concat([column * self._vocabulary.first, ids, column * self._vocabulary.last], axis=1)
 
     def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        texts = tf.strings.substr(texts, 0, _BYTES_READ_PER_TOKEN * self._most_tokens)
+        texts = tf.strings.substr(texts, 0, _BYTES_READ_PER_TOKEN * self._max_tokens)
         texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
-        if whole_tokens := sorted(self._vocabulary.whole_tokens, key=len, reverse=True):
-            pattern = "|".join(map(re.escape, whole_tokens))
+        if special_tokens := sorted(self._vocabulary.special_tokens, key=len, reverse=True):
+            pattern = "|".join(map(re.escape, special_tokens))
             texts = tf.strings.regex_replace(texts, tf.constant(pattern), tf.constant(_NO_UTF8 + rb"\0" + _NO_UTF8))
         parts = tf.strings.split(texts, _NO_UTF8)
-        is_whole_token = tf.ragged.range(parts.row_lengths()).flat_values % 2 == 1
-        normalized = tf.where(is_whole_token, parts.flat_values, self._normalized(parts.flat_values))
+        is_special = tf.ragged.range(parts.row_lengths()).flat_values % 2 == 1
+        normalized = tf.where(is_special, parts.flat_values, self._normalized(parts.flat_values))
         return tf.strings.split(tf.strings.reduce_join(parts.with_values(normalized), axis=1, separator=" "))
 
     def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
@@ -87,27 +87,27 @@ class WordPiece(tf.Module):
         return tf.strings.reduce_join(characters.with_values(replaced), axis=1)
 
     def _pieces(self, words: tf.Tensor) -> tf.RaggedTensor:
-        """Cut the longest known piece off every word, until none has a rest. A word with an unknown rest is unknown."""
+        """Greedily match the longest known piece of every word. A word with an unmatched remainder is unknown."""
         prefix, unknown = self._vocabulary.prefix, self._vocabulary.unknown
         lengths = tf.range(self._longest_piece, 0, -1)
 
-        def cut(rests: tf.Tensor, owners: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        def cut(remainders: tf.Tensor, owners: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             is_first = tf.size(found) == 0
-            tried = tf.tile(lengths, tf.shape(rests))
-            heads = tf.strings.substr(tf.repeat(rests, self._longest_piece), tf.zeros_like(tried), tried)
+            tried = tf.tile(lengths, tf.shape(remainders))
+            heads = tf.strings.substr(tf.repeat(remainders, self._longest_piece), tf.zeros_like(tried), tried)
             ids = tf.reshape(self._ids.lookup(tf.where(is_first, "", prefix) + heads), [-1, self._longest_piece])
             longest = tf.argmax(tf.where(ids >= 0, lengths, 0), axis=1, output_type=tf.int32)
             chosen, taken = tf.gather(ids, longest, batch_dims=1), tf.gather(lengths, longest)
-            sizes = tf.strings.length(rests)
-            goes_on = (chosen >= 0) & (taken < sizes)
-            rests = tf.strings.substr(rests[goes_on], taken[goes_on], sizes[goes_on])
-            return rests, owners[goes_on], tf.concat([found, tf.stack([owners, chosen], axis=1)], axis=0)
+            sizes = tf.strings.length(remainders)
+            has_more = (chosen >= 0) & (taken < sizes)
+            remainders = tf.strings.substr(remainders[has_more], taken[has_more], sizes[has_more])
+            return remainders, owners[has_more], tf.concat([found, tf.stack([owners, chosen], axis=1)], axis=0)
 
         count = tf.size(words)
         # No piece is empty, so a word that is too long becomes one that is unknown.
-        words = tf.where(tf.strings.length(words, "UTF8_CHAR") > self._vocabulary.longest_word, "", words)
+        words = tf.where(tf.strings.length(words, "UTF8_CHAR") > self._vocabulary.max_word_length, "", words)
         *_, found = tf.while_loop(
-            lambda rests, *_: tf.size(rests) > 0,
+            lambda remainders, *_: tf.size(remainders) > 0,
             cut,
             (words, tf.range(count), tf.zeros([0, 2], tf.int32)),
             shape_invariants=(tf.TensorShape([None]), tf.TensorShape([None]), tf.TensorShape([None, 2])),

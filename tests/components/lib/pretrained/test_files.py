@@ -7,8 +7,8 @@ import pytest
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.encoders.choice import with_encoder
-from shapeline.components.lib.encoders.recipes import ImageRecipe, read_recipe
+from shapeline.components.lib.pretrained.config import ImageConfig, read_config
+from shapeline.components.lib.pretrained.files import with_encoder
 
 constants = pytest.importorskip("huggingface_hub.constants", reason="needs the pretrained extra")
 
@@ -66,24 +66,24 @@ def test_a_model_that_we_would_not_run_as_it_was_trained_is_refused(encoder_fold
 
 
 def test_pooling_and_length_follow_the_configuration(encoder_folder):
-    plain = read_recipe(encoder_folder("text"), "plain")
-    assert (plain.pooling, plain.unit_length, plain.most_tokens) == ("mean", False, 512)
+    plain = read_config(encoder_folder("text"), "plain")
+    assert (plain.pooling, plain.unit_length, plain.max_tokens) == ("mean", False, 512)
     changes = {
         "modules.json": modules("Pooling", "Normalize"),
         "1_Pooling/config.json": {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
         "sentence_bert_config.json": {"max_seq_length": 128},
     }
-    tuned = read_recipe(encoder_folder("text", changes), "tuned")
-    assert (tuned.pooling, tuned.unit_length, tuned.most_tokens) == ("cls", True, 128)
+    tuned = read_config(encoder_folder("text", changes), "tuned")
+    assert (tuned.pooling, tuned.unit_length, tuned.max_tokens) == ("cls", True, 128)
 
 
 def test_pixels_follow_the_configuration(encoder_folder):
-    assert read_recipe(encoder_folder("image"), "timm") == ImageRecipe((224, 224), 256, True, (127.5,), (127.5,))
+    assert read_config(encoder_folder("image"), "timm") == ImageConfig((224, 224), 256, True, (127.5,), (127.5,))
     changes = {
         "config.json": {"model_type": "vit"},
         "preprocessor_config.json": {"size": 384, "image_mean": [0.5], "image_std": [0.2]},
     }
-    assert read_recipe(encoder_folder("image", changes), "vit") == ImageRecipe((384, 384), None, False, (127.5,), (51,))
+    assert read_config(encoder_folder("image", changes), "vit") == ImageConfig((384, 384), None, False, (127.5,), (51,))
 
 
 def test_a_folder_that_is_missing_or_has_no_weights_is_refused(encoder_folder, tmp_path):
