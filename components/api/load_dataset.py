@@ -108,7 +108,7 @@ def _own_batches(records: Location, manifest: Manifest, split: str, size: int) -
 
 
 def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[Manifest, int, tf.data.Dataset]:
-    """Infer the features of other tools' records, and re-encode them as they are read, so that one parser serves both."""
+    """Infer the features of other tools' records, and re-encode them on reading, so that one parser serves both."""
     from shapeline.components.lib.reading.files import describe
 
     if split != "train":
@@ -144,7 +144,7 @@ def _dense(values: tf.Tensor | tf.RaggedTensor, min_length: int) -> tf.Tensor:
 
 
 def _padded(dataset: tf.data.Dataset, min_length: int = 0) -> tf.data.Dataset:
-    """Pad each element's lists with 0 or "", to the length of its longest and to at min_length `min_length`."""
+    """Pad each element's lists with 0 or "", to its longest and to at least `min_length`."""
 
     def pad(*element: object) -> object:
         dense = tf.nest.map_structure(lambda values: _dense(values, min_length), element)

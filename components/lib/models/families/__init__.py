@@ -2,8 +2,7 @@
 
 from shapeline.components.lib.models.learners.learner import Learner
 
-from .kernels.learner import KernelLearner
-from .linear.learner import LinearLearner
+from .linear.learner import KernelLearner, LinearLearner
 from .networks.learner import NetworkLearner
 from .trees.learner import TreesLearner
 

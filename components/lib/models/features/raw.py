@@ -97,7 +97,7 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
 
 
 def all_from_parsed(features: Sequence[Feature], values: TensorColumns, missing: TensorColumns) -> TensorColumns:
-    """Convert parsed features to raw tensors. TensorColumns of one dtype share operations, to keep the graph small."""
+    """Convert parsed features to raw tensors. Columns of one dtype share operations, to keep the graph small."""
     raw = TensorColumns()
     groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
     for feature in features:
@@ -163,7 +163,7 @@ def undecodable(error: Exception) -> DataError:
 def without_markers(contract: Contract, raw: Tensors) -> TensorColumns:
     """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, but inside the graph."""
     cleaned = TensorColumns(raw)
-    # TensorColumns with the same markers share their operations, which keeps the graph of a wide table small.
+    # Columns with the same markers share their operations, which keeps the graph of a wide table small.
     groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
     for feature in contract.inputs:
         reading, dtype = contract.reading_of(feature), raw_dtype(feature)

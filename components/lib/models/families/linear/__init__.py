@@ -1,1 +1,1 @@
-"""A linear model on n-grams of text, and on whatever else a row has."""
+"""Linear models on fixed features: the family `linear` on n-grams, and `kernels` on random convolutions."""

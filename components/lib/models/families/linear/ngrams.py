@@ -1,48 +1,113 @@
-"""Tf-idf of a text's n-grams, which are known by their hashes. Only the commonest of those seen get a column."""
+"""Tf-idf of a text's hashed n-grams. Only the max_columns frequent get a column."""
 
+import tempfile
+import threading
+import weakref
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.base.row_store import Batch, size_of
-from shapeline.components.lib.models.families.linear_head.blocks import Block, sparse_rows
+from shapeline.components.lib.models.base.row_store import POSITION, Batch, size_of
+from shapeline.components.lib.models.data.training_data import Splits, TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.features.tokens import joined_text, lower_case, split_words
+from shapeline.components.lib.models.features.tokens import is_text, joined_text, lower_case, split_words
 from shapeline.components.lib.models.features.vocabulary import Vocabularies
 
-from .texts import LONGEST_TEXT, TEXT_ROW, Texts
+from .feature_maps import FeatureMap, sparse_rows
+
+TEXT_ROW = "text_row"
+_MAX_TEXT_BYTES = 16_384
 
 _HASHES = (1 << 40) - 87
 """A prime, small enough that a hash times the multiplier, or beside its row's number, fits in 63 bits."""
 _MULTIPLIER = 2_654_435
 
+_LOCK = threading.Lock()
+_TEXTS: "weakref.WeakKeyDictionary[TrainingData, Texts]" = weakref.WeakKeyDictionary()
 
-class Ngrams(Block):
+
+class Texts:
+    """The texts of the train and eval splits, kept on disk. A batch carries only each row's number."""
+
+    def __init__(self, features: list[Feature], batches: Iterable[Tensors], scratch: Path) -> None:
+        self._features = features
+        self._file = Path(tempfile.mkdtemp(dir=scratch)) / "texts"
+        lengths = [0]
+        with self._file.open("wb") as file, tf.device("CPU:0"):
+            for raw in batches:
+                texts = tf.stack([joined_text(each, raw[each.name], _MAX_TEXT_BYTES) for each in features], axis=1)
+                file.write(b"".join(texts.numpy().ravel()))
+                lengths.append(tf.strings.length(texts).numpy().ravel())
+        self._bounds = np.cumsum(np.hstack(lengths), dtype=np.int64)
+
+    def lengths(self, feature: Feature) -> np.ndarray:
+        return np.diff(self._bounds)[self._features.index(feature) :: len(self._features)]
+
+    def read(self, feature: Feature, rows: np.ndarray) -> list[bytes]:
+        positions = rows * len(self._features) + self._features.index(feature)
+        texts = []
+        with self._file.open("rb") as file:
+            for start, end in zip(self._bounds[positions], self._bounds[positions + 1], strict=True):
+                file.seek(start)
+                texts.append(file.read(end - start))
+        return texts
+
+
+def text_features(data: TrainingData) -> list[Feature]:
+    return [feature for feature in data.contract.inputs if is_text(feature)]
+
+
+def texts_of(data: TrainingData) -> Texts:
+    """Read the texts, once for all of a step's candidates."""
+    with _LOCK:
+        if data not in _TEXTS:
+            _TEXTS[data] = Texts(text_features(data), data.raw_batches(), data.scratch)
+        return _TEXTS[data]
+
+
+def with_text_rows(data: TrainingData) -> Splits:
+    """Return the prepared rows, each with its number among the texts."""
+    train, held_out = data.prepared.train, data.prepared.held_out
+
+    def numbered(batch: Batch, first: int = 0) -> Batch:
+        return batch | {TEXT_ROW: batch.get(POSITION, first + np.arange(size_of(batch)))}
+
+    return Splits(train.converted(numbered), numbered(held_out, train.count if data.manifest.rows("eval") else 0))
+
+
+class Ngrams(FeatureMap):
     """Runs of consecutive symbols, of each of some lengths."""
 
     is_sparse, state_size = True, 2
 
-    def __init__(self, feature: Feature, key: str, texts: Texts, lengths: range, most: int) -> None:
-        self.keys, self._feature, self._texts, self._lengths, self._most = [key], feature, texts, lengths, most
+    def __init__(self, feature: Feature, key: str, texts: Texts, lengths: range, max_columns: int) -> None:
+        self.keys, self._feature, self._texts, self._lengths, self._max_columns = (
+            [key],
+            feature,
+            texts,
+            lengths,
+            max_columns,
+        )
         self.values_per_row = 1 + len(lengths) * int(self._symbol_counts(texts.lengths(feature)).mean())
 
     @abstractmethod
     def _symbols(self, text: tf.Tensor) -> tf.RaggedTensor:
-        """Give each text as integers below _HASHES."""
+        """Return each text as integers below _HASHES."""
 
     @abstractmethod
     def _symbol_counts(self, byte_counts: np.ndarray) -> np.ndarray:
-        """Guess how many symbols texts have."""
+        """Estimate how many symbols texts have."""
 
     def tensors(self, rows: Batch) -> Tensors:
         return {self.keys[0]: tf.constant(self._texts.read(self._feature, rows[TEXT_ROW]))}
 
-    def _counted(self, tensors: Tensors) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Give the row, the hash and the count of each distinct n-gram of each row."""
-        symbols = self._symbols(lower_case(joined_text(self._feature, tensors[self.keys[0]], LONGEST_TEXT)))
+    def _ngram_counts(self, tensors: Tensors) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Return the row, the hash and the count of each distinct n-gram of each row."""
+        symbols = self._symbols(lower_case(joined_text(self._feature, tensors[self.keys[0]], _MAX_TEXT_BYTES)))
         rows, values = symbols.value_rowids(), symbols.flat_values
         hashes, found = tf.ones_like(values), []
         for length in range(1, self._lengths.stop):
@@ -55,26 +120,26 @@ class Ngrams(Block):
         return distinct // _HASHES, distinct % _HASHES, counts
 
     def fit(self, rows: Batch) -> None:
-        parts = [np.unique(self._counted(part)[1], return_counts=True) for part in self.in_parts(rows)]
+        parts = [np.unique(self._ngram_counts(part)[1], return_counts=True) for part in self.batches(rows)]
         hashes, counts = map(np.concatenate, zip(*parts, strict=True))
-        hashes, places = np.unique(hashes, return_inverse=True)
-        row_counts = np.bincount(places, counts)
-        kept = np.argsort(-row_counts, kind="stable")[: self._most]
+        hashes, positions = np.unique(hashes, return_inverse=True)
+        document_counts = np.bincount(positions, counts)
+        kept = np.argsort(-document_counts, kind="stable")[: self._max_columns]
         # The n-grams of a single row add no accuracy, and could spell out a name or a number in it.
-        kept = kept[row_counts[kept] > 1]
-        rarity = 1 + np.log((1 + size_of(rows)) / (1 + row_counts[kept]))
-        self.restore([hashes[kept], np.append(0, rarity).astype(np.float32)])
+        kept = kept[document_counts[kept] > 1]
+        idf = 1 + np.log((1 + size_of(rows)) / (1 + document_counts[kept]))
+        self.restore([hashes[kept], np.append(0, idf).astype(np.float32)])
 
     def restore(self, state: Sequence[np.ndarray]) -> None:
-        hashes, self._rarity = self.state = state
-        self.width, self._vocabulary = len(self._rarity), Vocabularies([hashes])
+        hashes, self._idf = self.state = state
+        self.width, self._vocabulary = len(self._idf), Vocabularies([hashes])
 
     def __call__(self, tensors: Tensors) -> tf.SparseTensor:
-        rows, hashes, counts = self._counted(tensors)
+        rows, hashes, counts = self._ngram_counts(tensors)
         ids = self._vocabulary(hashes[:, None])[:, 0]
         known = tf.where(ids > 0)[:, 0]
         rows, ids, counts = (tf.gather(each, known) for each in (rows, ids, counts))
-        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(self._rarity, ids)
+        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(self._idf, ids)
         return sparse_rows(rows, ids, values, tf.shape(tensors[self.keys[0]])[0], self.width)
 
 
@@ -88,11 +153,11 @@ class WordNgrams(Ngrams):
 
 
 class CharacterNgrams(Ngrams):
-    """Of a text's first characters, punctuation included. They see through inflections and slips of the pen."""
+    """Of a text's first characters, punctuation included. They are robust to inflections and typos."""
 
-    def __init__(self, feature: Feature, key: str, texts: Texts, lengths: range, most: int, first: int) -> None:
+    def __init__(self, feature: Feature, key: str, texts: Texts, lengths: range, max_columns: int, first: int) -> None:
         self._first = first
-        super().__init__(feature, key, texts, lengths, most)
+        super().__init__(feature, key, texts, lengths, max_columns)
 
     def _symbols(self, text: tf.Tensor) -> tf.RaggedTensor:
         start = tf.strings.substr(text, 0, self._first, unit="UTF8_CHAR")

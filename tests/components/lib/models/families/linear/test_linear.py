@@ -10,10 +10,15 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base import row_store
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
 from shapeline.components.lib.models.data.training_data import Splits
+from shapeline.components.lib.models.families.linear import estimator
 from shapeline.components.lib.models.families.linear.learner import LinearDesign, LinearLearner
-from shapeline.components.lib.models.families.linear.ngrams import CharacterNgrams, WordNgrams
-from shapeline.components.lib.models.families.linear.texts import TEXT_ROW, Texts, texts_of
-from shapeline.components.lib.models.families.linear_head import estimator
+from shapeline.components.lib.models.families.linear.ngrams import (
+    TEXT_ROW,
+    CharacterNgrams,
+    Texts,
+    WordNgrams,
+    texts_of,
+)
 from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.outcome import StopCause
@@ -34,7 +39,7 @@ def test_rows_are_as_alike_as_scikit_learns_tf_idf_makes_them(tmp_path, block, m
     ngrams = block(feature, "t", Texts([feature], [{"t": tf.constant(SENTENCES)}], tmp_path), lengths, 1000, *more)
     rows = {TEXT_ROW: np.arange(len(SENTENCES))}
     ngrams.fit(rows)
-    ours = ngrams.compute(rows)
+    ours = ngrams.transform(rows)
     theirs = TfidfVectorizer(
         ngram_range=(lengths[0], lengths[-1]), sublinear_tf=True, min_df=2, **options
     ).fit_transform(SENTENCES)
@@ -96,7 +101,7 @@ def test_texts_line_up_with_rows_that_were_shuffled_on_disk(on_disk):
 
 
 def test_data_past_memory_is_fitted_on_a_stated_sample_of_rows_with_weight(on_disk, monkeypatch):
-    monkeypatch.setattr(estimator, "MOST_VALUES", 1)
+    monkeypatch.setattr(estimator, "MAX_VALUES", 1)
     outcome, logits = fitted(LINEAR, on_disk)
     assert outcome.sampled_rows == 100
     np.testing.assert_allclose(on_disk.head.outputs(logits).numpy().ravel(), np.arange(480, 600) % 7, atol=0.05)

@@ -6,9 +6,14 @@ from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.families.linear_head import ridge
-from shapeline.components.lib.models.families.linear_head.descent import descend_as_chosen, solve_by_descent
-from shapeline.components.lib.models.families.linear_head.problem import Choice, Labelled, Matrix
+from shapeline.components.lib.models.families.linear.solvers import (
+    Dataset,
+    Matrix,
+    Tuned,
+    fit_ridge,
+    refit_lbfgs,
+    tune_lbfgs,
+)
 
 
 def never(share):
@@ -30,7 +35,7 @@ def problem(task, rows, columns, width, strength=2.0):
         mean = y.mean(axis=0)
     weights = random.uniform(0.2, 1.8, len(x)).astype(np.float32)
     train, held_out = (
-        Labelled(Matrix(x[part, : columns // 2], sparse.csc_array(x[part, columns // 2 :])), y[part], weights[part])
+        Dataset(Matrix(x[part, : columns // 2], sparse.csc_array(x[part, columns // 2 :])), y[part], weights[part])
         for part in (slice(rows), slice(rows, None))
     )
     return Head(task, list("abc")[:width], mean, np.ones(width)), train, held_out, logits[rows:]
@@ -47,7 +52,7 @@ def loss(head, rows, logits):
 @pytest.mark.parametrize(("task", "width"), [("binary", 1), ("multiclass", 3)])
 def test_descent_finds_scikit_learns_logistic_regression(task, width):
     head, train, held_out, _ = problem(task, 400, 10, width)
-    logits = descend_as_chosen(head, train, Choice(0.5), never).logits(held_out.matrix)
+    logits = refit_lbfgs(head, train, Tuned(0.5), never).logits(held_out.matrix)
     peer = LogisticRegression(C=2, tol=1e-8).fit(whole(train), train.targets.ravel(), train.weights)
     expected = peer.predict_proba(whole(held_out))
     found = special.expit(logits) if task == "binary" else special.softmax(logits, axis=1)
@@ -56,9 +61,9 @@ def test_descent_finds_scikit_learns_logistic_regression(task, width):
 
 def test_ridge_chooses_and_fits_as_scikit_learns_leave_one_out_does():
     head, train, held_out, _ = problem("regression", 80, 60, 2)
-    solution = ridge.solve_ridge(head, train)
-    peer = RidgeCV(ridge._PENALTIES).fit(whole(train), train.targets, train.weights)
-    assert solution.choice.penalty == pytest.approx(peer.alpha_)
+    solution = fit_ridge(head, train)
+    peer = RidgeCV(np.logspace(2.5, -2.5, 11)).fit(whole(train), train.targets, train.weights)
+    assert solution.tuned.penalty == pytest.approx(peer.alpha_)
     expected = Ridge(peer.alpha_).fit(whole(train), train.targets, train.weights).predict(whole(held_out))
     np.testing.assert_allclose(solution.logits(held_out.matrix), expected, atol=1e-3)
 
@@ -67,19 +72,19 @@ def test_ridge_chooses_and_fits_as_scikit_learns_leave_one_out_does():
 def test_both_solvers_come_near_the_true_logits_loss(task, width):
     head, train, held_out, truth = problem(task, 800, 10, width)
     least = loss(head, held_out, truth)
-    assert loss(head, held_out, solve_by_descent(head, train, held_out, never).logits(held_out.matrix)) < 1.04 * least
-    assert loss(head, held_out, ridge.solve_ridge(head, train).logits(held_out.matrix)) < 1.1 * least
+    assert loss(head, held_out, tune_lbfgs(head, train, held_out, never).logits(held_out.matrix)) < 1.04 * least
+    assert loss(head, held_out, fit_ridge(head, train).logits(held_out.matrix)) < 1.1 * least
 
 
 @pytest.mark.parametrize(("task", "width"), [("binary", 1), ("multiclass", 3)])
 def test_many_columns_of_noise_give_no_false_confidence(task, width):
     head, train, held_out, truth = problem(task, 100, 1000, width, strength=0)
-    logits = ridge.solve_ridge(head, train).logits(held_out.matrix)
+    logits = fit_ridge(head, train).logits(held_out.matrix)
     assert loss(head, held_out, logits) < 1.06 * loss(head, held_out, truth)
 
 
 def test_a_choice_leads_to_the_same_solution_without_the_held_out_rows():
     head, train, held_out, _ = problem("multiclass", 300, 20, 3)
-    first = solve_by_descent(head, train, held_out, never)
-    again = descend_as_chosen(head, train, first.choice, never)
+    first = tune_lbfgs(head, train, held_out, never)
+    again = refit_lbfgs(head, train, first.tuned, never)
     np.testing.assert_array_equal(again.logits(held_out.matrix), first.logits(held_out.matrix))

@@ -6,8 +6,8 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import RowStore, take
 from shapeline.components.lib.models.data.training_data import Splits
-from shapeline.components.lib.models.families.kernels.learner import KernelDesign, KernelLearner, shape_for
-from shapeline.components.lib.models.families.kernels.transform import BRANCHES, GROUP, Kernels, Shape
+from shapeline.components.lib.models.families.linear.kernels import BRANCHES, GROUP, KernelPlan, RandomKernels
+from shapeline.components.lib.models.families.linear.learner import KernelDesign, KernelLearner, plan_kernels
 from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.features.series import SeriesEncoder
 from shapeline.components.lib.models.learners.learner import Budget
@@ -15,26 +15,28 @@ from shapeline.components.lib.models.learners.learner import Budget
 SMALL = KernelLearner(KernelDesign(kernels=384))
 
 
-def fitted_block(values):
+def fitted_map(values):
     """Give kernels on a series that varies in length, its encoder, and its prepared rows."""
     raw = tf.constant(values, tf.float32)
     series = SeriesEncoder(
         Feature(name="x", kind="number", dtype="float32", shape=(None, *raw.shape[2:])), [raw], "x", 0
     )
     rows = {"x": series.encode(raw).numpy()}
-    block = Kernels("x", series.steps, Shape(groups=2, taps=9, stride=1, centred=0.5, remembered=0), [0], lambda: rows)
-    block.fit(rows)
-    return block, series, rows
+    kernel_map = RandomKernels(
+        "x", series.steps, KernelPlan(groups=2, taps=9, stride=1, centred=0.5, cache_values=0), [0], lambda: rows
+    )
+    kernel_map.fit(rows)
+    return kernel_map, series, rows
 
 
 def test_columns_are_those_of_a_plain_convolution_over_the_real_steps():
     values = np.random.default_rng(0).normal(size=(6, 60, 2))
     values[0, 37:] = np.nan
-    block, series, rows = fitted_block(values)
-    found = block.compute(rows)[0].reshape(BRANCHES, 5, -1)
+    kernel_map, series, rows = fitted_map(values)
+    found = kernel_map.transform(rows)[0].reshape(BRANCHES, 5, -1)
     steps = ((values - np.nanmean(values, axis=(0, 1))) / np.nanstd(values, axis=(0, 1)))[0, :37]
     inputs = np.hstack([steps, np.diff(steps, axis=0, prepend=steps[:1]) / series.steps.difference_deviation])
-    for columns, dilation, channels, kernels, thresholds in zip(found, *block.state, strict=True):
+    for columns, dilation, channels, kernels, thresholds in zip(found, *kernel_map.state, strict=True):
         padded = np.pad(inputs[:, channels], [(4 * dilation, 4 * dilation), (0, 0)])
         outputs = np.stack([padded[start::dilation][:9].ravel() for start in range(37)]) @ kernels
         share = (outputs > thresholds).mean(axis=0)
@@ -47,13 +49,13 @@ def test_columns_are_those_of_a_plain_convolution_over_the_real_steps():
 
 @pytest.mark.parametrize("values", [[[1], [2], [4]], [[1, 1, 1], [1, np.nan, np.inf]], [[np.nan, np.nan]] * 2])
 def test_tiny_constant_and_empty_series_give_finite_columns(values):
-    block, _, rows = fitted_block(values)
-    assert np.isfinite(block.compute(rows)).all()
+    kernel_map, _, rows = fitted_map(values)
+    assert np.isfinite(kernel_map.transform(rows)).all()
 
 
 def test_many_or_long_rows_get_fewer_kernels_and_then_fewer_places():
-    steps = fitted_block(np.ones((2, 1000)))[1].steps
-    shapes = [shape_for(KernelDesign(), steps, rows, series=1) for rows in (200, 3000, 10**6)]
+    steps = fitted_map(np.ones((2, 1000)))[1].steps
+    shapes = [plan_kernels(KernelDesign(), steps, rows, series=1) for rows in (200, 3000, 10**6)]
     assert [(each.groups, each.stride) for each in shapes] == [(8, 1), (3, 1), (2, 8)]
 
 

@@ -1,1 +1,0 @@
-"""Random dilated kernels slid along a series, under a linear head."""
