@@ -1,4 +1,4 @@
-"""TensorColumns that hold one category per row."""
+"""Columns that hold one category per row."""
 
 from collections import defaultdict
 from collections.abc import Sequence

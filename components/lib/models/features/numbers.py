@@ -1,4 +1,4 @@
-"""TensorColumns of numbers and dates, and short vectors."""
+"""Columns of numbers and dates, and short vectors."""
 
 import math
 from collections import defaultdict

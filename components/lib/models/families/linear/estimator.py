@@ -12,11 +12,11 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, RowStore, join, size_of, slices, take
 from shapeline.components.lib.models.data.training_data import Splits
-from shapeline.components.lib.models.families.linear_head.maps import Block
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.learners.learner import Budget, TrainingFailed
 from shapeline.components.lib.models.learners.outcome import TIME_IS_UP, Outcome, StopCause
 
+from .feature_maps import FeatureMap
 from .solvers import Dataset, Matrix, Solution, Tuned, fit_ridge, refit_lbfgs, tune_lbfgs
 
 MAX_VALUES = 1 << 26
@@ -57,14 +57,14 @@ def _sample(rows: RowStore, limit: int, seed: int) -> Batch:
     return join(parts)
 
 
-def _dense_first(maps: Sequence[Block]) -> list[Block]:
+def _dense_first(maps: Sequence[FeatureMap]) -> list[FeatureMap]:
     return sorted(maps, key=lambda feature_map: feature_map.is_sparse)
 
 
 class LinearEstimator:
     """Given hyperparameters that an earlier fit tuned, here or in the budget, it never reads the held-out rows."""
 
-    def __init__(self, maps: Sequence[Block], head: Head, seed: int, tuned: Tuned | None) -> None:
+    def __init__(self, maps: Sequence[FeatureMap], head: Head, seed: int, tuned: Tuned | None) -> None:
         self._maps, self._head, self._seed, self._tuned = _dense_first(maps), head, seed, tuned
         # A sparse value comes with its column, and the loss keeps several float64 copies of the logits.
         per_row = sum(each.values_per_row * (2 if each.is_sparse else 1) for each in maps) + 8 * head.width
@@ -157,7 +157,7 @@ class LinearEstimator:
 
 
 class LinearModule(tf.Module):
-    def __init__(self, maps: Sequence[Block], state: Sequence[np.ndarray]) -> None:
+    def __init__(self, maps: Sequence[FeatureMap], state: Sequence[np.ndarray]) -> None:
         super().__init__()
         coefficients, self._bias, *rest = state
         self._maps, self.coefficients = _dense_first(maps), []

@@ -1,4 +1,4 @@
-"""The columns of a linear model. TensorFlow operations transform them, in training as in the export."""
+"""The columns of a linear model. TensorFlow operations compute them, in training as in the export."""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Tf-idf of a text's hashed n-grams. Only the max_columns frequent get a column."""
+"""Tf-idf of a text's hashed n-grams. Only the most frequent get a column."""
 
 import tempfile
 import threading

@@ -28,7 +28,7 @@ class Design(BaseModel):
     """Only `dilated` reads a plain vector as a series."""
     filters: int = 32
     convolutions: int = 2
-    """For images: how many blocks there are, each of which halves the image."""
+    """For images: how many convolutions there are, each of which halves the image."""
     width: int = 128
     depth: int = 2
     dropout: float = 0.0

@@ -14,15 +14,13 @@ from shapeline.components.lib.models.data.training_data import Splits, TrainingD
 from shapeline.components.lib.models.learners.learner import Budget
 from shapeline.components.lib.models.learners.outcome import Outcome
 
-from .config import Recipe, on_gpus, useful_epochs
-from .fit import fit
-from .hardware import is_faster_on_one_core, on_all_threads, on_one_core, should_mirror
+from .fit import FitConfig, fit, scaled_for_gpus, useful_epochs
+from .hardware import is_faster_on_one_core, on_all_threads, on_one_core, should_mirror, turn_cudnn_on_unless_masked
 from .network import Network, seeded
-from .recurrent import turn_cudnn_on_unless_mmirror
 from .train_step import TrainStep
 
 
-def _uses_mirroring(build: Callable[[], Network], config: Recipe, data: TrainingData) -> bool:
+def _uses_mirroring(build: Callable[[], Network], config: FitConfig, data: TrainingData) -> bool:
     replicas, mirror = len(data.device_report.devices), data.device_report.mirror
     if replicas == 1:
         return False
@@ -30,7 +28,7 @@ def _uses_mirroring(build: Callable[[], Network], config: Recipe, data: Training
         return mirror
     with seeded(0):
         model = build().model
-    return should_mirror(model, on_gpus(config, data.scale.rows, replicas).batch_size, replicas)
+    return should_mirror(model, scaled_for_gpus(config, data.scale.rows, replicas).batch_size, replicas)
 
 
 class NetworkEstimator:
@@ -39,7 +37,7 @@ class NetworkEstimator:
     def __init__(
         self,
         build: Callable[[], Network],
-        config: Recipe,
+        config: FitConfig,
         data: TrainingData,
         seed: int,
         device: str | None,
@@ -53,13 +51,13 @@ class NetworkEstimator:
         else:
             strategy, device = tf.distribute.get_strategy(), device or available[0]
         gpus = strategy.num_replicas_in_sync if devices.is_gpu(device or available[0]) else 0
-        config = on_gpus(config, data.scale.rows, gpus)
+        config = scaled_for_gpus(config, data.scale.rows, gpus)
         # Tracing is seeded too, since a user's layer may draw random numbers then.
         with tf.device(device), seeded(seed, policy, is_built_in):
             with strategy.scope():
                 network = build()
             if gpus:
-                turn_cudnn_on_unless_mmirror(network)
+                turn_cudnn_on_unless_masked(network)
             is_small = not data.scale.has_images and is_faster_on_one_core(network.model, config.batch_size)
             compile_ = on_one_core if available == ["CPU:0"] and is_small else on_all_threads
             self._step = TrainStep(network, data.head, strategy, policy == "mixed_float16", compile_)

@@ -85,20 +85,19 @@ def link_for(outputs: np.ndarray, head: Head, title: str) -> Link:
     """Tell from `extreme_outputs` how they become the head's logits, or raise if they cannot."""
     is_bounded = ~(outputs < -_MIN_RANGE).any(axis=0)
     # A softmax ignores a shift, so for its logits a ceiling does no harm: log-softmax and negated distances have one.
-    if head.task != "multiclass":
+    if head.loss.activation != "softmax":
         is_bounded |= ~(outputs > _MIN_RANGE).any(axis=0)
     if not len(outputs) or not is_bounded.any() or _may_be_unbounded(outputs[:, is_bounded]):
         return Link.NONE
-    if head.task == "multiclass" and _sum_to_one(outputs):
+    if head.loss.activation == "softmax" and _sum_to_one(outputs):
         return Link.SOFTMAX
-    if head.task in ("binary", "multilabel") and _spans(outputs, 0, 1) and not _sum_to_one(outputs):
+    if head.loss.activation == "sigmoid" and _spans(outputs, 0, 1) and not _sum_to_one(outputs):
         return Link.SIGMOID
     bounded = outputs if is_bounded.mean() > 0.9 else outputs[:, is_bounded]
     which = "outputs" if bounded is outputs else f"{is_bounded.sum()} of {head.width} outputs"
-    reason = ", standardised for training, so about half are negative" if head.task == "regression" else ", of any size"
     raise ModelError(
-        f"{title} ends in {_activation_name(bounded)}, which does not suit a {head.task} head.",
-        expected=head.meaning + reason,
+        f"{title} ends in {_activation_name(bounded)}, which does not suit a {head.task.name} head.",
+        expected=f"{head.meaning}, {head.loss.logit_range}",
         found=f"{which} that are {_describe_bounds(bounded)}, whatever the weights",
         fix="end the model with keras.layers.Dense(outputs), with no activation",
     )

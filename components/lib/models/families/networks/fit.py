@@ -201,7 +201,7 @@ class _Training:
             self._recompute_batch_norm()
         logits = self.step.logits(self.held_out, 4 * self.config.batch_size)
         with np.errstate(all="ignore"):
-            loss, _ = self.step.head.loss_and_slope(logits, self.held_out[TARGET], self.held_out[WEIGHT])
+            loss, _ = self.step.head.loss_and_gradient(logits, self.held_out[TARGET], self.held_out[WEIGHT])
         if loss < self.best_loss * (1 - _MIN_IMPROVEMENT) or (self.config.kept_epoch and math.isfinite(loss)):
             self.best_loss, self.best_weights = loss, self.step.network.model.get_weights()
             self.history.best_epoch = len(self.history.eval_loss) + 1
@@ -233,7 +233,7 @@ class _Training:
         self.step.optimizer.reset()
         stop_cause, self.history.stop_reason = self._run_epochs()
         prior = np.tile(head.prior_logits(), (size_of(held_out), 1))
-        prior_loss, _ = head.loss_and_slope(prior, held_out[TARGET], held_out[WEIGHT])
+        prior_loss, _ = head.loss_and_gradient(prior, held_out[TARGET], held_out[WEIGHT])
         if self.best_loss > 100 * (1 + prior_loss) or not self.history.eval_loss:
             raise TrainingFailed(
                 "The loss diverged.",

@@ -1,13 +1,14 @@
 """The shape check: records -> preprocessing -> model -> head -> labels, before the first step."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from shapeline.components.lib.artifacts.model_card import ShapeTrace, TraceRow
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature, format_shape
+from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import Head
@@ -42,13 +43,19 @@ def _trace(
         size = [f"{network.model.count_params():,} parameters"] if on_real_rows else []
         note = "; ".join(size + network.notes + [TRACE_WARNING + warning for warning in network.warnings])
         rows.append(TraceRow(stage="model", name=name, shape=(head.width,), dtype="float32", note=note))
-    rows.append(TraceRow(stage="head", name=head.task, shape=(head.width,), dtype="float32", note=head.meaning))
-    note = "target" if head.task == "regression" else f"{len(head.names):,} classes"
+    rows.append(TraceRow(stage="head", name=head.task.name, shape=(head.width,), dtype="float32", note=head.meaning))
+    note = f"{len(head.names):,} classes" if head.task.is_classification else "target"
     return rows + [stored("labels", contract.feature(name), note) for name in contract.labels]
 
 
-def trace_of(data: TrainingData, name: str, network: Network) -> list[TraceRow]:
-    return _trace(data.contract, data.preprocessor, data.head, {name: network}, on_real_rows=True)
+def checked_trace(data: TrainingData, name: str, check: Callable[[TrainingData], Network]) -> list[TraceRow]:
+    """Trace the network that `check` returns. If the check fails, show the shapes that the model had to fit."""
+    try:
+        networks = {name: check(data)}
+    except ModelError:
+        show_trace(_trace(data.contract, data.preprocessor, data.head, {}, on_real_rows=True))
+        raise
+    return _trace(data.contract, data.preprocessor, data.head, networks, on_real_rows=True)
 
 
 def _synthetic_batch(feature: Feature) -> tf.Tensor:
@@ -87,7 +94,12 @@ def check_against_schema(schema: Location, references: Sequence[str], options: T
             dry_run(network, source, head, preprocessor.user_inputs(), prepared, on_real_rows=False)
         networks[title_of(source)] = network
 
-    check_all(check, [user_model_at(reference) for reference in references])
+    sources = [user_model_at(reference) for reference in references]
+    try:
+        check_all(check, sources)
+    except ModelError:
+        show_trace(_trace(contract, preprocessor, head, {}, on_real_rows=False))
+        raise
     return ShapeTrace(rows=_trace(contract, preprocessor, head, networks, on_real_rows=False))
 
 
@@ -101,3 +113,6 @@ def show_trace(trace: Sequence[TraceRow]) -> None:
         if len(rows) > _ROWS_SHOWN_PER_STAGE:
             lines.append([stage, f"and {len(rows) - _ROWS_SHOWN_PER_STAGE:,} more", "", "", "all are in the report"])
     progress.table("Shapes of one row", ["stage", "name", "shape", "dtype", "note"], lines)
+
+
+trace_of = lambda data, name, network: checked_trace(data, name, lambda _: network)  # noqa # ALIAS

@@ -62,8 +62,7 @@ class TrainStep:
         with strategy.scope():
             self.optimizer = AveragedAdamW(network.model, strategy)
         self._loss_scale = tf.Variable(2.0**15, trainable=False) if scales_loss else None
-        target = tf.TensorSpec([None], tf.int32) if head.task == "multiclass" else tf.TensorSpec([None, head.width])
-        specs = network.specs | {TARGET: target, WEIGHT: tf.TensorSpec([None])}
+        specs = network.specs | {TARGET: head.target_spec, WEIGHT: tf.TensorSpec([None])}
         self.keys = list(specs)
         self._run_chunk = compile_(self._train_chunk, specs | {_SCHEDULE: tf.TensorSpec([6])})
         self._logits = compile_(network.logits, network.specs)

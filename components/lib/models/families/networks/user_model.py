@@ -1,4 +1,4 @@
-"""Building a user's Keras model, and matching its inputs to the features and its outputs to the head."""
+"""Building a user's Keras model, and matching its inputs to the features."""
 
 import math
 import re
@@ -154,7 +154,7 @@ def _feeder(
     return lambda prepared: tf.reshape(tf.cast(feed(prepared), tensor.dtype), [-1, *shape])
 
 
-def _unused_settings(built: object) -> list[str]:
+def _unused_settings(built: object, head: Head) -> list[str]:
     """Warn of settings that only `keras.Model.fit` would use."""
     if not isinstance(built, keras.Model):
         return []
@@ -165,7 +165,7 @@ def _unused_settings(built: object) -> list[str]:
         if getattr(type(built), method) is not getattr(keras.Model, method)
     ]
     return [
-        f"Training does not use {each}: it runs AdamW on the log loss, or a regression's squared error. "
+        f"Training does not use {each}: it runs AdamW on the {head.loss.title}. "
         "Set train.learning_rate or train.class_weights, or call `add_loss` in a layer."
         for each in unused
     ]
@@ -209,7 +209,7 @@ def build_user_model(
             found=describe_user_error(error, source),
             fix="fix that line; the function gets a dict of Keras inputs and the number of outputs",
         ) from error
-    raw_pixels, model_warnings = getattr(built, "raw_pixels", None), _unused_settings(built)
+    raw_pixels, model_warnings = getattr(built, "raw_pixels", None), _unused_settings(built, head)
     if raw_pixels:
         inputs = _with_raw_pixels(inputs, notes, problems)
     is_only = len(model.inputs) == 1

@@ -1,6 +1,5 @@
 """The output shapes of a user's model: inferring those that Keras cannot, and matching the last to the head."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -89,13 +88,6 @@ def inferring_unknown_shapes(notes: list[str]) -> Iterator[None]:
         layer_class.compute_output_spec = original
 
 
-def _widths(contract: Contract, head: Head) -> dict[str, int]:
-    """Return the labels that may have an output each, in the head's order, with how many values each needs."""
-    if head.task == "regression":
-        return {name: math.prod(size or 1 for size in contract.feature(name).shape) for name in contract.labels}
-    return dict.fromkeys(head.names, 1) if head.task == "multilabel" else {contract.labels[0]: head.width}
-
-
 def _fits(output: keras.KerasTensor, width: int) -> bool:
     return tuple(output.shape[1:]) == (width,) or (len(output.shape) == 1 and width == 1)
 
@@ -106,7 +98,7 @@ def _mismatch(model: keras.Model, head: Head, labels: list[str]) -> str:
     if len(shapes) > 1 and len(labels) > 1:
         fix += f";\nor give it one output for each of {listed(labels)}, as wide as that label"
     return explain(
-        f"The model's output does not fit the {head.task} head.",
+        f"The model's output does not fit the {head.task.name} head.",
         expected=f"shape [{head.width}]: {head.meaning}",
         found=" and ".join(f"shape {format_shape(shape)}" for shape in shapes),
         fix=f"pool or flatten first, and {fix}" if len(shapes[0]) > 1 else fix,
@@ -140,7 +132,7 @@ def output_joiner(
     model: keras.Model, contract: Contract, head: Head, warnings: list[str], problems: list[str]
 ) -> Callable[[object], tf.Tensor]:
     """Return the function from what the model returns to float32 [rows, head.width], or add why there is none."""
-    by_label = _widths(contract, head)
+    by_label = head.task.logits_by_label(contract)
     order, widths = [0], [head.width]
     if len(model.outputs) == len(by_label) > 1:
         order, widths = _output_order(model, list(by_label), warnings, problems), list(by_label.values())

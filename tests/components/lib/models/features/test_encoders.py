@@ -15,13 +15,13 @@ from shapeline.components import ModelError, load_model
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.base.labels import label_values
 from shapeline.components.lib.models.features import ENCODERS, encoder_class_for, raw
 from shapeline.components.lib.models.features.categories import CategoryEncoder
 from shapeline.components.lib.models.features.dates import date_parts
 from shapeline.components.lib.models.features.encoder import Modality, TensorEncoder
 from shapeline.components.lib.models.features.numbers import NumberEncoder
 from shapeline.components.lib.records.encoder import encode_examples
+from shapeline.components.lib.tasks import TASKS
 
 ROWS = 1000
 
@@ -69,7 +69,7 @@ def everything(make_records, trained):
 def test_every_kind_of_feature_is_learnt(everything):
     names, _, held_out, folder = everything
     model = load_model(folder)
-    hits = (model.outputs(held_out) > 0.5) == label_values(held_out, model.card.contract)
+    hits = (model.outputs(held_out) > 0.5) == TASKS["multilabel"].label_values(held_out, model.card.contract)
     assert {name: round(share, 2) for name, share in zip(names, hits.mean(axis=0), strict=True) if share < 0.9} == {}
 
 

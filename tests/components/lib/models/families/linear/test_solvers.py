@@ -14,6 +14,7 @@ from shapeline.components.lib.models.families.linear.solvers import (
     refit_lbfgs,
     tune_lbfgs,
 )
+from shapeline.components.lib.tasks import TASKS
 
 
 def never(share):
@@ -38,7 +39,7 @@ def problem(task, rows, columns, width, strength=2.0):
         Dataset(Matrix(x[part, : columns // 2], sparse.csc_array(x[part, columns // 2 :])), y[part], weights[part])
         for part in (slice(rows), slice(rows, None))
     )
-    return Head(task, list("abc")[:width], mean, np.ones(width)), train, held_out, logits[rows:]
+    return Head(TASKS[task], list("abc")[:width], mean, np.ones(width)), train, held_out, logits[rows:]
 
 
 def whole(rows):
@@ -46,7 +47,7 @@ def whole(rows):
 
 
 def loss(head, rows, logits):
-    return head.loss_and_slope(logits, rows.targets, rows.weights)[0]
+    return head.loss_and_gradient(logits, rows.targets, rows.weights)[0]
 
 
 @pytest.mark.parametrize(("task", "width"), [("binary", 1), ("multiclass", 3)])

@@ -107,7 +107,7 @@ def test_early_stopping_keeps_the_best_epoch(fitted, data):
     member = fitted(epochs=500, patience=2, learning_rate=0.1)
     history = member.outcome.history
     assert len(history.eval_loss) == history.best_epoch + 2 < 500
-    loss, _ = data.head.loss_and_slope(
+    loss, _ = data.head.loss_and_gradient(
         member.held_out_logits(), data.prepared.held_out[TARGET], data.prepared.held_out[WEIGHT]
     )
     assert loss == pytest.approx(history.eval_loss[history.best_epoch - 1]) != history.eval_loss[-1]
