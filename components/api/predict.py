@@ -1,14 +1,14 @@
 """`shapeline predict`: raw rows in, a file of predictions out, in this process."""
 
+import tempfile
 from collections.abc import Sequence
 
-from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.checks.new_data import warn_of_changes
-from shapeline.components.lib.core.disk import full_disk_explained
+from shapeline.components.lib.checks.new_data import NewDataCheck
+from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.scoring.job import ScoringJob, Tally
-from shapeline.components.lib.scoring.target import file_target, refuse_training_data
+from shapeline.components.lib.scoring.job import ScoringJob
+from shapeline.components.lib.scoring.target import file_target
 
 
 def write_predictions(
@@ -21,11 +21,10 @@ def write_predictions(
 ) -> int:
     """Write one row for each row of `data`, in order, and count them. `out` changes only if every row is done."""
     target = file_target(out, data)
-    refuse_training_data(target, ModelCard.read(model).contract)
-    job, tally = ScoringJob.open(model, data, overrides, keep, allow_bad_rows), Tally()
-    job.opened.announce()
-    batches = warn_of_changes(model, job.opened.batches())
-    with full_disk_explained(target.file.parent), target.file.open_write() as stream:
-        target.format.write(stream, job.schema, job.tables(batches, tally))
-        job.check(tally, "add --allow-bad-rows")
-    return job.finish(tally, out).rows
+    with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
+        job = ScoringJob(model, data, target, overrides, keep, allow_bad_rows, Location(scratch), BeamSettings())
+        job.opened.announce()
+        check = NewDataCheck(model, for_report=False)
+        scoring = job.run("add --allow-bad-rows", on_batch=check.observe)
+    check.warn_of_changes()
+    return scoring.rows

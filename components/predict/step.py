@@ -58,18 +58,21 @@ def predict(
     from shapeline.components.lib.artifacts.model_folder import find_model
     from shapeline.components.lib.artifacts.predictions import CheckedModel
     from shapeline.components.lib.report.page import write_report
-
-    from .on_beam import score_on_beam
+    from shapeline.components.lib.scoring.job import ScoringJob
+    from shapeline.components.lib.scoring.target import job_target, remove_other_formats
 
     chosen = Location(CheckedModel.read(new_findings).location) if new_findings else find_model(Location(model))
-    scoring = score_on_beam(chosen, data, Location(out), predictions, settings)
+    target = job_target(Location(out), settings.format, data)
+    job = ScoringJob(
+        chosen, data, target, settings.data, settings.keep, settings.allow_bad_rows, predictions, settings.beam
+    )
+    scoring = job.run("set predict.allow_bad_rows: true")
+    remove_other_formats(Location(out), target, data)
     scoring.write(predictions)
     if not new_findings:
         # Otherwise the check has said these.
-        for note in scoring.notes:
-            progress.say(note)
-        for warning in scoring.warnings:
-            progress.warn(warning)
+        job.opened.announce()
     write_report(scoring_report, settings.name, findings=new_findings, predictions=predictions)
-    progress.say(f"Scored {counted(scoring.rows - scoring.blank_rows, 'row')} with {chosen}, into {scoring.location}.")
+    scored = counted(scoring.rows - scoring.blank_rows, "row")
+    progress.detail(f"Scored {scored} with {chosen}, into {scoring.location}.")
     predictions.metadata.update(scoring.model_dump(include={"model", "location", "rows", "blank_rows"}))

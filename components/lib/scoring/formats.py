@@ -14,6 +14,7 @@ from shapeline.components.lib.core.spreadsheet import SpreadsheetWriter
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.arrays import cell_text
 
+REASON_COLUMN = "no_prediction_reason"
 _LONGEST_FIRST_LINE = 16 << 20
 
 

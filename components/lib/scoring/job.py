@@ -1,4 +1,4 @@
-"""Turning batches of new rows into tables of predictions, with one row for each row read."""
+"""The one driver that scores new rows into a file, with one row for each row read: here, or on Beam's workers."""
 
 import atexit
 import functools
@@ -7,9 +7,9 @@ import posixpath
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -17,27 +17,29 @@ import pyarrow as pa
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import OutputSummary, Scoring
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.beam import map_pieces
+from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.faults import Fault, Place, merge_faults
+from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.reader import BadRow
+from shapeline.components.lib.reading.base.reader import BadRow, FileSpan
 from shapeline.components.lib.reading.for_model import (
-    MapSpans,
-    ModelInput,
-    in_this_process,
     open_for_model,
     reading_options_for,
 )
 from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.tasks import task_of
 
+from .formats import REASON_COLUMN
 from .kept import kept_columns, places_in
+from .target import Target, refuse_training_data
 
 if TYPE_CHECKING:
     from shapeline.components.lib.models.load import TrainedModel
 
-REASON_COLUMN = "no_prediction_reason"
 CELLS_PER_TABLE = 1 << 19
 
 _LOADING = threading.Lock()
@@ -56,8 +58,8 @@ atexit.register(_loaded.cache_clear)
 
 
 @dataclass
-class Tally:
-    """What some rows came to."""
+class PredictionCounts:
+    """Totals over the rows that were scored."""
 
     rows: int = 0
     blank_rows: int = 0
@@ -65,7 +67,7 @@ class Tally:
     predicted: Counter[str] = field(default_factory=Counter)
     sums: dict[str, float] = field(default_factory=dict)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "PredictionCounts") -> None:
         self.rows += other.rows
         self.blank_rows += other.blank_rows
         self.faults = merge_faults([*self.faults, *other.faults])
@@ -73,29 +75,64 @@ class Tally:
         self.sums |= {name: self.sums.get(name, 0) + total for name, total in other.sums.items()}
 
 
-@dataclass
 class ScoringJob:
     """A model and the rows to score. It travels to Beam's workers, each of which loads the model once."""
 
-    model: Location
-    data: str
-    opened: ModelInput
-    allow_bad_rows: bool
-    _id: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         model: Location,
         data: str,
+        target: Target,
         overrides: DataOptions,
         keep: Sequence[str],
         allow_bad_rows: bool,
-        map_spans: MapSpans = in_this_process,
-    ) -> Self:
+        scratch: Location,
+        beam: BeamSettings,
+    ) -> None:
+        """Find and check the data's columns. `scratch` is a folder that the workers can write."""
+        self.model, self.data, self.target, self.allow_bad_rows = model, data, target, allow_bad_rows
+        self._id, self._staging = uuid.uuid4().hex, scratch / ".parts"
+        self._map = functools.partial(map_pieces, scratch=scratch, settings=beam)
+        card = ModelCard.read(model)
+        refuse_training_data(target, card.contract)
         options, keep = reading_options_for(model, overrides), list(dict.fromkeys(keep))
-        opened = open_for_model(ModelCard.read(model), data, options, keep=keep, map_spans=map_spans)
-        return cls(model, data, opened, allow_bad_rows)
+        self.opened = open_for_model(card, data, options, keep=keep, map_spans=self._map)
+
+    def run(self, how_to_allow: str, on_batch: Callable[[Converted], None] | None = None) -> Scoring:
+        """Score each chunk into a part, and join the parts. The target changes only once every row is done.
+
+        `how_to_allow` tells the user how to allow bad rows.
+        """
+        schema, counts = self.schema, PredictionCounts()
+        pieces = [(chunk, self._staging / f"{number:06}") for number, chunk in enumerate(self.opened.spans)]
+        try:
+            # TensorFlow spreads one batch over the cores by itself.
+            for each in self._map(
+                "predicting", functools.partial(self._write_part, on_batch), pieces, PredictionCounts, threads=1
+            ):
+                counts.add(each)
+            self._check(counts, how_to_allow)
+            with full_disk_explained(self.target.file.parent), self.target.file.open_write() as stream:
+                self.target.format.join(stream, schema, (part for _, part in pieces))
+            return self._summary(counts)
+        finally:
+            self._staging.remove()
+            _loaded.cache_clear()
+
+    def _write_part(
+        self, on_batch: Callable[[Converted], None] | None, piece: tuple[FileSpan, Location]
+    ) -> PredictionCounts:
+        (chunk, part), counts = piece, PredictionCounts()
+
+        def tables() -> Iterator[pa.Table]:
+            for batch in self.opened.batches(chunk):
+                if on_batch:
+                    on_batch(batch)
+                yield from self._tables(batch, counts)
+
+        with part.open_write() as stream:
+            self.target.format.write_part(stream, self.schema, tables())
+        return counts
 
     @property
     def _trained(self) -> "TrainedModel":
@@ -114,21 +151,22 @@ class ScoringJob:
             )
         return pa.schema([*self.opened.kept, *own.items()])
 
-    def tables(self, batches: Iterable[Converted], tally: Tally) -> Iterator[pa.Table]:
-        """Score rows, and add them to a tally. After a fault that is not allowed, only read on for the others."""
-        size = max(1, CELLS_PER_TABLE // len(self.schema))
-        for batch in batches:
-            bad = {row: list(own) for row, own in itertools.groupby(batch.bad_rows, lambda each: each.row)}
-            rows = np.union1d(batch.rows, np.array(list(bad), np.int64))
-            tally.add(Tally(len(rows), len(bad), batch.faults))
-            if self.allow_bad_rows or not tally.faults:
-                for start in range(0, len(rows), size):
-                    yield self._table(batch, rows[start : start + size], bad, tally)
+    def _tables(self, batch: Converted, counts: PredictionCounts) -> Iterator[pa.Table]:
+        """Score a batch, and count it. After a fault that is not allowed, only count the other faults."""
+        bad = {row: list(own) for row, own in itertools.groupby(batch.bad_rows, lambda each: each.row)}
+        rows = np.union1d(batch.rows, np.array(list(bad), np.int64))
+        counts.add(PredictionCounts(len(rows), len(bad), batch.faults))
+        if self.allow_bad_rows or not counts.faults:
+            size = max(1, CELLS_PER_TABLE // len(self.schema))
+            for start in range(0, len(rows), size):
+                yield self._table(batch, rows[start : start + size], bad, counts)
 
-    def _table(self, batch: Converted, rows: np.ndarray, bad: Mapping[int, list[BadRow]], tally: Tally) -> pa.Table:
+    def _table(
+        self, batch: Converted, rows: np.ndarray, bad: Mapping[int, list[BadRow]], counts: PredictionCounts
+    ) -> pa.Table:
         first, end = np.searchsorted(batch.rows, [rows[0], rows[-1] + 1])
         predicted = self._trained.prediction_columns(batch.table.slice(first, end - first))
-        tally.add(self._tally_of(predicted))
+        counts.add(self._counts_of(predicted))
         places = places_in(batch.rows[first:end], rows)
         columns = kept_columns(self.opened.kept, batch, rows, bad)
         columns += [pa.array(values, _arrow_type(values)).take(places) for values in predicted.values()]
@@ -137,59 +175,57 @@ class ScoringJob:
             columns.append(pa.array(reasons, pa.string()))
         return pa.Table.from_arrays(columns, schema=self.schema)
 
-    def _tally_of(self, predicted: Mapping[str, np.ndarray]) -> Tally:
-        has_one_class = self._trained.card.contract.task in ("binary", "multiclass")
-        return Tally(
-            predicted=Counter(predicted["prediction"] if has_one_class else ()),
+    def _counts_of(self, predicted: Mapping[str, np.ndarray]) -> PredictionCounts:
+        task = task_of(self._trained.card.contract)
+        return PredictionCounts(
+            predicted=Counter(predicted["prediction"] if task.is_single_label else ()),
             sums={name: float(values.sum()) for name, values in predicted.items() if values.dtype != object},
         )
 
-    def check(self, tally: Tally, how_to_allow: str) -> None:
+    def _check(self, counts: PredictionCounts, how_to_allow: str) -> None:
         """Raise unless every row that was found has been scored, or may be blank."""
-        if tally.rows != self.opened.rows:
+        if counts.rows != self.opened.rows:
             raise DataError(
                 f"{self.data} changed while it was scored.",
                 expected=counted(self.opened.rows, "row"),
-                found=f"{tally.rows:,}",
+                found=f"{counts.rows:,}",
                 fix="run again once the writing has ended",
             )
-        if tally.faults and not self.allow_bad_rows:
+        if counts.faults and not self.allow_bad_rows:
             advice = f"Nothing was written. To give such rows a blank prediction and a reason, {how_to_allow}."
-            raise DataError("\n".join([*(fault.describe(tally.rows) for fault in tally.faults), advice]))
+            raise DataError("\n".join([*(fault.describe(counts.rows) for fault in counts.faults), advice]))
 
-    def finish(self, tally: Tally, file: Location) -> Scoring:
-        task, outputs = self._trained.card.contract.task, self._summaries(tally)
-        _loaded.cache_clear()
-        if tally.blank_rows:
-            summaries = "".join(f"\n  {fault.summary(tally.rows)}" for fault in tally.faults)
+    def _summary(self, counts: PredictionCounts) -> Scoring:
+        if counts.blank_rows:
+            summaries = "".join(f"\n  {fault.summary(counts.rows)}" for fault in counts.faults)
             progress.warn(
-                f"There is no prediction for {tally.blank_rows:,} of {counted(tally.rows, 'row')}; "
+                f"There is no prediction for {counts.blank_rows:,} of {counted(counts.rows, 'row')}; "
                 f"the column {REASON_COLUMN} says why.{summaries}"
             )
         return Scoring(
             model=self.model.uri,
             data=self.data,
-            location=file.uri,
-            rows=tally.rows,
-            blank_rows=tally.blank_rows,
-            faults=tally.faults,
-            task=task,
-            outputs=outputs,
+            location=self.target.file.uri,
+            rows=counts.rows,
+            blank_rows=counts.blank_rows,
+            faults=counts.faults,
+            task=self._trained.card.contract.task,
+            outputs=self._output_summaries(counts),
             notes=self.opened.notes,
             warnings=self.opened.warnings,
         )
 
-    def _summaries(self, tally: Tally) -> list[OutputSummary]:
-        if not (scored := tally.rows - tally.blank_rows):
+    def _output_summaries(self, counts: PredictionCounts) -> list[OutputSummary]:
+        if not (scored := counts.rows - counts.blank_rows):
             return []
         # The first columns of numbers are the outputs' own. An interval's bounds follow them.
         outputs = zip(
-            self._trained.output_names, self._trained.card.baseline_outputs, tally.sums.values(), strict=False
+            self._trained.output_names, self._trained.card.baseline_outputs, counts.sums.values(), strict=False
         )
         return [
             OutputSummary(
                 name=name,
-                rows=tally.predicted.get(name, 0) if tally.predicted else None,
+                rows=counts.predicted.get(name, 0) if counts.predicted else None,
                 mean=total / scored,
                 mean_in_training=trained,
             )

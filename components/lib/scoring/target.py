@@ -11,8 +11,7 @@ from shapeline.components.lib.reading.base.format import has_suffix
 from shapeline.components.lib.reading.base.sources import resolve, takes_in
 from shapeline.components.lib.reading.formats.registry import FORMATS
 
-from .formats import OUTPUT_FORMATS, OutputFormat, format_name
-from .job import REASON_COLUMN
+from .formats import OUTPUT_FORMATS, REASON_COLUMN, OutputFormat, format_name
 
 _STEM = "predictions"
 _PREDICTION = re.compile(r"(?s)prediction(_.*)?")
