@@ -1,14 +1,14 @@
 """`shapeline evaluate`: an existing model's metrics and report on new labelled rows."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.checks.new_data import warn_of_changes
+from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.errors import DataError
@@ -18,6 +18,7 @@ from shapeline.components.lib.reading.base.names import match_names
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.conversion import whole_tables
 from shapeline.components.lib.reading.for_model import ModelInput, open_for_model, reading_options_for
+from shapeline.components.lib.reading.types.convert import Converted
 from shapeline.components.lib.report.page import write_report
 from shapeline.components.lib.tasks import task_of
 
@@ -93,11 +94,20 @@ def _needed_to_score(contract: Contract) -> list[str]:
     return [*contract.labels, *filter(None, [contract.weight])]
 
 
+def _checked(model: Location, batches: Iterable[Converted]) -> Iterator[Converted]:
+    """Pass the batches on, and after the last warn of what `shapeline validate` would find."""
+    check = NewDataCheck(model, for_report=False)
+    for batch in batches:
+        check.observe(batch)
+        yield batch
+    check.warn_of_changes()
+
+
 def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterator[pa.Table]:
     """Give the rows whose outcome is known."""
     done = kept = 0
     opened.announce()
-    for table in whole_tables(warn_of_changes(model, opened.batches()), opened.rows):
+    for table in whole_tables(_checked(model, opened.batches()), opened.rows):
         done += len(table)
         progress.advance("scoring", done, opened.rows)
         is_known = (pc.invert(pc.is_null(table[name], nan_is_null=True)) for name in _needed_to_score(contract))

@@ -10,7 +10,7 @@ from shapeline.components.lib.artifacts.metrics import Importance, RecurringId
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.schema.entities import names_an_entity
+from shapeline.components.lib.schema.kinds import is_entity_id
 
 from .importance import Predict
 from .metrics import score
@@ -26,7 +26,7 @@ _MOST_CANDIDATES = 4
 def id_columns(contract: Contract) -> list[Feature]:
     """List the columns that are named like the id of something with many rows, unless the split has its key."""
     roles = {*contract.labels, contract.weight, contract.id}
-    named = [feature for feature in contract.features if feature.name not in roles and names_an_entity(feature)]
+    named = [feature for feature in contract.features if feature.name not in roles and is_entity_id(feature)]
     return [] if contract.split_key else named
 
 

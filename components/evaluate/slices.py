@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.metrics import Slice, Slicing
-from shapeline.components.lib.checks.stretches import FEWEST_ROWS_OF_A_KNOWN_VALUE
+from shapeline.components.lib.checks.history import MIN_VALUE_COUNT
 from shapeline.components.lib.core.contract import Feature, class_name
 from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.report import numbers
-from shapeline.components.lib.schema.entities import names_an_entity
+from shapeline.components.lib.schema.kinds import is_entity_id
 
 from .gates import is_single_value
 from .metrics import score
@@ -49,7 +49,7 @@ def _range(first: pa.Scalar, last: pa.Scalar) -> str:
 def _by_value(values: pa.Array, codes: np.ndarray, is_named: bool) -> Groups:
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
     # A rare value could point to a person, so only a slice that the spec names quotes it.
-    common = np.count_nonzero(counts >= FEWEST_ROWS_OF_A_KNOWN_VALUE)
+    common = np.count_nonzero(counts >= MIN_VALUE_COUNT)
     limit = NAMED_VALUES if is_named else min(AUTOMATIC_VALUES, common)
     shown = np.sort(np.argsort(-counts, kind="stable")[:limit])
     groups = [(_text(values[code]), codes == code) for code in shown]
@@ -130,7 +130,7 @@ def automatic_slicings(ranked: Sequence[Feature], table: pa.Table, rows: ScoredR
 
     def slicings() -> Iterator[Slicing]:
         for feature in ranked:
-            if is_single_value(feature) and not names_an_entity(feature):
+            if is_single_value(feature) and not is_entity_id(feature):
                 groups = _groups(feature, table[feature.name], is_named=False)
                 if len(groups) > 1:
                     yield _slicing(feature.name, groups, rows)

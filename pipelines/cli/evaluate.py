@@ -15,11 +15,12 @@ from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import printable
 from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.scoring.target import refuse_as_output
 from shapeline.pipelines.console.summary import metrics_summary
 from shapeline.pipelines.console.terminal import open_display
 from shapeline.pipelines.run_folder.paths import display_path
 from shapeline.pipelines.spec.load import set_by_flags
+
+from .out_folder import check_out_folder
 
 _REPORT = "report.html"
 _RESULTS = (Diagnostics.file_name, Metrics.file_name, _REPORT)
@@ -51,18 +52,12 @@ def evaluate_file(model_folder: str, data: str, out: str, overrides: Sequence[st
 
 
 def _check_out(out: Location, data: str) -> None:
-    """Refuse a folder in which the results would replace anything but those of an earlier evaluation."""
-    if out.is_file():
-        problem = "is a file"
-    elif run_record_in(out) or ModelCard.is_in(out):
-        problem = "holds a model's own results, which would be overwritten"
-    elif foreign := [name for name in _RESULTS if (out / name).exists() and not _is_earlier_result(out, name)]:
-        problem = f"already holds {foreign[0]}, which `shapeline evaluate` did not write"
-    else:
-        for name in _RESULTS:
-            refuse_as_output(out / name, data)
-        return
-    raise SpecError(f"Cannot write to {out}: it {problem}.", fix="give --out a folder of its own")
+    if run_record_in(out) or ModelCard.is_in(out):
+        raise SpecError(
+            f"Cannot write the results to {out}: it holds a model's own results, which would be overwritten.",
+            fix="give --out a folder of its own",
+        )
+    check_out_folder(out, data, "evaluate", _RESULTS, lambda name: _is_earlier_result(out, name))
 
 
 def _is_earlier_result(out: Location, name: str) -> bool:

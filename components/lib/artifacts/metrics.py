@@ -39,11 +39,6 @@ METRIC_INFO = {
 }
 
 
-def loss_name(task: Task) -> str:
-    """Name the metric that models, slices and features are ranked by."""
-    return "rmse" if task == "regression" else "log_loss"
-
-
 class ThresholdCheck(BaseModel):
     metric: str
     limit: float

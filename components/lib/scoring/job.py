@@ -105,11 +105,10 @@ class ScoringJob:
         """
         schema, counts = self.schema, PredictionCounts()
         pieces = [(chunk, self._staging / f"{number:06}") for number, chunk in enumerate(self.opened.spans)]
+        write_part = functools.partial(self._write_part, on_batch)
         try:
             # TensorFlow spreads one batch over the cores by itself.
-            for each in self._map(
-                "predicting", functools.partial(self._write_part, on_batch), pieces, PredictionCounts, threads=1
-            ):
+            for each in self._map("predicting", write_part, pieces, PredictionCounts, threads=1):
                 counts.add(each)
             self._check(counts, how_to_allow)
             with full_disk_explained(self.target.file.parent), self.target.file.open_write() as stream:
