@@ -1,8 +1,8 @@
 """The AdaNet loop: propose, train, mix, select.
 
-Every choice is a function of the settings and of the trained members, and members are stored under a hash of all that
+Every choice is a function of the settings and of the trained members, and members are cached under a hash of all that
 made them. So resuming, extending a finished search and gathering parallel tasks are one thing: the loop runs from the
-start, and finds in the store what it would otherwise train.
+start, and finds in the cache what it would otherwise train.
 """
 
 import math
@@ -26,23 +26,26 @@ from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
 from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.learners.learner import Learner, SearchSoFar
-from shapeline.components.lib.models.learners.members import Job, Member, MemberStore, ScoredMember, with_ancestors
-from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
-from shapeline.components.lib.models.learners.training import check_all
+from shapeline.components.lib.models.learners.ensemble import with_ancestors
+from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
+from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.models.learners.training import MemberStore, check_all
 from shapeline.components.lib.models.tensorboard import write_tensorboard
 
+from .cross_validation import plan_folds
 from .generators import generator_for, pool_proposals
+from .leaderboard import dropped_entry, failed_entry, scored_entry, show, update_outcomes
 from .placement import gpus_to_fill
-from .reasons import dropped_entry, entry_for, failed_entry, note_displaced, show
-from .replay import Architecture
-from .row_plan import plan_rows
+from .replay import Architecture, MemberDesign
 from .selection import CandidateEnsemble, Selector, best_of
 from .settings import SearchSettings
 from .trainer import Trainer
 
 _DEFAULT_STOP_AFTER = 2
 _ITERATIONS_WHEN_TIMED = 1000
+_MIN_SECONDS_FOR_AN_ITERATION = 2
+_PRUNED = "pruned, as it harmed the ensemble on its first fold"
+_OUT_OF_TIME = "no time was left for its other folds"
 
 
 def _unless_failed(member: Member) -> Member:
@@ -57,7 +60,8 @@ def candidate_job(
     seed = derive_seed(settings.seed, iteration, name)
     # Under a step limit all iterations read one stream, each from where the last stopped.
     order_seed = derive_seed(settings.seed) if settings.max_steps else seed
-    return Job(f"{iteration}-{name}", learner.configured(settings, scale, order_seed, iteration - 1), seed, data)
+    learner = learner.configured(settings, scale, order_seed, iteration - 1)
+    return Job(f"{iteration}-{name}", learner, seed, data, iteration)
 
 
 class AdaNet:
@@ -72,21 +76,22 @@ class AdaNet:
     ) -> None:
         self._data, self._settings, self.store, self._trace, self._replay = data, settings, store, trace, replay
         self._trainer = Trainer(data, store, started + (settings.time_limit or math.inf))
-        self._generate = generator_for(settings, gpus_to_fill(settings, data.device_report.devices))
-        self._pool = pool_proposals(settings.pool)
-        self._iterations, self._stop_after = self._limits()
-        self._tried: list[ScoredMember] = []
-        self._idle_iterations = 0
-        check_all(lambda learner: learner.check(data), [learner for _, learner in self._pool])
-        self._first = self._first_fit()
-        self._proposed = [self._first.job.learner]
-        builds_on_members = settings.generator == "stacked" or any(
-            each.parents for each in (replay.members if replay else ())
+        self._generate = generator_for(
+            settings, data.head.task.name, gpus_to_fill(settings, data.device_report.devices)
         )
-        if self._iterations and not builds_on_members:
-            self._trainer.plan = plan_rows(data, settings, self._first.outcome)
+        self._pool = pool_proposals(settings.pool)
+        check_all(lambda learner: learner.check(data), [learner for _, learner in self._pool])
+        self._iterations, self._stop_after = self._limits()
+        self._iterations_without_gain = 0
+        self._first = self._first_fit()
+        self._proposed = [self._first.learner]
+        self._trained: list[Member] = []
+        # A stacked network reads members that saw every train row, so no fold could validate it.
+        is_stacked = settings.generator == "stacked" or (replay and any(each.parents for each in replay.members))
+        if self._iterations and not is_stacked:
+            self._trainer.plan = plan_folds(data, settings, self._first.outcome)
         splits = data.prepared
-        parts = [splits.train.whole(), splits.held_out] if self._trainer.plan.judges_train_rows else [splits.held_out]
+        parts = [splits.train.whole(), splits.held_out] if self._trainer.plan.train_folds else [splits.held_out]
         targets, weights = (np.concatenate([part[key] for part in parts]) for key in (TARGET, WEIGHT))
         self._selector = Selector(data.head, targets, weights, settings)
         self.leaderboard = Leaderboard(entries=[], rounds=[], held_out_rows=len(targets))
@@ -106,7 +111,6 @@ class AdaNet:
     def _first_fit(self) -> Member:
         job = first_job(self._data, self._settings.train, self._settings.seed)
         if member := self.store.find(job):
-            self._trainer.adopt(member)
             return member
         progress.warn("The trained model was made from other records or `train` settings, so it is trained again.")
         return _unless_failed(self._trainer.first_fits([job], "starting model")[0])
@@ -114,119 +118,130 @@ class AdaNet:
     def _why_first_is_left_out(self) -> str:
         settings = self._settings
         if self._replay:
-            is_kept = any(each.iteration == 0 for each in self._replay.members)
-            return "" if is_kept else "the replayed ensemble does not have it"
-        is_named = not settings.families or self._first.job.learner.family in settings.families
+            return "" if self._replay.members_of(0) else "the replayed ensemble does not have it"
+        is_named = not settings.families or self._first.learner.family in settings.families
         return "" if is_named or settings.train.model or not self._iterations else "search.families leaves it out"
 
     def _start(self) -> None:
-        started, first, plan = time.monotonic(), self._first, self._trainer.plan
+        """Run iteration 0, whose one candidate is the train step's model."""
+        started = time.monotonic()
         if reason := self._why_first_is_left_out():
-            self.leaderboard.entries.append(dropped_entry(first, 0, reason))
-            self._close_round(0, self._selector.no_members(), started)
-            return
-        if plan.train_folds > 1:
-            [first] = self._trainer.first_fits([replace(first.job, folds=plan.train_folds)], "starting model")
-        scored = self._admit(_unless_failed(self._trainer.with_folds([first], "starting model")[0]), 0)
-        ensemble = self._selector.mix("solo", [scored])
-        self.leaderboard.entries.append(entry_for(scored, [ensemble], ensemble, None, self._settings.select_by))
-        self._close_round(0, ensemble, started)
+            ensemble, entry = self._selector.empty_ensemble(), dropped_entry(self._first, reason)
+        else:
+            [first] = self._trainer.cross_validate([self._first], "starting model")
+            first = self._score(_unless_failed(first))
+            ensemble = self._selector.mix([first])
+            entry = scored_entry(first, [ensemble], ensemble, None, self._settings.select_by)
+        self._end_iteration(0, ensemble, [entry], started)
 
-    def _admit(self, member: Member, iteration: int) -> ScoredMember:
-        complexity, logits = member.job.learner.complexity(member.outcome), member.held_out_logits()
-        self._tried.append(ScoredMember(member, iteration, complexity, logits, self._selector.loss(logits)[0]))
-        return self._tried[-1]
+    def _score(self, member: Member) -> Member:
+        logits = member.held_out_logits()
+        self._trained.append(replace(member, logits=logits, loss=self._selector.loss_and_gradient(logits)[0]))
+        return self._trained[-1]
 
-    def _learners(self, iteration: int) -> dict[str, Learner]:
-        """Give an iteration's candidates, each under a name of its own."""
-        ensemble = self._ensemble
+    def _propose(self, iteration: int) -> dict[str, Learner]:
+        """Give an iteration's candidates, each under a unique name."""
         search = SearchSoFar(
             iteration=iteration,
             scale=self._data.scale,
             proposed=self._proposed,
-            trained=self._tried,
-            ensemble=ensemble.members,
-            weights=ensemble.sizes,
-            loss=ensemble.mixture.loss,
+            trained=self._trained,
+            ensemble=self._ensemble.members,
+            weights=self._ensemble.weights,
+            loss=self._ensemble.mixture.loss,
         )
         learners: dict[str, Learner] = {}
-        if not self._replay or self._replay.needs_users_models(iteration):
-            for name, learner in [*self._generate(search), *self._pool]:
-                while name in learners:
-                    name += "b"
-                learners[name] = learner
-        if self._replay:
-            return self._replay.learners(iteration, learners, {each.name: each.member for each in self._tried})
+        for name, learner in [*self._generate(search), *self._pool]:
+            while name in learners:
+                name += "b"
+            learners[name] = learner
         return learners
 
     def _jobs(self, iteration: int) -> list[Job]:
-        data, folds = self._data, self._trainer.plan.train_folds
+        if self._replay:
+            replayed = self._replay.members_of(iteration)
+            offered = self._propose(iteration) if any(each.design is None for each in replayed) else {}
+            learners = {each.name: each.learner(offered, self._trained) for each in replayed}
+        else:
+            learners = self._propose(iteration)
         return [
-            replace(candidate_job(name, learner, iteration, self._settings, data.scale, data.fingerprint), folds=folds)
-            for name, learner in self._learners(iteration).items()
+            candidate_job(name, learner, iteration, self._settings, self._data.scale, self._data.fingerprint)
+            for name, learner in learners.items()
         ]
 
-    def _close_round(self, iteration: int, ensemble: CandidateEnsemble, started: float) -> None:
-        mixture, seconds = ensemble.mixture, time.monotonic() - started
-        self._ensemble, self._trainer.kept = ensemble, ensemble.ensemble().weighted_members
-        outcome = Round(
-            iteration=iteration, weights=ensemble.sizes, loss=mixture.loss, penalty=mixture.penalty, seconds=seconds
-        )
-        self.leaderboard.rounds.append(outcome)
-        note_displaced(self.leaderboard)
-        show(self.leaderboard)
-
-    def _choose(self, newcomers: list[ScoredMember]) -> tuple[list[CandidateEnsemble], CandidateEnsemble]:
-        previous = self._ensemble
-        if self._replay:
-            ensembles = [self._selector.mix("replay", [*previous.members, *newcomers])] if newcomers else []
-        else:
-            ensembles = self._selector.candidate_ensembles(previous, newcomers)
-        is_forced = ensembles and (self._settings.force_growth or self._replay or not previous.members)
-        return ensembles, best_of(ensembles if is_forced else [previous, *ensembles])
-
-    def _train(self, jobs: Sequence[Job], iteration: int, are_all: bool) -> tuple[list[Member], list[LeaderboardEntry]]:
+    def _train(
+        self, jobs: Sequence[Job], iteration: int, has_all_candidates: bool
+    ) -> tuple[list[Member], list[LeaderboardEntry]]:
         """Give the members that go on to compete, and the entries of those that failed or were dropped."""
         trainer, activity = self._trainer, f"iteration {iteration}"
         if self._iterations < _ITERATIONS_WHEN_TIMED:
             activity += f" of {self._iterations}"
-        fits = trainer.first_fits(jobs, activity)
-        hopeful, dropped = [each for each in fits if not each.outcome.failure], {}
-        if trainer.plan.folds > 1 and not self._replay and not self._settings.force_growth:
-            hopeless = self._selector.hopeless(self._ensemble, hopeful, are_all)
-            dropped = {each.job.name: "dropped, as it harmed the ensemble on its first fold" for each in hopeless}
-            hopeful = [each for each in hopeful if each.job.name not in dropped]
-        in_time = trainer.within_time(hopeful)
-        dropped |= {each.job.name: "no time was left for its other folds" for each in hopeful if each not in in_time}
-        members = trainer.with_folds(in_time, f"{activity}, folds")
-        entries = [dropped_entry(each, iteration, dropped[each.job.name]) for each in fits if each.job.name in dropped]
-        entries += [failed_entry(each, iteration) for each in (*fits, *members) if each.outcome.failure]
+        first_fits = trainer.first_fits(jobs, activity)
+        candidates = [each for each in first_fits if not each.outcome.failure]
+        promising = candidates
+        if trainer.plan.eval_is_a_fold and not self._replay and not self._settings.force_growth:
+            promising = self._selector.prune_after_first_fold(self._ensemble, candidates, has_all_candidates)
+        in_time = trainer.within_time(promising)
+        members = trainer.cross_validate(in_time, f"{activity}, folds")
+        entries = [
+            dropped_entry(each, _OUT_OF_TIME if each in promising else _PRUNED)
+            for each in candidates
+            if each not in in_time
+        ]
+        entries += [failed_entry(each) for each in (*first_fits, *members) if each.outcome.failure]
         return [each for each in members if not each.outcome.failure], entries
 
+    def _select(self, newcomers: list[Member]) -> tuple[list[CandidateEnsemble], CandidateEnsemble]:
+        """Give the ensembles that the newcomers form, and the one that is chosen."""
+        previous = self._ensemble
+        if self._replay:
+            ensembles = [self._selector.mix([*previous.members, *newcomers])] if newcomers else []
+        else:
+            ensembles = self._selector.candidate_ensembles(previous, newcomers)
+        must_grow = ensembles and (self._settings.force_growth or self._replay or not previous.members)
+        return ensembles, best_of(ensembles if must_grow else [previous, *ensembles])
+
+    def _end_iteration(
+        self, iteration: int, ensemble: CandidateEnsemble, entries: list[LeaderboardEntry], started: float
+    ) -> None:
+        self._ensemble = ensemble
+        self._trainer.kept = ensemble.weighted_members
+        self.leaderboard.entries += entries
+        self.leaderboard.rounds.append(
+            Round(
+                iteration=iteration,
+                weights=ensemble.weights,
+                loss=ensemble.mixture.loss,
+                penalty=ensemble.mixture.penalty,
+                seconds=time.monotonic() - started,
+            )
+        )
+        update_outcomes(self.leaderboard)
+        show(self.leaderboard)
+
     def _iterate(self, iteration: int) -> str:
-        """Run one iteration. Return why the search should end, for people to read, or "" to go on."""
-        started, settings, previous = time.monotonic(), self._settings, self._ensemble
+        """Run one iteration. Return why the search should end, or "" to go on."""
+        started, trainer, previous = time.monotonic(), self._trainer, self._ensemble
         if not (jobs := self._jobs(iteration)):
             return "" if self._replay else "the generator proposed nothing more"
-        if self._trainer.time_to_train() < 2 and not all(map(self._trainer.stored, jobs)):
+        if trainer.time_to_train() < _MIN_SECONDS_FOR_AN_ITERATION and not all(map(trainer.cached, jobs)):
             return TIME_IS_UP
         self._proposed += [job.learner for job in jobs]
-        members, others = self._train(jobs, iteration, are_all=True)
-        newcomers = [self._admit(member, iteration) for member in members]
-        ensembles, chosen = self._choose(newcomers)
-        self.leaderboard.entries += [
-            *(entry_for(each, ensembles, chosen, previous, settings.select_by) for each in newcomers),
-            *others,
-        ]
-        self._close_round(iteration, chosen, started)
-        self._idle_iterations = self._idle_iterations + 1 if chosen is previous else 0
-        if self._trainer.was_cut_short:
+        members, unscored_entries = self._train(jobs, iteration, has_all_candidates=True)
+        newcomers = [self._score(member) for member in members]
+        ensembles, chosen = self._select(newcomers)
+        entries = [scored_entry(each, ensembles, chosen, previous, self._settings.select_by) for each in newcomers]
+        self._end_iteration(iteration, chosen, entries + unscored_entries, started)
+        self._iterations_without_gain = self._iterations_without_gain + 1 if chosen is previous else 0
+        if trainer.ran_out_of_time:
             return TIME_IS_UP
-        is_stale = self._idle_iterations >= self._stop_after and iteration < self._iterations
-        return f"no gain in {self._idle_iterations} iterations" if is_stale else ""
+        if self._iterations_without_gain >= self._stop_after and iteration < self._iterations:
+            return f"no gain in {self._iterations_without_gain} iterations"
+        return ""
 
     def grow(self, until: int | None = None) -> None:
-        for iteration in range(1, (self._iterations if until is None else min(until, self._iterations)) + 1):
+        last = self._iterations if until is None else min(until, self._iterations)
+        for iteration in range(1, last + 1):
             if reason := self._iterate(iteration):
                 self.leaderboard.stop_reason = reason
                 return
@@ -234,55 +249,52 @@ class AdaNet:
     def train_slot(self, iteration: int, slot: int) -> None:
         """Train one parallel task's share of the iteration that follows those grown so far."""
         if not self.leaderboard.stop_reason and iteration <= self._iterations:
-            jobs = self._jobs(iteration)
-            self._train(jobs[slot :: self._settings.parallel], iteration, are_all=False)
+            self._train(self._jobs(iteration)[slot :: self._settings.parallel], iteration, has_all_candidates=False)
 
-    def _require_members(self) -> None:
-        if not self._ensemble.members:
-            reasons = [f"{entry.name}: {entry.reason}" for entry in self.leaderboard.entries]
-            raise ModelError(
-                "The search has no model to export.",
-                found="\n".join([*reasons, f"then {self.leaderboard.stop_reason}"]),
-                fix="allow a family that suits this data in search.families, such as networks, or give it more time",
-            )
-
-    def _last_fits(self, members: Sequence[Member]) -> tuple[TrainingData, Sequence[Member], bool]:
-        """Give the fits to export, the data that they read, and whether they learnt from the eval split."""
+    def _refit(self, members: Sequence[Member]) -> tuple[TrainingData, Sequence[Member], bool]:
+        """Give the data of the fits to export, those fits, and whether they learnt from the eval split."""
         trainer = self._trainer
         if not (trainer.plan.refits and self._data.manifest.eval_split == "time"):
-            return self._data, trainer.refitted(members), trainer.plan.refits
+            return self._data, trainer.refit(members), trainer.plan.refits
         # Later rows lie outside train's dates and categories. A refitted champion knows those, so its rival must too.
         data = self._data.with_eval_in_train()
-        fits = trainer.refitted_on(data, members)
+        fits = trainer.refit_on(data, members)
         return (data, fits, True) if fits else (self._data, members, False)
 
-    def export(self, folder: Path) -> None:
-        leaderboard, ensemble = self.leaderboard, self._ensemble
-        leaderboard.stop_reason = leaderboard.stop_reason or "it ran all its iterations"
-        self._require_members()
-        exported = ensemble.ensemble().without_zeros()
-        counts = f"{len(exported.members)} of {len(leaderboard.entries)} models"
-        progress.say(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
-        held_out = HeldOut.of(self._data, exported)
-        data, fitted, has_eval = self._last_fits(exported.members)
-        exported = replace(exported, members=tuple(fitted))
-        first = next(index for index, row in enumerate(self._trace) if row.stage == "model")
-        trained = self._trace[first]
-        # The train step's row holds the shape check's notes too.
+    def _trace_with(self, members: Sequence[Member]) -> list[TraceRow]:
+        """Replace the train step's model, in the shape trace, by a row for each member."""
+        index = next(index for index, row in enumerate(self._trace) if row.stage == "model")
+        first_row = self._trace[index]
+        # The train step's own row stays as it is, since it holds the shape check's warnings.
         rows = [
-            trained
-            if each.job.name == self._first.job.name
-            else trained.model_copy(update={"name": each.job.name, "note": f"{each.outcome.parameters:,} parameters"})
-            for each in exported.members
+            first_row.model_copy(update={"name": each.name, "note": f"{each.outcome.parameters:,} parameters"})
+            if each.iteration
+            else first_row
+            for each in members
         ]
-        trace = self._trace[:first] + rows + self._trace[first + 1 :]
-        needed = {member.job.name for member in with_ancestors(exported.members)}
+        return self._trace[:index] + rows + self._trace[index + 1 :]
+
+    def export(self, folder: Path) -> None:
+        leaderboard = self.leaderboard
+        leaderboard.stop_reason = leaderboard.stop_reason or "it ran all its iterations"
+        if not self._ensemble.members:
+            reasons = [f"{entry.name}: {entry.reason}" for entry in leaderboard.entries]
+            raise ModelError(
+                "The search has no model to export.",
+                found="\n".join([*reasons, f"then {leaderboard.stop_reason}"]),
+                fix="allow a family that suits this data in search.families, such as networks, or give it more time",
+            )
+        validated = self._ensemble.to_ensemble().without_zeros()
+        counts = f"{len(validated.members)} of {len(leaderboard.entries)} models"
+        progress.say(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
+        data, fits, trained_on_eval = self._refit(validated.members)
+        needed = with_ancestors(validated.members)
+        designs = [MemberDesign.of(each) for each in self._trained if each in needed]
+        Architecture(members=designs, trained_on_eval=trained_on_eval).write(Location(folder))
         leaderboard.write(Location(folder))
-        members = [each for each in self._tried if each.name in needed]
-        Architecture.of(members, has_eval).write(Location(folder))
         write_tensorboard({entry.name: entry.history for entry in leaderboard.entries if entry.history.steps}, folder)
-        export_model(data, exported, trace, folder)
-        held_out.write(Location(folder))
+        export_model(data, replace(validated, members=tuple(fits)), self._trace_with(fits), folder)
+        HeldOut.of(self._data, validated).write(Location(folder))
 
 
 @contextmanager
@@ -294,9 +306,11 @@ def open_search(
     workspace: str,
     replay: str = "",
 ) -> Iterator[AdaNet]:
-    """Start a search from the trained model. New members go to the workspace, or to a folder that ends with it."""
+    """Start a search from the trained model. New members go to the workspace, or else to a temporary folder."""
     started = time.monotonic()
     architecture = Architecture.at(replay) if replay else None
+    if architecture:
+        architecture.check_designs()
     trace = ModelCard.read(trained).trace
     with open_training_data(records, settings.train, settings.gpu, trained / STORE_FOLDER) as data:
         store = MemberStore(Location(workspace or data.scratch / "members"), trained / STORE_FOLDER, *known)

@@ -8,18 +8,18 @@ from dataclasses import replace
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.user_code import describe_failure, split_reference
-from shapeline.components.lib.models.families import FAMILIES
+from shapeline.components.lib.models.families import load_family
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner, hidden_widths
 from shapeline.components.lib.models.families.networks.proposals import classic_designs
 from shapeline.components.lib.models.families.networks.user_model import UserModel, title_of, user_model_at
 from shapeline.components.lib.models.learners.learner import Learner, Proposals, SearchSoFar
 
 from .candidates import Candidate, MemberState, SearchState
-from .settings import SearchOptions
+from .settings import SearchOptions, family_names
 
 Generator = Callable[[SearchSoFar], Proposals]
 
-_FEWEST_CANDIDATES = 2
+_MIN_CANDIDATES = 2
 
 
 def _at_least(fewest: int, families: Sequence[type[Learner]], search: SearchSoFar) -> Proposals:
@@ -41,7 +41,7 @@ def _at_least(fewest: int, families: Sequence[type[Learner]], search: SearchSoFa
     return proposals
 
 
-def _idle(gpus: int, proposals: Proposals) -> int:
+def _idle_gpus(gpus: int, proposals: Proposals) -> int:
     return max(0, gpus - sum(learner.uses_gpu for _, learner in proposals))
 
 
@@ -49,13 +49,13 @@ def _repeated_to_fill(gpus: int, generate: Generator, search: SearchSoFar) -> Pr
     """Give any GPU that is still idle a repeat of a candidate, which starts from other weights."""
     proposals = generate(search)
     repeats = itertools.cycle(proposal for proposal in proposals if proposal[1].uses_gpu)
-    return [*proposals, *itertools.islice(repeats, _idle(gpus, proposals))]
+    return [*proposals, *itertools.islice(repeats, _idle_gpus(gpus, proposals))]
 
 
 def adaptive(families: Sequence[type[Learner]], gpus: int, search: SearchSoFar) -> Proposals:
     """Give the families' candidates, and more from those that use a GPU while some GPU has none to train."""
-    proposals = _at_least(_FEWEST_CANDIDATES, families, search)
-    idle = _idle(gpus, proposals)
+    proposals = _at_least(_MIN_CANDIDATES, families, search)
+    idle = _idle_gpus(gpus, proposals)
     so_far = replace(search, proposed=[*search.proposed, *(learner for _, learner in proposals)])
     return proposals + _at_least(idle, [family for family in families if family.uses_gpu], so_far)[:idle]
 
@@ -68,7 +68,7 @@ def simple(search: SearchSoFar) -> Proposals:
 
 def stacked(search: SearchSoFar) -> Proposals:
     """As the paper does: the same two depths, but each layer also reads the layer below it in every earlier member."""
-    earlier = tuple(each.member for each in search.ensemble if hidden_widths(each.member))
+    earlier = tuple(each for each in search.ensemble if hidden_widths(each))
     return [
         (f"{each.depth}_layer_stacked", NetworkLearner(each, stacked_on=earlier if each.depth > 1 else ()))
         for each in classic_designs(search, shallowest=1)
@@ -95,21 +95,21 @@ def _from_user(reference: str) -> Generator:
             raise ModelError(
                 f"The generator {title_of(code)} failed in iteration {search.iteration}.",
                 found=describe_failure(error, reference),
-                fix="mend it; it gets a SearchState and returns a list of Candidate",
+                fix="correct it; it gets a SearchState and returns a list of Candidate",
             ) from error
-        if strays := [each for each in candidates if not isinstance(each, Candidate)]:
+        if others := [each for each in candidates if not isinstance(each, Candidate)]:
             raise ModelError(
-                f"The generator {title_of(code)} returned something that is no Candidate.",
-                found=type(strays[0]).__name__,
+                f"The generator {title_of(code)} returned something that is not a Candidate.",
+                found=type(others[0]).__name__,
                 fix="return [Candidate(name, build), ...], with Candidate from shapeline.components",
             )
         # A candidate may close over the state, so its identity includes the ensemble that it was proposed for.
-        history = [each.member.job.key for each in search.ensemble]
+        history = [each.job.key for each in search.ensemble]
         proposals: Proposals = []
         for index, each in enumerate(candidates):
             model = UserModel(each.build, reference, digest(code.identity, search.iteration, index, each.name, history))
             learner = NetworkLearner(
-                model, stated_complexity=each.complexity, learning_rate=each.learning_rate, epochs=each.epochs
+                model, given_complexity=each.complexity, learning_rate=each.learning_rate, epochs=each.epochs
             )
             proposals.append((each.name, learner))
         return proposals
@@ -117,8 +117,9 @@ def _from_user(reference: str) -> Generator:
     return generate
 
 
-def generator_for(options: SearchOptions, gpus: int) -> Generator:
-    families = [each for each in FAMILIES if not options.families or each.family in options.families]
+def generator_for(options: SearchOptions, task: str, gpus: int) -> Generator:
+    named = [load_family(name) for name in family_names() if not options.families or name in options.families]
+    families = [each for each in named if task in each.tasks]
     built_in: dict[str, Generator] = {
         "adaptive": functools.partial(adaptive, families, gpus),
         "simple": simple,

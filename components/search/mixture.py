@@ -48,11 +48,11 @@ def _mix(kind: str, weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
     )
 
 
-def _slope_of_weights(kind: str, slope: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def _weight_gradient(kind: str, logit_gradient: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return (
-        np.matmul(logits.transpose(0, 2, 1), slope)
+        np.matmul(logits.transpose(0, 2, 1), logit_gradient)
         if kind == "matrix"
-        else np.einsum(_PRODUCTS[kind][1], slope, logits)
+        else np.einsum(_PRODUCTS[kind][1], logit_gradient, logits)
     )
 
 
@@ -78,9 +78,9 @@ def solve(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = unpack(point)
-        value, slope = loss(_mix(product, weights, logits) + bias)
-        by_weight = _slope_of_weights(product, slope, logits).ravel()
-        gradient = np.concatenate([costs + by_weight, costs - by_weight, slope.sum(axis=0)])
+        value, logit_gradient = loss(_mix(product, weights, logits) + bias)
+        by_weight = _weight_gradient(product, logit_gradient, logits).ravel()
+        gradient = np.concatenate([costs + by_weight, costs - by_weight, logit_gradient.sum(axis=0)])
         return value + np.tile(costs, 2) @ point[: 2 * start.size], gradient
 
     point = np.concatenate([start.ravel(), np.zeros(start.size + width)])

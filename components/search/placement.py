@@ -1,8 +1,9 @@
-"""Fitting candidates side by side: one on each GPU, and one on each core."""
+"""Training jobs in parallel: one on each GPU, and one on each core."""
 
+import math
 import threading
 import time
-from collections import defaultdict
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
@@ -13,16 +14,14 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.memory import return_freed_memory
 from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.learner import Budget, Learner
-from shapeline.components.lib.models.learners.machine_faults import raise_if_machine_fault
-from shapeline.components.lib.models.learners.members import Job, Member, MemberStore
-from shapeline.components.lib.models.learners.outcome import Outcome
-from shapeline.components.lib.models.learners.training import Estimators, train_job
+from shapeline.components.lib.models.learners.estimator import Budget, Outcome
+from shapeline.components.lib.models.learners.learner import Job, Member
+from shapeline.components.lib.models.learners.training import Estimators, MemberStore, raise_if_machine_fault, train_job
 
 from .settings import SearchSettings
 
 _CPU = "CPU:0"
-_MOST_ON_ONE_CPU = 4
+_MAX_CPU_WORKERS = 4
 
 
 def gpus_to_fill(settings: SearchSettings, devices: Sequence[str]) -> int:
@@ -32,98 +31,74 @@ def gpus_to_fill(settings: SearchSettings, devices: Sequence[str]) -> int:
     return settings.parallel if settings.gpu.count or settings.gpu.devices else 0
 
 
-def lanes(devices: Sequence[str]) -> list[str]:
-    """List the device of each model that may train at one time."""
-    if list(devices) != [_CPU]:
-        return list(devices)
-    return list(devices) * min(joblib.cpu_count(), _MOST_ON_ONE_CPU)
+def _cpu_workers() -> int:
+    return min(joblib.cpu_count(), _MAX_CPU_WORKERS)
 
 
-class Lanes:
-    """Each lane keeps the estimators that it set up, and prefers their jobs. No result depends on its lane."""
+def concurrent_fits(devices: Sequence[str]) -> int:
+    """Count the fits that can run at one time, whatever their family."""
+    return _cpu_workers() if list(devices) == [_CPU] else min(len(devices), _cpu_workers())
 
-    def __init__(self, data: TrainingData, store: MemberStore) -> None:
-        self._data, self._store = data, store
-        main = lanes(data.device_report.devices)
-        # Beside GPUs, the families that cannot use one have lanes of their own, so that no GPU waits for them.
-        spare = [] if data.device_report.devices == [_CPU] else lanes([_CPU])
-        self._devices = [*main, *spare]
-        self._main, self._spare = range(len(main)), range(len(main), len(self._devices))
-        self._estimators: list[Estimators] = [{} for _ in self._devices]
-        self._set_up_in: defaultdict[tuple[Learner, int], set[int]] = defaultdict(set)
-        while data.estimators:
-            key, estimator = data.estimators.popitem()
-            self._estimators[0][key] = estimator
-            self._set_up_in[key].add(0)
 
-    def __len__(self) -> int:
-        """Count the fits that run at one time, whatever their family."""
-        return min(len(self._main), len(self._spare or self._main))
+def _failed_check(data: TrainingData, job: Job, store: MemberStore) -> Member | None:
+    try:
+        job.learner.check(data)
+    except ModelError as error:
+        raise_if_machine_fault(error, job.name)
+        return store.put(job, Outcome(failure=str(error)))
+    return None
 
-    def _lanes_for(self, job: Job) -> range:
-        return self._spare if self._spare and not job.learner.uses_gpu else self._main
 
-    def forget_estimators(self) -> None:
-        self._estimators = [{} for _ in self._devices]
-        self._set_up_in.clear()
+def train_in_parallel(
+    data: TrainingData, jobs: Sequence[Job], store: MemberStore, activity: str, seconds: float = math.inf
+) -> list[Member]:
+    """Train the jobs within a time limit. One that fails comes back with its failure.
 
-    def _should_take(self, lane: int, job: Job, waiting: Sequence[Job]) -> bool:
-        """Leave a fold to a lane that has its estimator, if that ends sooner than setting up another."""
-        if lane not in self._lanes_for(job):
-            return False
-        having, fit = self._set_up_in[job.estimator_key], job.first_fit
-        if lane in having or not having or not fit:
-            return True
-        alike = sum(each.estimator_key == job.estimator_key for each in waiting)
-        return alike * (fit.seconds - fit.setup_seconds) > 2 * fit.setup_seconds
+    Families that cannot use a GPU have their own queue, so that no GPU waits for them. No result depends on the worker.
+    """
+    deadline = time.monotonic() + seconds
+    members = {job.key: failed for job in jobs if (failed := _failed_check(data, job, store))}
+    done = {job.key: 0.0 for job in jobs if job.key not in members}
+    gpus = [] if data.device_report.devices == [_CPU] else data.device_report.devices
+    gpu_queue: deque[Job] = deque()
+    cpu_queue: deque[Job] = deque()
+    for job in jobs:
+        if job.key in done:
+            (gpu_queue if gpus and job.learner.uses_gpu else cpu_queue).append(job)
+    cpus = [_CPU] * _cpu_workers()
+    threads = joblib.cpu_count() // max(1, min(len(cpus), len(cpu_queue)))
+    queue_lock, cancelled = threading.Lock(), threading.Event()
 
-    def _refused(self, job: Job) -> Member | None:
+    def run(job: Job, device: str, seconds: float, estimators: Estimators) -> None:
+        def report(share: float) -> None:
+            done[job.key] = share
+            progress.advance(activity, sum(done.values()), len(done))
+
+        members[job.key] = train_job(data, job, store, Budget(seconds, cancelled, report, threads), device, estimators)
+        return_freed_memory()
+        report(1.0)
+
+    def work(device: str, queue: deque[Job], workers: int) -> None:
+        estimators: Estimators = {}
+        while not cancelled.is_set():
+            with queue_lock:
+                if not queue:
+                    return
+                # The jobs that are still queued need their share of the time too.
+                seconds = (deadline - time.monotonic()) / math.ceil(len(queue) / workers)
+                job = queue.popleft()
+            run(job, device, seconds, estimators)
+
+    # The workers already fill the cores, and BLAS's rounding would depend on its threads.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(gpus) + len(cpus)) as pool:
         try:
-            job.learner.check(self._data)
-        except ModelError as error:
-            raise_if_machine_fault(error, job.name)
-            return self._store.put(job, Outcome(failure=str(error)))
-        return None
+            running = [pool.submit(work, device, gpu_queue, len(gpus)) for device in gpus]
+            running += [pool.submit(work, device, cpu_queue, len(cpus)) for device in cpus]
+            for worker in wait(running, return_when=FIRST_EXCEPTION).done:
+                worker.result()
+        finally:
+            cancelled.set()
+    return [members[job.key] for job in jobs]
 
-    def train(self, jobs: Sequence[Job], deadline: float, activity: str) -> list[Member]:
-        """Train the jobs by the deadline, on the monotonic clock. One that fails comes back with its failure."""
-        members = {job.key: refused for job in jobs if (refused := self._refused(job))}
-        waiting = [job for job in jobs if job.key not in members]
-        shares, taking, cancelled = dict.fromkeys(waiting, 0.0), threading.Lock(), threading.Event()
-        on_cpu = self._spare or self._main
-        at_once = min(len(on_cpu), sum(self._lanes_for(job) == on_cpu for job in waiting))
-        threads = max(1, joblib.cpu_count() // max(1, at_once))
 
-        def fit(job: Job, lane: int, turns: int) -> None:
-            def report(share: float) -> None:
-                shares[job] = share
-                progress.advance(activity, sum(shares.values()), len(shares))
-
-            budget = Budget((deadline - time.monotonic()) / turns, cancelled, report, threads)
-            device, estimators = self._devices[lane], self._estimators[lane]
-            members[job.key] = train_job(self._data, job, self._store, budget, device, estimators)
-            return_freed_memory()
-            report(1.0)
-
-        def run(lane: int) -> None:
-            while not cancelled.is_set():
-                with taking:
-                    if not (suited := [job for job in waiting if self._should_take(lane, job, waiting)]):
-                        return
-                    job = max(suited, key=lambda each: lane in self._set_up_in[each.estimator_key])
-                    waiting.remove(job)
-                    self._set_up_in[job.estimator_key].add(lane)
-                    # The jobs that wait need their share of the time too.
-                    turns = (len(suited) - 1) // len(self._lanes_for(job)) + 1
-                fit(job, lane, turns)
-
-        # The lanes already fill the cores, and BLAS's rounding would depend on its threads.
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(self._devices)) as pool:
-            try:
-                running = [pool.submit(run, lane) for lane in range(len(self._devices))]
-                ended, _ = wait(running, return_when=FIRST_EXCEPTION)
-                for lane in ended:
-                    lane.result()
-            finally:
-                cancelled.set()
-        return [members[job.key] for job in jobs]
+def Lanes(data, store): return type("", (), {"train": lambda _, jobs, *__: train_in_parallel(data, jobs, store, "")})()  # type: ignore # fmt: skip # ALIAS

@@ -1,6 +1,5 @@
-"""Fitting a judged ensemble again on every row, with all that its search chose left as it is."""
+"""Refitting an evaluated ensemble on every row, with the weights and hyperparameters that its search chose."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,37 +18,40 @@ from shapeline.components.lib.models.decisions.apply import carry_decisions
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
-from shapeline.components.lib.models.learners.members import Ensemble, Job, MemberStore
-from shapeline.components.lib.models.learners.outcome import Outcome, StopCause
+from shapeline.components.lib.models.learners.ensemble import Ensemble
+from shapeline.components.lib.models.learners.estimator import Outcome, StopCause
+from shapeline.components.lib.models.learners.learner import Job
+from shapeline.components.lib.models.learners.training import MemberStore
 
 from .adanet import candidate_job
 from .generators import pool_proposals
-from .placement import Lanes
+from .placement import train_in_parallel
 from .replay import Architecture
 from .settings import SearchSettings
 
 
 def refit_model(records: Location, trained: Location, judged: Location, folder: Path, settings: SearchSettings) -> None:
-    """Turn the copy of the judged model in `folder` into the refitted one, if there can be one."""
+    """Replace the copy of the evaluated model in `folder` by its refit, if one is possible."""
     manifest, card, architecture = Manifest.read(records), ModelCard.read(judged), Architecture.read(judged)
     model = Location(folder)
-    if reason := _why_not(manifest, architecture, settings):
-        progress.say(f"The model stays as it was judged, without the test rows: {reason}.")
+    if reason := _why_not_refit(manifest, architecture, settings):
+        progress.say(f"The model is not refitted on the test rows: {reason}.")
         return
+    architecture.check_designs()
     shards = {"train": [shard for split in SPLITS for shard in manifest.splits.get(split, ())]}
     all_rows = manifest.model_copy(update={"splits": shards | {"eval": manifest.splits["test"]}})
     with open_training_data(records, settings.train, settings.gpu, trained / STORE_FOLDER, all_rows) as data:
         jobs = _jobs(data, card, architecture, settings, manifest.rows("train"))
-        members = Lanes(data, MemberStore(Location(data.scratch / "members"))).train(jobs, math.inf, "refitting")
+        members = train_in_parallel(data, jobs, MemberStore(Location(data.scratch / "members")), "refitting")
         ensemble = Ensemble(tuple(members), tuple(np.array(each.weight) for each in card.members), np.array(card.bias))
         if reason := _failure(data, ensemble):
-            progress.warn(f"The model stays as it was judged, as its fit on all rows failed: {reason}")
+            progress.warn(f"The refit on all rows failed, so the evaluated model is kept: {reason}")
             return
         (model / SAVED_MODEL).remove()
         export_model(data, ensemble, card.trace, folder)
     counts = Refit(rows=all_rows.rows("train"), judged_rows=all_rows.rows("train") - manifest.rows("test"))
     refitted = ModelCard.read(model)
-    # Only the judged fit's learning curves have rows that were held out.
+    # Only the evaluated fit has learning curves on held-out rows.
     for new, old in zip(refitted.members, card.members, strict=True):
         new.history = old.history
     refitted.model_copy(update={"refit": counts}).write(model)
@@ -60,15 +62,15 @@ def refit_model(records: Location, trained: Location, judged: Location, folder: 
     progress.say(f"Refitted on all {counts.rows:,} rows. The metrics are of the fit without the test rows.")
 
 
-def _why_not(manifest: Manifest, architecture: Architecture, settings: SearchSettings) -> str:
+def _why_not_refit(manifest: Manifest, architecture: Architecture, settings: SearchSettings) -> str:
     if not manifest.rows("test"):
         return "there are none"
     # The next challenger would lack the eval rows too, and so be no fair rival to a champion that had every row.
     if not architecture.trained_on_eval:
         return "it did not learn from the eval split either (see search.train_on_eval)"
     pool = dict(pool_proposals(settings.pool))
-    if any(each.iteration and not each.design and each.name not in pool for each in architecture.members):
-        return "only the search can make your generator's models again"
+    if any(each.iteration and each.design is None and each.name not in pool for each in architecture.members):
+        return "only the search can rebuild your generator's models"
     return ""
 
 
@@ -81,23 +83,22 @@ def _jobs(
     jobs = {}
     for each in architecture.members:
         if each.iteration:
-            learner = architecture.learners(each.iteration, pool, {})[each.name]
-            job = candidate_job(each.name, learner, each.iteration, settings, scale, data.fingerprint)
+            job = candidate_job(each.name, each.learner(pool), each.iteration, settings, scale, data.fingerprint)
         else:
             job = first_job(data, settings.train, settings.seed, scale)
         history = next(member.history for member in card.members if member.name == job.name)
-        jobs[job.name] = replace(job, learner=job.learner.settled(Outcome(history=history, chosen=each.chosen)))
+        jobs[job.name] = replace(job, learner=job.learner.for_refit(Outcome(history=history, chosen=each.chosen)))
     return [jobs[member.name] for member in card.members]
 
 
 def _failure(data: TrainingData, ensemble: Ensemble) -> str:
-    """No rows are left to judge a refit, but it must at least do well on the test rows that it has now learnt."""
+    """No rows are left to validate a refit, but it must at least beat guessing on the test rows that it has seen."""
     for member in ensemble.members:
         if member.outcome.failure or member.outcome.stop_cause is StopCause.DIVERGED:
-            return " ".join(member.outcome.failure.split()) or member.outcome.history.stop_reason
+            return member.outcome.stop_reason
     logits = mix_logits([member.held_out_logits() for member in ensemble.members], ensemble.weights, ensemble.bias)
     rows, guesses = data.prepared.held_out, np.tile(data.head.prior_logits(), (len(logits), 1))
-    loss, of_guessing = (
-        data.head.loss_and_slope(np.asarray(each), rows[TARGET], rows[WEIGHT])[0] for each in (logits, guesses)
+    loss, guessing = (
+        data.head.loss_and_gradient(np.asarray(each), rows[TARGET], rows[WEIGHT])[0] for each in (logits, guesses)
     )
-    return "" if loss < of_guessing else "it does no better than guessing."
+    return "" if loss < guessing else "it does no better than guessing."

@@ -1,24 +1,46 @@
 """The `search` section of the spec."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from shapeline.components.lib.core import plugins
+from shapeline.components.lib.core.errors import suggestion
 from shapeline.components.lib.core.user_code import UserCode
 from shapeline.components.lib.models.base.decision_options import DecisionKey, IntervalsKey, PositiveClassKey
 from shapeline.components.lib.models.base.options import Duration, FitOptions, GpuSettings, TrainOptions
 
 Strategy = Literal["grow", "solo", "all"]
 MixtureKind = Literal["scalar", "vector", "matrix", "mean"]
-FamilyName = Literal["networks", "trees", "kernels", "linear"]
 Criterion = Literal["objective", "loss", "accuracy", "auc", "mae"]
+
+BUILT_IN_FAMILIES = ("networks", "trees", "kernels", "linear")
+
+
+def family_names() -> list[str]:
+    """List the built-in families and then the installed plug-ins, without importing any of them."""
+    installed = plugins.installed_plugins(plugins.FAMILIES)
+    return [*BUILT_IN_FAMILIES, *(name for name in installed if name not in BUILT_IN_FAMILIES)]
+
+
+def _known_family(name: str) -> str:
+    if name not in family_names():
+        hint = suggestion(name, family_names())
+        raise ValueError(f"{name!r} is neither a built-in family nor an installed plug-in; {hint}")
+    return name
+
+
+FamilyName = Annotated[str, AfterValidator(_known_family)]
 
 
 class SearchOptions(FitOptions):
     """The AdaNet search. Its training keys apply to every candidate."""
 
     iterations: NonNegativeInt | None = None
-    """The most rounds of growth; 0 keeps the model from `train`. By default 1 to 3, or all that `time_limit` holds."""
+    """The most rounds of growth; 0 keeps the model from `train`. By default 2, or all that `time_limit` holds.
+
+    Pictures with no pretrained encoder get 1 by default, unless they are few.
+    """
     stop_after: PositiveInt | None = None
     """End the search after this many iterations in a row with no gain. By default 2, unless another limit is given."""
     time_limit: Duration | None = None
@@ -26,7 +48,7 @@ class SearchOptions(FitOptions):
     generator: Literal["adaptive", "simple", "stacked", "none"] | UserCode = "adaptive"
     """Who proposes candidates: `adaptive`, `simple`, `stacked`, `none`, or your own `file.py:function`."""
     families: tuple[FamilyName, ...] | None = Field(None, min_length=1)
-    """The families of models that the `adaptive` generator proposes. By default, all that suit the data."""
+    """Families to try: `networks`, `trees`, `kernels`, `linear` or a plug-in. By default, all that suit the data."""
     pool: tuple[UserCode, ...] = ()
     """Your own Keras models, each a `file.py:function` as in `train.model`. They compete in every iteration."""
     strategies: tuple[Strategy, ...] = Field(("grow", "all"), min_length=1)
@@ -46,11 +68,11 @@ class SearchOptions(FitOptions):
     beta: NonNegativeFloat | None = None
     """The penalty on each weight's size, whatever the member. By default 3 / the held-out rows, and at most 0.02."""
     folds: PositiveInt | None = None
-    """Judge members by out-of-fold logits over this many folds; 1 for the eval split alone. By default, up to 6."""
+    """Cross-validate candidates over this many folds; 1 uses the eval split alone. By default, up to 6."""
     train_on_eval: bool | None = None
     """Let the exported members learn from the eval split too. By default they do, unless any model is your own.
 
-    Under a split by time, the model that is pushed then learns from the test split too, once it has been judged.
+    Under a split by time, the model that is pushed then learns from the test split too, once it has passed evaluation.
     """
     parallel: PositiveInt = 1
     """Train each iteration's candidates in this many parallel tasks, followed by a task that selects."""
@@ -97,7 +119,7 @@ class CandidateTaskSettings(SearchSettings):
     iteration: PositiveInt = 1
     """The iteration that this task belongs to, from 1."""
     slot: NonNegativeInt = 0
-    """Which of the iteration's parallel tasks this is, from 0. Candidates are dealt to the slots in turn."""
+    """Which of the iteration's parallel tasks this is, from 0. Candidates are assigned to the slots in turn."""
 
     def given_gpus(self, count: int) -> Self:
         """Stop requiring the spec's GPUs in a task that, by design, is given fewer."""

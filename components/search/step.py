@@ -78,7 +78,7 @@ def refit(
     report: Output[Report],
     settings: RefitSettings,
 ) -> None:
-    """Fit a model that has passed its evaluation again on all rows, the newest included, and say so in the report."""
+    """Refit a model that has passed its evaluation on all rows, the newest included, and say so in the report."""
     from shapeline.components.lib.artifacts.metrics import Metrics
     from shapeline.components.lib.report.page import write_report
 

@@ -21,7 +21,8 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         first_job,
         train_first_model,
     )
-    from shapeline.components.lib.models.learners.members import Ensemble, MemberStore
+    from shapeline.components.lib.models.learners.ensemble import Ensemble
+    from shapeline.components.lib.models.learners.training import MemberStore
     from shapeline.components.lib.models.tensorboard import write_tensorboard
 
     decisions = DecisionSettings.among(settings)
@@ -35,7 +36,6 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         export_model(data, Ensemble.of(member), trace, folder)
         apply_decisions(decisions, folder)
         write_seen_rows(records, Model(folder))
-        data.leave_for_next_step()
 
 
 def check_model(schema: Input[Schema], shapes: Output[ShapeReport], settings: TrainSettings) -> None:

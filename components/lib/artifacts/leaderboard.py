@@ -1,4 +1,4 @@
-"""leaderboard.json: every candidate of a search, and why it won or lost."""
+"""leaderboard.json: every candidate of a search, and why it was kept or dropped."""
 
 from typing import Literal
 
@@ -27,6 +27,11 @@ class LeaderboardEntry(BaseModel):
     """The mean size of its mixture weights in that ensemble or, if it joined the search's, in the last."""
     seconds: float = 0.0
     history: History = History()
+
+    @property
+    def outcome_word(self) -> str:
+        """The outcome as the terminal and the report show it."""
+        return {"won": "kept", "lost": "dropped", "failed": "failed"}[self.outcome]
 
 
 class Round(BaseModel):

@@ -25,8 +25,7 @@ from shapeline.components.lib.models.features.written_dates import iso_dates
 from shapeline.components.lib.models.forms.categories import Categories
 from shapeline.components.lib.models.forms.form import Specs
 from shapeline.components.lib.models.forms.tokens import Tokens
-from shapeline.components.lib.models.learners.learner import Reads
-from shapeline.components.lib.models.learners.members import Ensemble, with_ancestors
+from shapeline.components.lib.models.learners.ensemble import Ensemble, member_modules, with_ancestors
 
 Traced = Callable[..., tf.Tensor]
 
@@ -87,16 +86,8 @@ def _member_inputs(
 
 
 def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path) -> None:
-    features, head, needed = data.contract.inputs, data.head, with_ancestors(ensemble.members)
-    modules: dict[str, tf.Module] = {}
-    for member in needed:
-        parents = [modules[parent.job.key] for parent in member.job.learner.parents]
-        learner, fits = member.fits[0].job.learner, member.fits
-        if len(fits) > 1:
-            modules[member.job.key] = learner.mean_module(data, fits)
-        else:
-            modules[member.job.key] = learner.module(data, fits[0], parents)
-    with_raw = any(each.job.learner.reads is Reads.RAW for each in needed)
+    features, head, modules = data.contract.inputs, data.head, member_modules(data, ensemble.members)
+    with_raw = any(each.learner.needs_raw_features for each in with_ancestors(ensemble.members))
     module = tf.Module()
     prepare, specs = _member_inputs(module, data.contract, data.preprocessor, with_raw)
     members = [_traced(modules[member.job.key].__call__, specs) for member in ensemble.members]

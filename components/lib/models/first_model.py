@@ -14,9 +14,9 @@ from .families.networks.learner import NetworkLearner
 from .families.networks.shape_check import show_trace, trace_of
 from .families.networks.user_model import user_model_at
 from .forms.form import Scale
-from .learners.learner import Budget
-from .learners.members import Job, Member, MemberStore
-from .learners.training import train_job
+from .learners.estimator import Budget
+from .learners.learner import Job, Member
+from .learners.training import MemberStore, train_job
 
 STORE_FOLDER = "trained"
 """Where, in the train step's model folder, the search finds the network's weights and logits."""
@@ -46,9 +46,7 @@ def first_job(data: TrainingData, options: TrainOptions, seed: int, scale: Scale
 
 def train_first_model(data: TrainingData, job: Job, store: MemberStore, time_limit: float | None) -> Member:
     budget = Budget(time_limit or math.inf, on_progress=lambda share: progress.advance("training", share, 1))
-    # The search fits the same network on its other folds. On a GPU it must not hold memory until then.
-    is_kept = job.learner.design is not None and data.device_report.devices == ["CPU:0"]
-    member = train_job(data, job, store, budget, estimators=data.estimators if is_kept else None)
+    member = train_job(data, job, store, budget)
     if member.outcome.failure:
         raise ModelError(member.outcome.failure)
     history = member.outcome.history

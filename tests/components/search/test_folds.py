@@ -1,6 +1,7 @@
-"""The default search: folds over train and eval, candidates that are dropped early, and the last fit on all rows."""
+"""The default search: folds over train and eval, pruning, and the refit on all rows."""
 
 import catboost
+import joblib
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -11,13 +12,13 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.types import Candidates, Model
 from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.models.base.row_store import TARGET, size_of
+from shapeline.components.lib.models.data.folds import Fold
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.families.linear_head.estimator import HeadEstimator
 from shapeline.components.lib.models.families.trees import learner as trees
-from shapeline.components.lib.models.learners.folds import Fold, splits_for
-from shapeline.components.lib.models.learners.outcome import TIME_IS_UP, Outcome
+from shapeline.components.lib.models.learners.estimator import TIME_IS_UP, Outcome
 from shapeline.components.search import adanet, placement
-from shapeline.components.search.row_plan import RowPlan, plan_rows
+from shapeline.components.search.cross_validation import FoldPlan, plan_folds
 from shapeline.components.search.settings import CandidateTaskSettings, SearchSettings
 from shapeline.components.search.step import search, select_candidate, train_candidates
 
@@ -28,8 +29,8 @@ QUICK = {"train": START, "epochs": 6, "iterations": 1, "folds": 3}
 @pytest.fixture(autouse=True, scope="module")
 def few_trees():
     with pytest.MonkeyPatch.context() as patch:
-        short = [each.model_copy(update={"duration": 0.1}) for each in trees._FIRST_DESIGNS]
-        patch.setattr(trees, "_FIRST_DESIGNS", short)
+        short = [each.model_copy(update={"duration": 0.1}) for each in trees.FIRST_DESIGNS]
+        patch.setattr(trees, "FIRST_DESIGNS", short)
         yield
 
 
@@ -69,15 +70,6 @@ def fits(monkeypatch):
     return jobs
 
 
-def test_a_search_finds_the_same_with_or_without_what_train_left_in_the_process(make, trained):
-    x = np.random.default_rng(0).normal(size=(200, 2))
-    records = make(x, x[:, 0] ** 2)
-    start = trained(records, **START)
-    straight_after, alone = (grown((records, start), families=["networks"]) for _ in range(2))
-    assert [each.loss for each in straight_after.entries] == [each.loss for each in alone.entries]
-    assert straight_after.rounds[-1].weights == alone.rounds[-1].weights
-
-
 def grown(checkers, workspace="", **settings):
     with adanet.open_search(*checkers, SearchSettings(**QUICK | settings), (), workspace) as opened:
         opened.grow()
@@ -87,12 +79,14 @@ def grown(checkers, workspace="", **settings):
 def test_folds_hold_out_every_row_once_and_keep_equal_rows_together(make, open_data):
     ids = np.r_[np.arange(300.0), np.arange(100.0), 1000 + np.arange(100.0)]
     with open_data(make(np.c_[ids, ids], ids)) as data:
-        folds = [splits_for(Fold(number, 5), data.prepared, data) for number in range(1, 5)]
+        folds = [data.select(Fold(number, 4, True), data.prepared) for number in range(1, 5)]
         labels = [(set(each.train.whole()[TARGET][:, 0]), set(each.held_out[TARGET][:, 0])) for each in folds]
         assert all(len(inside | outside) == 400 and not inside & outside for inside, outside in labels)
         assert sum(size_of(each.held_out) for each in folds) == 400
         assert np.ptp([np.mean(list(outside)) for _, outside in labels]) < 0.05
-        assert splits_for("all", data.prepared, data).train.count == 500
+        assert data.select("all", data.prepared).train.count == 500
+        beside_eval = data.select(Fold(1, 4, False), data.prepared)
+        assert set(beside_eval.train.whole()[TARGET][:, 0]) == labels[0][0] - set(data.prepared.held_out[TARGET][:, 0])
 
 
 def with_roles(records, **roles):
@@ -102,10 +96,12 @@ def with_roles(records, **roles):
     return records
 
 
-def test_under_a_split_by_time_a_fold_is_a_stretch_of_time(make, open_data):
+def test_under_a_split_by_time_a_fold_is_one_period(make, open_data):
     days = np.random.default_rng(0).permutation(np.arange(500) % 30.0)
     with open_data(with_roles(make(np.c_[days, np.arange(500)], days), split_time="a")) as data:
-        assert data.fold_groups.fold_of_row(3).tolist() == (days[:400] // 10).tolist()
+        for number in (1, 2, 3):
+            held_out = data.fold_groups.held_out_rows(Fold(number, 3, False))
+            assert held_out.tolist() == np.flatnonzero(days[:400] // 10 == number - 1).tolist()
 
 
 def test_with_a_key_and_a_small_eval_file_the_held_out_errors_are_those_of_new_keys(make, trained, tmp_path):
@@ -138,20 +134,20 @@ def test_a_fault_of_the_machine_stops_the_search_and_is_not_stored(checkers, tmp
 @pytest.mark.parametrize(
     ("eval_split", "settings", "expected"),
     [
-        ("random", {}, RowPlan(folds=6, refits=True)),
-        ("random", {"time_limit": 5}, RowPlan(refits=True)),
-        ("random", {"folds": 1}, RowPlan(refits=True)),
-        ("random", {"train_on_eval": False}, RowPlan(train_folds=3)),
-        ("random", {"generator": "simple"}, RowPlan(train_folds=3)),
-        ("random", {"max_steps": 10}, RowPlan()),
-        ("time", {}, RowPlan(refits=True)),
-        ("key", {}, RowPlan(folds=6, refits=True)),
-        (None, {}, RowPlan(train_folds=3, refits=True)),
+        ("random", {}, FoldPlan(train_folds=5, eval_is_a_fold=True, refits=True)),
+        ("random", {"time_limit": 5}, FoldPlan(refits=True)),
+        ("random", {"folds": 1}, FoldPlan(refits=True)),
+        ("random", {"train_on_eval": False}, FoldPlan(train_folds=3)),
+        ("random", {"generator": "simple"}, FoldPlan(train_folds=3)),
+        ("random", {"max_steps": 10}, FoldPlan()),
+        ("time", {}, FoldPlan(refits=True)),
+        ("key", {}, FoldPlan(train_folds=5, eval_is_a_fold=True, refits=True)),
+        (None, {}, FoldPlan(train_folds=3, refits=True)),
     ],
 )
 def test_the_folds_suit_how_the_eval_split_was_made(checkers_data, monkeypatch, eval_split, settings, expected):
     monkeypatch.setattr(checkers_data.manifest, "eval_split", eval_split)
-    assert plan_rows(checkers_data, SearchSettings(**settings), Outcome(seconds=1)) == expected
+    assert plan_folds(checkers_data, SearchSettings(**settings), Outcome(seconds=1)) == expected
 
 
 @pytest.fixture(scope="module")
@@ -162,13 +158,13 @@ def checkers_data(checkers, open_data):
 
 def test_costly_networks_get_folds_only_when_there_is_time(checkers_data):
     costly = Outcome(parameters=10**6, history={"steps": 1000, "batch_size": 256}, seconds=40)
-    assert plan_rows(checkers_data, SearchSettings(), costly) == RowPlan(refits=True)
-    assert plan_rows(checkers_data, SearchSettings(time_limit="10m"), costly).folds == 6
+    assert plan_folds(checkers_data, SearchSettings(), costly) == FoldPlan(refits=True)
+    assert plan_folds(checkers_data, SearchSettings(time_limit="10m"), costly).train_folds == 5
 
 
 def test_the_eval_split_stays_unseen_when_the_metrics_will_be_its_own(checkers_data, monkeypatch):
     monkeypatch.delitem(checkers_data.manifest.splits, "test")
-    assert not plan_rows(checkers_data, SearchSettings(), Outcome(seconds=1)).refits
+    assert not plan_folds(checkers_data, SearchSettings(), Outcome(seconds=1)).refits
 
 
 def test_every_row_judges_and_the_held_out_loss_is_what_new_rows_get(found):
@@ -181,20 +177,22 @@ def test_every_row_judges_and_the_held_out_loss_is_what_new_rows_get(found):
     assert claimed < 0.4
 
 
-def test_a_hopeless_candidate_gets_one_fold_and_won_means_exported(found, checkers, fits, monkeypatch):
+def test_a_harmful_candidate_gets_one_fold_and_won_means_exported(found, checkers, fits, monkeypatch):
     monkeypatch.setattr(HeadEstimator, "logits", lambda estimator, rows: -rows[TARGET])
     entries = {entry.name: entry for entry in grown(checkers, epochs=1).entries}
     assert "first fold" in entries["1-linear"].reason
     assert [job.rows for job in fits if job.name == "1-linear"] == [None]
-    assert {job.rows for job in fits if job.name == "1-trees-depth6"} == {None, Fold(1, 3), Fold(2, 3)}
-    assert {job.rows for job in fits if job.name == "train"} == {Fold(1, 3), Fold(2, 3)}, "train's own fit is a fold"
+    assert {job.rows for job in fits if job.name == "1-trees-depth6"} == {None, Fold(1, 2, True), Fold(2, 2, True)}
+    assert {job.rows for job in fits if job.name == "train"} == {Fold(1, 2, True), Fold(2, 2, True)}, (
+        "train's own fit is a fold"
+    )
     entries = {entry.name: entry for entry in Leaderboard.read(found[0]).entries}
     assert {name for name, entry in entries.items() if entry.outcome == "won"} == set(load_model(found[0]).members)
     assert all(entry.weight for entry in entries.values() if entry.outcome == "won")
 
 
 def test_no_result_depends_on_the_number_of_cores(found, checkers, monkeypatch):
-    monkeypatch.setattr(placement, "lanes", lambda devices: list(devices))
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
     assert grown(checkers).rounds[-1].weights == Leaderboard.read(found[0]).rounds[-1].weights
 
 

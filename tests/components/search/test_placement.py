@@ -1,6 +1,5 @@
 """Several GPUs, made up: what each is given to train."""
 
-import math
 import threading
 from types import SimpleNamespace
 
@@ -9,8 +8,8 @@ import pytest
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.forms import FORMS
 from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.learners.learner import SearchSoFar
-from shapeline.components.lib.models.learners.members import Job
+from shapeline.components.lib.models.learners.learner import Job, SearchSoFar
+from shapeline.components.lib.tasks import TASKS
 from shapeline.components.search import placement
 from shapeline.components.search.generators import generator_for
 from shapeline.components.search.settings import SearchOptions, SearchSettings
@@ -20,7 +19,7 @@ GPUS = ["GPU:0", "GPU:1"]
 
 def proposals(form, gpus, **options):
     search = SearchSoFar(1, Scale(5000, (form,), 1, 40), [], [], [], {}, 1.0)
-    return generator_for(SearchOptions(**options), gpus)(search)
+    return generator_for(SearchOptions(**options), "binary", gpus)(search)
 
 
 @pytest.mark.parametrize("generator", ["adaptive", "simple", "stacked"])
@@ -49,6 +48,6 @@ def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
         return job.learner.family, device
 
     monkeypatch.setattr(placement, "train_job", train_job)
-    lanes = placement.Lanes(SimpleNamespace(device_report=SimpleNamespace(devices=GPUS), estimators={}), None)
-    placed = lanes.train([Job(name, learner, 0, "") for name, learner in candidates], math.inf, "")
+    data = SimpleNamespace(device_report=SimpleNamespace(devices=GPUS), head=SimpleNamespace(task=TASKS["binary"]))
+    placed = placement.train_in_parallel(data, [Job(name, learner, 0, "") for name, learner in candidates], None, "")
     assert sorted(placed) == [("networks", "GPU:0"), ("networks", "GPU:1"), ("trees", "CPU:0")]

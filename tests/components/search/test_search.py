@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.types import Candidates, Model
-from shapeline.components.lib.models.learners.outcome import TIME_IS_UP
+from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
 from shapeline.components.search import adanet, placement
 from shapeline.components.search.settings import CandidateTaskSettings, SearchSettings
 from shapeline.components.search.step import search, select_candidate, train_candidates
@@ -120,14 +120,14 @@ def test_a_killed_search_resumes_to_the_ensemble_of_an_unbroken_one(
     settings = {"generator": "none", "pool": [user_code(MODELS)], "epochs": 3}
     unbroken = searcher.grow(**settings)
 
-    def killed_in_iteration_2(lanes, jobs, *more):
-        if jobs and jobs[0].name.startswith("2-"):
+    def killed_in_iteration_2(data, job, *more):
+        if job.iteration == 2:
             raise KeyboardInterrupt
-        return train_jobs(lanes, jobs, *more)
+        return train_job(data, job, *more)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        train_jobs = placement.Lanes.train
-        patch.setattr(placement.Lanes, "train", killed_in_iteration_2)
+        train_job = placement.train_job
+        patch.setattr(placement, "train_job", killed_in_iteration_2)
         searcher.grow(tmp_path / "work", **settings)
     trainings.clear()
     assert searcher.grow(tmp_path / "work", **settings).rounds[-1].weights == unbroken.rounds[-1].weights

@@ -6,7 +6,9 @@ from sklearn.metrics import mean_absolute_error, roc_auc_score
 
 from shapeline.components import SpecError
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.learners.members import ScoredMember
+from shapeline.components.lib.models.learners.estimator import Outcome
+from shapeline.components.lib.models.learners.learner import Job, Learner, Member
+from shapeline.components.lib.tasks import TASKS
 from shapeline.components.search.selection import Selector, best_of
 from shapeline.components.search.settings import SearchOptions
 
@@ -17,9 +19,9 @@ WEIGHTS = RANDOM.uniform(0.5, 2, 400)
 def alone(task, targets, select_by, *logits):
     """Give the candidate ensemble that each member makes by itself, unscaled."""
     names = ["no", "yes"] if task == "binary" else ["y"]
-    head = Head(task, names, np.zeros(len(names)), np.ones(len(names)))
+    head = Head(TASKS[task], names, np.zeros(len(names)), np.ones(len(names)))
     selector = Selector(head, targets, WEIGHTS, SearchOptions(select_by=select_by, mixture="mean"))
-    return [selector.mix("solo", [ScoredMember(None, 1, 1.0, each, 0.0)]) for each in logits]
+    return [selector.mix([Member(Job("only", Learner(), 0, ""), Outcome(), None, each)]) for each in logits]
 
 
 def test_auc_prefers_the_member_that_ranks_best_to_the_best_calibrated():

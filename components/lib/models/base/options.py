@@ -71,7 +71,7 @@ class GpuSettings(Settings):
 
     @property
     def requested(self) -> int:
-        """How many GPUs the spec asks for in so many words."""
+        """How many GPUs the spec explicitly asks for."""
         return len(self.devices) if self.devices is not None else self.count or int(self.required)
 
 

@@ -13,10 +13,10 @@ import numpy as np
 Batch = dict[str, np.ndarray]
 
 TARGET, WEIGHT = "target", "weight"
-"""The keys of a batch that are no input of the model."""
+"""The keys of a batch that are not inputs of the model."""
 
 POSITION = "position"
-"""Rows on disk are shuffled, and under this key each has its place in the order that it came in."""
+"""Rows on disk are shuffled. This key holds each one's original index."""
 
 MEMORY_BYTES = 512 << 20
 """More prepared rows than this go to disk, in buckets of an eighth of it."""
@@ -77,7 +77,7 @@ class RowStore:
 
     @classmethod
     def collect(cls, batches: Iterable[Batch], count: int, scratch: Path) -> Self:
-        """Keep `count` rows. Each goes to a random bucket, which is what shuffles a sorted file of any size."""
+        """Store `count` rows. On disk each goes to a random bucket, which shuffles a sorted file of any size."""
         batches = iter(batches)
         first = next(batches)
         total_bytes = count * sum(values[0].nbytes for values in first.values())
@@ -93,9 +93,9 @@ class RowStore:
         files = [_BucketFile(scratch) for _ in range(math.ceil(8 * total_bytes / MEMORY_BYTES))]
         random = np.random.default_rng(0)
         # Gathering several batches keeps each append large, however many buckets there are.
-        together = max(1, count // len(files) // size_of(first))
+        batches_per_append = max(1, count // len(files) // size_of(first))
         start = 0
-        while group := list(itertools.islice(batches, together)):
+        while group := list(itertools.islice(batches, batches_per_append)):
             batch = join(group)
             batch[POSITION] = np.arange(start, start + size_of(batch))
             start += size_of(batch)
@@ -108,7 +108,7 @@ class RowStore:
         return self.buckets[0]() if len(self.buckets) == 1 else join([load() for load in self.buckets])
 
     def positions(self) -> np.ndarray:
-        """Give, for each row of `whole()`, its place in the order that the rows were collected in."""
+        """Give the original index of each row of `whole()`."""
         return np.concatenate([load().get(POSITION, np.arange(self.count)) for load in self.buckets])
 
     def converted(self, convert: Callable[[Batch], Batch]) -> "RowStore":
@@ -154,17 +154,17 @@ class RowStore:
         random = np.random.default_rng([seed, number])
         wanted = list(keys)
         pending: list[Batch] = []
-        room = block_rows
+        rows_left = block_rows
         for index in random.permutation(len(self.buckets)):
             loaded = self.buckets[index]()
             bucket = {key: loaded[key] for key in wanted}
             order = random.permutation(size_of(bucket))
             order, skip = order[skip:], max(0, skip - len(order))
             while len(order):
-                pending.append(take(bucket, order[:room]))
-                order, room = order[room:], room - min(room, len(order))
-                if not room:
+                pending.append(take(bucket, order[:rows_left]))
+                order, rows_left = order[rows_left:], rows_left - min(rows_left, len(order))
+                if not rows_left:
                     yield pending[0] if len(pending) == 1 else join(pending)
-                    pending, room = [], block_rows
+                    pending, rows_left = [], block_rows
         if pending:
             yield join(pending)

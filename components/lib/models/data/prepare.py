@@ -1,4 +1,4 @@
-"""Records to raw batches, and those to prepared rows."""
+"""Parsing records into raw batches, and preprocessing those into rows to train on."""
 
 import itertools
 import math
@@ -15,14 +15,15 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.base.labels import label_values, row_weights
 from shapeline.components.lib.models.base.options import ClassWeights
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, RowStore, join
 from shapeline.components.lib.models.features.blocks import Blocks
 from shapeline.components.lib.models.features.markers import without_markers
-from shapeline.components.lib.models.features.raw import Tensors, all_from_parsed, concatenate, rows_within, undecodable
+from shapeline.components.lib.models.features.raw import Tensors, all_from_parsed, rows_within, undecodable
 from shapeline.components.lib.records.shards import serialized_batches
 from shapeline.components.lib.records.tf_parser import ExampleParser
+from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.tasks.labels import row_weights
 
 from .image_files import ImageFiles
 from .preprocessor import Preprocessor
@@ -46,30 +47,25 @@ def _as_arrow(feature: Feature, values: tf.Tensor | tf.RaggedTensor) -> pa.Array
     return (
         pa.ListArray.from_arrays(values.row_splits.numpy().astype(np.int32), array)
         if ragged
-        else _rows(array, len(values))
+        else _as_lists(array, len(values))
     )
 
 
-def _rows(array: pa.Array, rows: int) -> pa.Array:
+def _as_lists(array: pa.Array, rows: int) -> pa.Array:
     offsets = np.arange(rows + 1, dtype=np.int32) * (len(array) // rows)
     return array if len(array) == rows else pa.ListArray.from_arrays(offsets, array)
 
 
+def _require_valid(name: str | None, values: np.ndarray, is_valid: np.ndarray, expected: str) -> None:
+    if not is_valid.all():
+        found = str(values[~is_valid][0])
+        raise DataError(f"{name!r} is out of range.", expected=expected, found=found, fix="correct those rows")
+
+
 def _check_labels(contract: Contract, labels: np.ndarray, weights: np.ndarray) -> None:
-    is_flags = contract.task == "multilabel"
-    for name, values, allowed, expected in (
-        (
-            contract.labels[0],
-            labels,
-            (labels >= 0) & (labels <= 1) if is_flags else True,
-            "0 or 1" if is_flags else "finite numbers",
-        ),
-        (contract.weight, weights, weights >= 0, "finite numbers, none negative"),
-    ):
-        if len(strays := values[~(np.isfinite(values) & allowed)]):
-            raise DataError(
-                f"{name!r} is out of range.", expected=expected, found=str(strays[0]), fix="mend those rows"
-            )
+    loss = task_of(contract).loss
+    _require_valid(contract.labels[0], labels, loss.is_valid(labels), loss.valid_labels)
+    _require_valid(contract.weight, weights, np.isfinite(weights) & (weights >= 0), "finite numbers, none negative")
 
 
 def raw_parser(manifest: Manifest, others: Sequence[str] = ()) -> Callable[[tf.Tensor], tuple[Tensors, Tensors]]:
@@ -86,7 +82,7 @@ def raw_parser(manifest: Manifest, others: Sequence[str] = ()) -> Callable[[tf.T
 
 
 class SplitReader:
-    """Reads a records folder for training. Each split is parsed and preprocessed once, after a sample is."""
+    """Reads records for training. The preprocessing is fitted on a sample, and then applied once to each split."""
 
     def __init__(self, records: Location, manifest: Manifest) -> None:
         self._records, self._manifest, self._contract = records, manifest, manifest.contract
@@ -114,7 +110,8 @@ class SplitReader:
                     serialized = tf.gather(serialized, np.sort(random.permutation(len(serialized))[::stride]))
                 blocks, roles = self._parse(serialized)
                 table = pa.table({name: _as_arrow(self._contract.feature(name), roles[name]) for name in self._roles})
-                labels, weights = label_values(table, self._contract), row_weights(table, self._contract)
+                labels = task_of(self._contract).label_values(table, self._contract)
+                weights = row_weights(table, self._contract)
                 _check_labels(self._contract, labels, weights)
                 yield self._blocks.by_name(blocks), labels, weights
 
@@ -154,30 +151,21 @@ class SplitReader:
         rows = RowStore.collect(self._prepared(preprocessor, batches, count), count, scratch)
         roles = ((batch[TARGET], batch[WEIGHT]) for batch in (load() for load in rows.buckets))
         head = Head.fit(self._contract, roles, class_weights)
-        return preprocessor, head, rows.converted(lambda batch: _for_loss(head, batch))
+        return preprocessor, head, rows.converted(lambda batch: _with_loss_scaling(head, batch))
 
     def eval_stride(self, preprocessor: Preprocessor, head: Head, most_bytes: int) -> int:
-        """Choose n so that one eval row in n is enough to judge an epoch, and fits in memory."""
+        """Choose n so that one eval row in n is enough to validate an epoch, and fits in memory."""
         tensor_bytes = sum(math.prod(spec.shape[1:]) * spec.dtype.size for spec in preprocessor.specs.values())
         rows = max(1000, min(100_000, most_bytes // (64 * head.width + tensor_bytes)))
         return math.ceil(self._manifest.rows("eval") / rows)
 
     def eval_rows(self, preprocessor: Preprocessor, head: Head, stride: int) -> Batch:
         count = self._manifest.rows("eval") // stride
-        return _for_loss(head, join(list(self._prepared(preprocessor, self._batches("eval", stride), count))))
+        return _with_loss_scaling(head, join(list(self._prepared(preprocessor, self._batches("eval", stride), count))))
 
     def raw_batches(self, split: str, stride: int = 1) -> Iterator[Tensors]:
         return (raw for raw, _, _ in self._batches(split, stride))
 
-    def raw_rows(self, split: str, preprocessor: Preprocessor, head: Head, stride: int = 1) -> Batch:
-        """Read a split into memory with its features raw, under the preprocessor's `raw_keys`."""
-        raws, labels, weights = zip(*self._batches(split, stride), strict=True)
-        features = {
-            preprocessor.raw_keys[feature.name]: concatenate(feature, [raw[feature.name].numpy() for raw in raws])
-            for feature in self._contract.inputs
-        }
-        return _for_loss(head, features | {TARGET: np.concatenate(labels), WEIGHT: np.concatenate(weights)})
 
-
-def _for_loss(head: Head, batch: Batch) -> Batch:
+def _with_loss_scaling(head: Head, batch: Batch) -> Batch:
     return batch | {TARGET: head.targets(batch[TARGET]), WEIGHT: head.weights(batch[WEIGHT])}

@@ -1,1 +1,1 @@
-"""The interface of a family of models, and the training and storage that serve any family."""
+"""The base class of a family of models, and the training, caching and mixing that serve any family."""

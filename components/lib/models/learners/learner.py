@@ -1,127 +1,89 @@
-"""What a family of models implements. Folds, mixing, storage, placement, replay and export know only this."""
+"""A candidate's three stages: a `Learner` describes a model, a `Job` is one fit of it, and a `Member` is the result.
 
-import enum
+They refer to each other, because learners are proposed from the members so far and may build on them.
+"""
+
+import io
 import math
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
+from shapeline.components.lib.core.contract import Task
+from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.models.base.options import FitOptions
-from shapeline.components.lib.models.base.row_store import Batch
+from shapeline.components.lib.models.data.folds import Rows
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
-from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.forms.form import Scale
+from shapeline.components.lib.models.learners.estimator import Budget as Budget  # ALIAS
+from shapeline.components.lib.models.learners.estimator import TrainingFailed as TrainingFailed  # ALIAS
 
-from .outcome import Outcome
-
-if TYPE_CHECKING:
-    from .members import Member, ScoredMember
-
-
-class TrainingFailed(ModelError):
-    """One model could not be trained. A search goes on without it."""
-
-
-class Reads(enum.Enum):
-    PREPARED = enum.auto()
-    """The tensors of `data.preprocessor.specs`."""
-    RAW = enum.auto()
-    """The features as the SavedModel takes them, under `data.preprocessor.raw_keys`."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What may cut a fit short, and who hears what share of it is done."""
-
-    seconds: float = math.inf
-    cancelled: threading.Event | None = None
-    on_progress: Callable[[float], None] = lambda share: None
-    threads: int = 1
-    """The cores that no other fit is using. They must not change the result."""
-    first_fit: Outcome | None = None
-    """For a later fold: how the fit on the train split went, from which this one may see that less will do."""
-
-
-@dataclass(frozen=True)
-class SearchSoFar:
-    """What candidates are proposed from."""
-
-    iteration: int
-    scale: Scale
-    proposed: Sequence["Learner"]
-    """Everything that was proposed before, whether or not it trained."""
-    trained: Sequence["ScoredMember"]
-    """Everything that trained, in the ensemble or not."""
-    ensemble: Sequence["ScoredMember"]
-    weights: Mapping[str, float]
-    """The size of each ensemble member's mixture weight, by its name."""
-    loss: float
-    """Of the ensemble, on the held-out rows."""
-
-    def share_of(self, family: type["Learner"]) -> float:
-        """Give a family's share of the ensemble's mixture weights."""
-        own = sum(self.weights[each.name] for each in self.ensemble if isinstance(each.learner, family))
-        return own / (sum(self.weights.values()) or 1)
-
+from .array_model import ArrayEstimator, ArrayModule, TrainingRows
+from .estimator import Estimator, Outcome
 
 Proposals = list[tuple[str, "Learner"]]
 """An iteration's candidates, each with its name on the leaderboard."""
 
 
-class Estimator(Protocol):
-    """A learner set up on some data. It may be fitted many times, such as once per fold."""
+class Learner:
+    """The base class of a family of models. An instance holds one candidate's hyperparameters.
 
-    def fit(self, splits: Splits, budget: Budget) -> Outcome:
-        """Fit from the start, forgetting any earlier fit, or raise TrainingFailed."""
-
-    def logits(self, rows: Batch) -> np.ndarray:
-        """Give the last fit's float32 [rows, head.width], on the head's scale."""
-
-    def state(self) -> list[np.ndarray]:
-        """Give all that `Learner.module` needs of the last fit."""
-
-
-class _Mean(tf.Module):
-    def __init__(self, modules: Sequence[tf.Module]) -> None:
-        super().__init__()
-        self.parts = list(modules)
-
-    def __call__(self, tensors: Tensors) -> tf.Tensor:
-        return tf.add_n([part(tensors) for part in self.parts]) / len(self.parts)
-
-
-class Learner(Protocol):
-    """A frozen, hashable description of one model to fit. A family is a subclass that FAMILIES lists."""
+    Subclass it as a frozen dataclass, set `family`, and define `propose`, `fit` and `logits`. The search then
+    cross-validates, mixes, caches, replays and exports it. `check_family` tests a subclass.
+    """
 
     family: ClassVar[str]
-    design_type: ClassVar[type[BaseModel]]
-    reads: ClassVar[Reads] = Reads.PREPARED
+    """Its name in `search.families`, and that of its entry point in the group `shapeline.families`."""
+    tasks: ClassVar[tuple[str, ...]] = get_args(Task)
+    """The tasks that it supports: by default binary, multiclass, multilabel and regression."""
+
+    @classmethod
+    def propose(cls, search: "SearchSoFar") -> Proposals:
+        """Return the (name, learner) pairs to train in `search.iteration`, from 1. It must be deterministic.
+
+        `search.proposed` lists the learners so far, and `search.share_of(cls)` is the family's share of the ensemble.
+        """
+        raise NotImplementedError(f"{cls.__name__} must define propose")
+
+    def fit(self, train: TrainingRows, seed: int) -> list[np.ndarray]:
+        """Fit a model, and return all that `logits` needs of it. Several fits may run at once, in threads."""
+        raise NotImplementedError(f"{type(self).__name__} must define fit")
+
+    def logits(self, state: list[np.ndarray], inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        """Compute [rows, outputs] from what `fit` returned, in TensorFlow operations alone. This is exported."""
+        raise NotImplementedError(f"{type(self).__name__} must define logits")
+
+    def complexity(self, outcome: Outcome) -> float:
+        """Give r(h) in AdaNet's penalty: 0 for a linear model, and 1 for a network of one hidden layer."""
+        return 1.0
+
+    # The rest is not public. The built-in families override it for early stopping, time limits, GPUs and large data.
+
     averages_folds: ClassVar[bool] = False
-    """Whether the export is the mean of its folds' fits. If not, it is one more fit, on all rows."""
+    """Whether the mean of its folds' fits is exported. If not, it is refitted on all rows."""
     uses_gpu: ClassVar[bool] = False
+    needs_raw_features: ClassVar[bool] = False
+    """Whether its module also gets the SavedModel's own inputs, under `data.preprocessor.raw_keys`."""
+
+    def to_design(self) -> dict[str, Any] | None:
+        """Give the hyperparameters that a replay on other data needs, as JSON. None for a user's own code."""
+        return TypeAdapter(type(self)).dump_python(self, mode="json")
 
     @classmethod
-    def propose(cls, search: SearchSoFar) -> Proposals:
-        """Propose the family's candidates for an iteration. The same search must give the same candidates."""
-
-    @classmethod
-    def from_design(cls, design: BaseModel, parents: tuple["Member", ...]) -> Self:
-        """Make the learner again, for a replay."""
-
-    @property
-    def design(self) -> BaseModel | None:
-        """What a replay stores of it, which must suit other data too. None for a user's own code."""
+    def from_design(cls, design: dict[str, Any], parents: tuple["Member", ...]) -> Self:
+        return TypeAdapter(cls).validate_python(design)
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Values whose `repr` changes whenever the fitted model may. The store's keys derive from them."""
-        return self.family, self.design
+        """Values whose `repr` changes whenever the fitted model may. They are part of the cache key."""
+        return self.family, vars(self)
 
     @property
     def parents(self) -> tuple["Member", ...]:
@@ -129,30 +91,118 @@ class Learner(Protocol):
         return ()
 
     def configured(self, options: FitOptions, scale: Scale, order_seed: int, earlier_iterations: int) -> Self:
-        """Fill in how long and how fast it trains, from the spec's keys and the size of the data."""
+        """Fill in the training schedule, from the spec and the size of the data."""
         return self
 
-    def settled(self, outcome: Outcome) -> Self:
-        """Fix what a fit chose on held-out rows, so that it can be fitted again with none to spare."""
+    def for_refit(self, outcome: Outcome) -> Self:
+        """Freeze what validation chose, so that it can be fitted with no rows held out."""
         return self
 
     def check(self, data: TrainingData) -> None:
-        """Raise a ModelError if it does not fit the data's shapes."""
-        return
+        """Raise a ModelError if it cannot be trained on this data."""
+        if data.head.task.name not in self.tasks:
+            raise ModelError(
+                f"The family {self.family!r} does not support a {data.head.task.name} task.",
+                expected=listed(self.tasks),
+            )
 
     def splits(self, data: TrainingData) -> Splits:
-        """Give the rows that it reads."""
-        return data.raw if self.reads is Reads.RAW else data.prepared
+        """Give the rows that its estimator reads."""
+        return data.prepared
 
     def estimator(self, data: TrainingData, seed: int, device: str | None) -> Estimator:
         """Set it up to fit on one device or, with None, on as many as it can use."""
-
-    def complexity(self, outcome: Outcome) -> float:
-        """Give r(h) in AdaNet's penalty, where a linear model has 0 and a network of one hidden layer has 1."""
+        return ArrayEstimator(self.fit, self.logits, data, seed)
 
     def module(self, data: TrainingData, member: "Member", parents: Sequence[tf.Module]) -> tf.Module:
-        """Make a module from `member.state()` that maps a dict of what it reads to logits, in TensorFlow alone."""
+        """Rebuild a trained member as a module from prepared tensors to logits."""
+        return ArrayModule(self.logits, member.state(), data)
 
-    def mean_module(self, data: TrainingData, fits: Sequence["Member"]) -> tf.Module:
-        """Make a module that gives the mean of its folds' logits."""
-        return _Mean([self.module(data, fit, ()) for fit in fits])
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that decides how one fit turns out."""
+
+    name: str
+    learner: Learner
+    seed: int
+    data: str
+    """The fingerprint of the training data."""
+    iteration: int = 0
+    """0 for the train step's model."""
+    rows: Rows = None
+    first_fit: Outcome | None = field(default=None, compare=False)
+    """For a fold: the outcome of the same job on the whole train split."""
+
+    @property
+    def key(self) -> str:
+        parents = [parent.job.key for parent in self.learner.parents]
+        return digest(*self.learner.identity, self.seed, self.data, parents, self.rows)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A trained model. Its state stays in its folder, so that memory does not grow with the ensemble."""
+
+    job: Job
+    outcome: Outcome = field(compare=False)
+    folder: Location = field(compare=False)
+    logits: np.ndarray | None = field(default=None, compare=False)
+    """Its held-out logits, if in memory. After cross-validation: the train rows' out-of-fold, then the eval rows'."""
+    loss: float = field(default=math.nan, compare=False)
+    """Of those logits alone, once the search has scored it."""
+    fold_fits: tuple["Member", ...] = field(default=(), compare=False)
+    """The fits whose mean is exported in its place, if its family averages folds."""
+
+    @property
+    def name(self) -> str:
+        return self.job.name
+
+    @property
+    def learner(self) -> Learner:
+        return self.job.learner
+
+    @property
+    def iteration(self) -> int:
+        return self.job.iteration
+
+    @property
+    def complexity(self) -> float:
+        return self.learner.complexity(self.outcome)
+
+    def state(self) -> list[np.ndarray]:
+        return self._load("weights.npz")
+
+    def held_out_logits(self) -> np.ndarray:
+        return self._load("logits.npz")[0] if self.logits is None else self.logits
+
+    def save(self, state: Sequence[np.ndarray], held_out_logits: np.ndarray) -> None:
+        for name, arrays in (("weights.npz", state), ("logits.npz", [held_out_logits])):
+            with (self.folder / name).open_write() as stream:
+                np.savez(stream, *arrays)
+
+    def _load(self, name: str) -> list[np.ndarray]:
+        with np.load(io.BytesIO((self.folder / name).read_bytes()), allow_pickle=False) as archive:
+            return [archive[f"arr_{index}"] for index in range(len(archive.files))]
+
+
+@dataclass(frozen=True)
+class SearchSoFar:
+    """What families propose their candidates from."""
+
+    iteration: int
+    scale: Scale
+    proposed: Sequence[Learner]
+    """Every earlier candidate, whether or not it trained."""
+    trained: Sequence[Member]
+    """Every candidate that trained, in the ensemble or not."""
+    ensemble: Sequence[Member]
+    weights: Mapping[str, float]
+    """The size of each ensemble member's mixture weight, by its name."""
+    loss: float
+    """Of the ensemble, on the held-out rows."""
+
+    def share_of(self, family: type[Learner]) -> float:
+        """Give a family's share of the ensemble's mixture weights."""
+        own = sum(self.weights[each.name] for each in self.ensemble if isinstance(each.learner, family))
+        return own / (sum(self.weights.values()) or 1)

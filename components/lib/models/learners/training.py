@@ -1,29 +1,66 @@
-"""Training one job of any family, with its folds, and storing it."""
+"""Running one job of any family, and the cache of trained members."""
 
+import errno
+import os
 import time
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from shapeline.components.lib.core.errors import ModelError
-from shapeline.components.lib.models.base.row_store import RowStore, take
-from shapeline.components.lib.models.data.training_data import Splits, TrainingData
+from shapeline.components.lib.core.errors import ModelError, ShapelineError
+from shapeline.components.lib.core.seal import Seal, find_damage
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.models.data.training_data import TrainingData
 
-from .folds import splits_for
-from .learner import Budget, Estimator, Learner, TrainingFailed
-from .machine_faults import raise_if_machine_fault
-from .members import Job, Member, MemberStore
-from .outcome import Outcome
+from .estimator import Budget, Estimator, Outcome, TrainingFailed
+from .learner import Job, Learner, Member
 
 Model = TypeVar("Model")
 Estimators = dict[tuple[Learner, int], Estimator]
-"""By learner and seed. Setting a network up takes as long as a small fit, so its folds share that."""
+"""By learner and seed. Compiling a network takes as long as a small fit, so its folds share one estimator."""
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
+_PROCESS_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN)
+_OUT_OF_MEMORY = ("MemoryError", "ResourceExhaustedError", "bad_alloc", os.strerror(errno.ENOMEM))
+
+
+class MemberStore:
+    """Trained members, in folders named by their jobs' keys. Only the first root is written to."""
+
+    def __init__(self, *roots: Location) -> None:
+        self.roots = roots
+        self._used: set[str] = set()
+
+    def find(self, job: Job) -> Member | None:
+        self._used.add(job.key)
+        stored = (root / job.key for root in self.roots if Outcome.is_in(root / job.key))
+        folder = next((each for each in stored if not find_damage(each)), None)
+        return Member(job, Outcome.read(folder), folder) if folder else None
+
+    def put(
+        self, job: Job, outcome: Outcome, state: Sequence[np.ndarray] = (), logits: np.ndarray | None = None
+    ) -> Member:
+        member = Member(job, outcome, self.roots[0] / job.key)
+        member.folder.remove()
+        if logits is not None:
+            member.save(state, logits)
+        outcome.write(member.folder)
+        Seal.of(member.folder).write(member.folder)
+        return member
+
+    def discard_unused(self) -> None:
+        """Delete the first root's members that were never looked up: those of other settings or other code."""
+        root = self.roots[0]
+        for file in root.files():
+            if file.name == Outcome.file_name and file.parent.parent == root and file.parent.name not in self._used:
+                file.parent.remove()
 
 
 def check_all(check: Callable[[Model], None], models: Iterable[Model]) -> None:
-    """Check every model, and report all of their mismatches at once."""
+    """Check every model, and report all of their errors at once."""
     problems = []
     for model in models:
         try:
@@ -34,16 +71,22 @@ def check_all(check: Callable[[Model], None], models: Iterable[Model]) -> None:
         raise ModelError("\n\n".join(problems))
 
 
-def _out_of_fold_logits(estimator: Estimator, splits: Splits, fold_of_row: np.ndarray, budget: Budget) -> np.ndarray:
-    """Give each train row the logits of a fit that never saw it."""
-    whole = splits.train.whole()
-    rows, logits = [], []
-    for fold in np.unique(fold_of_row):
-        inside, outside = np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
-        estimator.fit(Splits(RowStore.of(take(whole, inside)), splits.held_out), budget)
-        rows.append(outside)
-        logits.append(estimator.logits(take(whole, outside)))
-    return np.concatenate(logits)[np.argsort(np.concatenate(rows))]
+def raise_if_machine_fault(error: Exception, model: str) -> None:
+    """Stop on a full disk or a lack of memory, which must not be cached as the model's own failure.
+
+    Libraries wrap such faults in their own errors and keep only the text, so the text is searched.
+    """
+    causes, cause = [], error.__cause__ or error.__context__
+    while cause is not None and cause not in causes:
+        causes.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    for text in ("".join(traceback.format_exception_only(each)).strip() for each in causes):
+        if any(os.strerror(number) in text for number in (*_DISK_ERRORS, *_PROCESS_ERRORS)):
+            fix = "check the disks, TMPDIR and the limits on processes and open files, and run it again"
+            raise ShapelineError(f"The machine failed while {model} was trained.", found=text, fix=fix) from error
+        if any(sign in text for sign in _OUT_OF_MEMORY):
+            fix = "give the step more memory (gpu.memory on a GPU), or make the model or train.image_size smaller"
+            raise ShapelineError(f"Memory ran out while {model} was trained.", found=text[:300], fix=fix) from error
 
 
 def train_job(
@@ -54,24 +97,19 @@ def train_job(
     device: str | None = None,
     estimators: Estimators | None = None,
 ) -> Member:
-    """Train a job and keep it in the store. If it cannot be trained, its outcome holds the failure."""
+    """Train a job and put it in the store. If it cannot be trained, its outcome holds the failure."""
     started = time.monotonic()
-    splits = splits_for(job.rows, job.learner.splits(data), data)
-    estimators, key = {} if estimators is None else estimators, job.estimator_key
-    if key not in estimators:
-        estimators[key] = job.learner.estimator(data, job.seed, device)
-    estimator, setup_seconds = estimators[key], time.monotonic() - started
-    fits = job.folds + 1 if job.folds > 1 else 1
-    budget = replace(budget, seconds=(budget.seconds - setup_seconds) / fits, first_fit=job.first_fit)
-    logits = []
+    splits = data.select(job.rows, job.learner.splits(data))
+    estimators = {} if estimators is None else estimators
+    if (job.learner, job.seed) not in estimators:
+        estimators[job.learner, job.seed] = job.learner.estimator(data, job.seed, device)
+    estimator = estimators[job.learner, job.seed]
+    seconds_left = budget.seconds - (time.monotonic() - started)
     try:
-        if job.folds > 1:
-            fold_of_row = data.fold_groups.fold_of_row(job.folds)
-            logits.append(_out_of_fold_logits(estimator, splits, fold_of_row, Budget(budget.seconds, budget.cancelled)))
-        outcome = estimator.fit(splits, budget)
+        outcome = estimator.fit(splits, replace(budget, seconds=seconds_left, first_fit=job.first_fit))
+        logits = estimator.logits(splits.held_out)
     except TrainingFailed as error:
         raise_if_machine_fault(error, job.name)
         return store.put(job, Outcome(failure=str(error), seconds=time.monotonic() - started))
-    logits.append(estimator.logits(splits.held_out))
-    outcome.seconds, outcome.setup_seconds = time.monotonic() - started, setup_seconds
-    return store.put(job, outcome, estimator.state(), np.concatenate(logits))
+    outcome.seconds = time.monotonic() - started
+    return store.put(job, outcome, estimator.state(), logits)

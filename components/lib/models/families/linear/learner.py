@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -13,9 +13,8 @@ from shapeline.components.lib.models.data.training_data import Splits, TrainingD
 from shapeline.components.lib.models.features.encoder import Modality
 from shapeline.components.lib.models.features.time_steps import TimeSteps
 from shapeline.components.lib.models.features.tokens import is_text
-from shapeline.components.lib.models.learners.learner import Learner, Proposals, Reads, SearchSoFar
-from shapeline.components.lib.models.learners.members import Member
-from shapeline.components.lib.models.learners.outcome import Outcome
+from shapeline.components.lib.models.learners.estimator import Outcome
+from shapeline.components.lib.models.learners.learner import Learner, Member, Proposals, SearchSoFar
 
 from .estimator import MAX_VALUES, LinearEstimator, LinearModule
 from .feature_maps import FeatureMap, default_maps, max_sparse_columns
@@ -38,6 +37,8 @@ _RAMPS = 6
 class _LinearModelLearner(Learner):
     """What the two families share. Each adds its design, its feature maps and its proposals."""
 
+    design_type: ClassVar[type[BaseModel]]
+
     source: BaseModel
     tuned: Tuned | None = None
 
@@ -47,23 +48,18 @@ class _LinearModelLearner(Learner):
 
     @classmethod
     def first_untried(cls, search: SearchSoFar, designs: Iterable[tuple[str, BaseModel]]) -> Proposals:
-        seen = [learner.design for learner in search.proposed]
+        seen = [learner.source for learner in search.proposed if isinstance(learner, cls)]
         new: Proposals = [(name, cls(design)) for name, design in designs if design not in seen]
         return new[:1]
 
+    def to_design(self) -> dict[str, Any]:
+        return self.source.model_dump(mode="json")
+
     @classmethod
-    def from_design(cls, design: BaseModel, parents: tuple[Member, ...]) -> Self:
-        return cls(design)
+    def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
+        return cls(cls.design_type.model_validate(design))
 
-    @property
-    def design(self) -> BaseModel:
-        return self.source
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        return self.family, self.source.model_dump_json(), self.tuned
-
-    def settled(self, outcome: Outcome) -> Self:
+    def for_refit(self, outcome: Outcome) -> Self:
         return replace(self, tuned=Tuned.from_outcome(outcome.chosen))
 
     def estimator(self, data: TrainingData, seed: int, device: str | None) -> LinearEstimator:
@@ -108,7 +104,7 @@ def _linear_designs(search: SearchSoFar, has_weight: bool) -> Iterator[tuple[str
 class LinearLearner(_LinearModelLearner):
     family: ClassVar[str] = "linear"
     design_type: ClassVar[type[BaseModel]] = LinearDesign
-    reads: ClassVar[Reads] = Reads.RAW
+    needs_raw_features: ClassVar[bool] = True
 
     source: LinearDesign
 

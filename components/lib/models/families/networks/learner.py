@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.frameworks import keras, tf
@@ -15,9 +14,8 @@ from shapeline.components.lib.models.base.row_store import Batch, join, slices
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.forms.form import Scale
-from shapeline.components.lib.models.learners.learner import Learner, Proposals, SearchSoFar
-from shapeline.components.lib.models.learners.members import Member
-from shapeline.components.lib.models.learners.outcome import Outcome
+from shapeline.components.lib.models.learners.estimator import Outcome
+from shapeline.components.lib.models.learners.learner import Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.models.towers.design import Design
 
 from .build import BUILDING, build_design, seeded
@@ -31,8 +29,8 @@ from .user_model import UserModel, build_user_model, title_of
 
 def hidden_widths(member: Member) -> list[int]:
     """List the widths of the hidden layers that later networks may read. Only a classic design offers any."""
-    design = member.job.learner.design
-    return [design.width] * design.depth if isinstance(design, Design) and design.classic else []
+    design = member.learner.design if isinstance(member.learner, NetworkLearner) else None
+    return [design.width] * design.depth if design and design.classic else []
 
 
 class NetworkModule(tf.Module):
@@ -57,8 +55,19 @@ class NetworkModule(tf.Module):
         return self._network.logits(self._with_ancestors_layers(tensors))
 
 
+class MeanModule(tf.Module):
+    """The mean of the folds of a user's model, which may hold state that is no weight."""
+
+    def __init__(self, modules: Sequence[tf.Module]) -> None:
+        super().__init__()
+        self.parts = list(modules)
+
+    def __call__(self, tensors: Tensors) -> tf.Tensor:
+        return tf.add_n([part(tensors) for part in self.parts]) / len(self.parts)
+
+
 class FoldsModule(tf.Module):
-    """The mean of one network's fits. It is traced once, as a function of its weights."""
+    """The mean of a built-in network's folds. It is traced once, as a function of its weights."""
 
     def __init__(self, network: Network, states: Sequence[Sequence[np.ndarray]]) -> None:
         super().__init__()
@@ -80,21 +89,22 @@ class FoldsModule(tf.Module):
 def _hidden_layers_of(member: Member, data: TrainingData) -> Splits:
     """Give a member's hidden layers on every row. They are computed once, however many networks read them."""
     with BUILDING:
-        if member.job.key not in data.derived:
-            module, splits = member.job.learner.module(data, member, ()), member.job.learner.splits(data)
+        if member.job.key not in data.hidden_layers:
+            module, splits = member.learner.module(data, member, ()), member.learner.splits(data)
 
             def layers(batch: Batch) -> Batch:
                 parts = (module.hidden_layers(part) for part in slices(batch, 1024))
                 return join([{key: values.numpy() for key, values in part.items()} for part in parts])
 
-            data.derived[member.job.key] = Splits(splits.train.derive(layers, data.scratch), layers(splits.held_out))
-        return data.derived[member.job.key]
+            data.hidden_layers[member.job.key] = Splits(
+                splits.train.derive(layers, data.scratch), layers(splits.held_out)
+            )
+        return data.hidden_layers[member.job.key]
 
 
 @dataclass(frozen=True)
 class NetworkLearner(Learner):
     family: ClassVar[str] = "networks"
-    design_type: ClassVar[type[BaseModel]] = Design
     averages_folds: ClassVar[bool] = True
     uses_gpu: ClassVar[bool] = True
 
@@ -102,7 +112,7 @@ class NetworkLearner(Learner):
     recipe: Recipe | None = None
     """None until `configured` fills it in."""
     stacked_on: tuple[Member, ...] = ()
-    stated_complexity: float | None = None
+    given_complexity: float | None = None
     """This, the learning rate and the epochs are a user's Candidate's, and overrule the defaults and the spec."""
     learning_rate: float | None = None
     epochs: int | None = None
@@ -111,10 +121,12 @@ class NetworkLearner(Learner):
     def propose(cls, search: SearchSoFar) -> Proposals:
         return [(name_of(design, search.scale), cls(design)) for design in adaptive_designs(search)]
 
+    def to_design(self) -> dict[str, Any] | None:
+        return self.design.model_dump(mode="json") if self.design else None
+
     @classmethod
-    def from_design(cls, design: BaseModel, parents: tuple[Member, ...]) -> Self:
-        assert isinstance(design, Design)
-        return cls(design, stacked_on=parents)
+    def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
+        return cls(Design.model_validate(design), stacked_on=parents)
 
     @property
     def design(self) -> Design | None:
@@ -133,7 +145,7 @@ class NetworkLearner(Learner):
         options = options.model_copy(update={key: value for key, value in own.items() if value})
         return replace(self, recipe=recipe_for(scale, options, self.design, order_seed, earlier_iterations))
 
-    def settled(self, outcome: Outcome) -> Self:
+    def for_refit(self, outcome: Outcome) -> Self:
         assert self.recipe is not None
         return replace(self, recipe=replace(self.recipe, kept_epoch=outcome.history.best_epoch))
 
@@ -142,7 +154,7 @@ class NetworkLearner(Learner):
         if isinstance(self.source, UserModel):
             return build_user_model(self.source, data.preprocessor, data.contract, data.head)
         borrowed = {
-            hidden_key(parent.job.name, depth): (depth, width)
+            hidden_key(parent.name, depth): (depth, width)
             for parent in self.parents
             for depth, width in enumerate(hidden_widths(parent), 1)
         }
@@ -155,9 +167,9 @@ class NetworkLearner(Learner):
             return lambda: self.build(data)
         # The probe has a build and a seed of its own, so that training and the export always find the same link.
         with seeded(0):
-            if source.key not in data.probed:
-                data.probed[source.key] = find_link(self.build(data), source, data.head, data.prepared.held_out)
-        return lambda: replace(self.build(data), link=Link(data.probed[source.key]))
+            if source.key not in data.links:
+                data.links[source.key] = find_link(self.build(data), source, data.head, data.prepared.held_out)
+        return lambda: replace(self.build(data), link=Link(data.links[source.key]))
 
     def checked_network(self, data: TrainingData) -> Network:
         source = self.source
@@ -165,14 +177,14 @@ class NetworkLearner(Learner):
             network = self.build(data)
             if isinstance(source, UserModel):
                 rehearse(network, source, data.head, data.preprocessor.user_inputs(), data.prepared.held_out)
-                data.probed[source.key] = network.link
+                data.links[source.key] = network.link
                 for warning in network.warnings:
                     progress.warn(f"{title_of(source)}: {warning}")
         return network
 
     def check(self, data: TrainingData) -> None:
         # A design is built from the data's own shapes, so it cannot fail to fit them.
-        if isinstance(self.source, UserModel) and self.source.key not in data.probed:
+        if isinstance(self.source, UserModel) and self.source.key not in data.links:
             self.checked_network(data)
 
     def splits(self, data: TrainingData) -> Splits:
@@ -185,19 +197,18 @@ class NetworkLearner(Learner):
         return NetworkEstimator(self._builder(data), self.recipe, data, seed, device, self.design is not None)
 
     def complexity(self, outcome: Outcome) -> float:
-        if self.stated_complexity is not None:
-            return self.stated_complexity
+        if self.given_complexity is not None:
+            return self.given_complexity
         return math.sqrt(self.design.depth if self.design else outcome.depth)
 
-    def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> NetworkModule:
+    def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> tf.Module:
+        if member.fold_fits and self.design:
+            with seeded(0, is_built_in=True):
+                return FoldsModule(self.build(data), [fit.state() for fit in member.fold_fits])
+        if member.fold_fits:
+            return MeanModule([self.module(data, fit, ()) for fit in member.fold_fits])
         build = self._builder(data)
         with seeded(member.job.seed, is_built_in=self.design is not None):
             network = build()
         network.model.set_weights(member.state())
-        return NetworkModule(member.job.name, network, parents)
-
-    def mean_module(self, data: TrainingData, fits: Sequence[Member]) -> tf.Module:
-        if isinstance(self.source, UserModel):
-            return super().mean_module(data, fits)
-        with seeded(0, is_built_in=True):
-            return FoldsModule(self.build(data), [fit.state() for fit in fits])
+        return NetworkModule(member.name, network, parents)

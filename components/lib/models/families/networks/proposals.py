@@ -13,8 +13,14 @@ from .fit import default_epochs, useful_epochs
 _CLASSIC = Design(width=128, classic=True, weight_decay=0.0)
 
 
+def _design_of(learner: Learner) -> Design | None:
+    """Give the design of a built-in network, or None for any other learner."""
+    design = getattr(learner, "design", None)
+    return design if isinstance(design, Design) else None
+
+
 def _designs_of(learners: Iterable[Learner]) -> list[Design]:
-    return [learner.design for learner in learners if isinstance(learner.design, Design)]
+    return [design for learner in learners if (design := _design_of(learner))]
 
 
 def _is_among(design: Design, others: Iterable[Design]) -> bool:
@@ -24,7 +30,7 @@ def _is_among(design: Design, others: Iterable[Design]) -> bool:
 
 def _shortened(design: Design, search: SearchSoFar) -> Design:
     """On a noisy table every network soon overfits, so train it no longer than the earlier ones needed."""
-    fits = [each.member.outcome for each in search.trained if isinstance(each.learner.design, Design)]
+    fits = [each.outcome for each in search.trained if _design_of(each.learner)]
     if not fits or not search.scale.is_tabular:
         return design
     needed = max(map(useful_epochs, fits)) / default_epochs(search.scale, 1)
@@ -55,9 +61,9 @@ def adaptive_designs(search: SearchSoFar) -> list[Design]:
     seen, count = _designs_of(search.proposed), 2 if search.scale.has_images else 1
     designs = [_shortened(each, search) for each in search_space(search.scale) if not _is_among(each, seen)][:count]
     by_weight = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
-    for scored in by_weight * count:
-        if len(designs) < count and isinstance(design := scored.learner.design, Design):
-            variants = _variants(design, scored.member.outcome, search.scale)
+    for member in by_weight * count:
+        if len(designs) < count and (design := _design_of(member.learner)):
+            variants = _variants(design, member.outcome, search.scale)
             # With no new variant left, the same design from other initial weights still adds variety.
             designs.append(next((each for each in variants if each not in seen), design))
             seen.append(designs[-1])

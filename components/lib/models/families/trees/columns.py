@@ -1,6 +1,7 @@
-"""The columns that trees split on, and which of a wide table's are worth their time."""
+"""The columns that trees split on: the features' own, target-encoded categories, and of a wide table a selection."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +12,15 @@ from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.features.vocabulary import value_counts
 
-from .catboost_inputs import CATBOOST, loss_name, pool
-from .design import TreeDesign
-from .label_means import fit_means, label_columns, look_up
+from .design import CATBOOST_DEFAULTS, TreeDesign
+from .target_encoding import encoded_targets, fit_target_encoding, look_up
 
-MOST_ROWS, MOST_VALUES = 1_000_000, 50_000_000
-"""Of more rows, or of more values as prepared or as columns, trees get a uniform sample."""
-_ROWS_AT_ONCE, _VALUES_AT_ONCE, _ROWS_TO_SURVEY = 8192, 2 << 20, 2000
-_FEWEST_KEPT, _ROWS_FOR_A_KEPT_COLUMN = 96, 50
-_VALUES_TO_SCREEN = 20_000_000
-_SCREENING = {
+MAX_ROWS, MAX_VALUES = 1_000_000, 50_000_000
+"""Trees are fitted on a uniform sample of larger data."""
+_ROWS_PER_BATCH, _VALUES_PER_BATCH, _ROWS_TO_SAMPLE = 8192, 2 << 20, 2000
+MIN_SELECTED, _ROWS_PER_SELECTED_COLUMN = 96, 50
+_VALUES_FOR_SELECTION = 20_000_000
+_SELECTION_TREES = {
     "iterations": 60,
     "depth": 5,
     "learning_rate": 0.25,
@@ -31,7 +31,14 @@ _SCREENING = {
 }
 
 
-def _ids(design: TreeDesign, prepared: Tensors) -> tf.Tensor:
+def catboost_pool(columns: np.ndarray, rows: Batch) -> Any:
+    import catboost
+
+    labels = rows[TARGET][:, 0] if rows[TARGET].shape[1:] == (1,) else rows[TARGET]
+    return catboost.Pool(columns, labels, weight=rows[WEIGHT], thread_count=1)
+
+
+def _category_ids(design: TreeDesign, prepared: Tensors) -> tf.Tensor:
     keys = [key for key in ("categories", "levels")[: 1 + design.levels] if key in prepared]
     none = tf.zeros([tf.shape(next(iter(prepared.values())))[0], 0], tf.int32)
     return tf.concat([none, *(tf.cast(prepared[key], tf.int32) for key in keys)], axis=1)
@@ -41,66 +48,71 @@ def exported_columns(
     design: TreeDesign, preprocessor: Preprocessor, state: Sequence[np.ndarray], prepared: Tensors
 ) -> tf.Tensor:
     """Give the columns of rows that a TreeColumns was not fitted on, from its state and in TensorFlow alone."""
-    means, starts, kept = state
-    columns = tf.concat([preprocessor.columns(prepared), look_up(_ids(design, prepared), means, starts)], axis=1)
-    return columns if len(kept) == columns.shape[1] else tf.gather(columns, kept, axis=1)
+    means, starts, selected = state
+    columns = tf.concat(
+        [preprocessor.columns(prepared), look_up(_category_ids(design, prepared), means, starts)], axis=1
+    )
+    return columns if len(selected) == columns.shape[1] else tf.gather(columns, selected, axis=1)
 
 
 class TreeColumns:
-    """The features' own columns and then their categories' mean labels, as float32 [rows, columns]."""
+    """The features' own columns and then their categories' target encodings, as float32 [rows, columns]."""
 
     STATE_SIZE = 3
 
     def __init__(self, design: TreeDesign, data: TrainingData) -> None:
         self._design, self._preprocessor, self._head = design, data.preprocessor, data.head
-        self._rows_at_once = int(np.clip(_VALUES_AT_ONCE // data.scale.values, 1, _ROWS_AT_ONCE))
+        self._rows_per_batch = int(np.clip(_VALUES_PER_BATCH // data.scale.values, 1, _ROWS_PER_BATCH))
         self.state: list[np.ndarray] = []
         # The train split decides these, and not a fold, so that every fit has the same learning rate.
-        surveyed = data.prepared.train.sample(_ROWS_TO_SURVEY)
-        columns, ids = self._inputs(surveyed)
-        means = ids.repeat(label_columns(surveyed[TARGET], surveyed[WEIGHT]).shape[1], axis=1)
+        sample = data.prepared.train.sample(_ROWS_TO_SAMPLE)
+        columns, ids = self._inputs(sample)
+        means = ids.repeat(encoded_targets(sample[TARGET], sample[WEIGHT]).shape[1], axis=1)
         distinct = np.array([len(value_counts(column)[0]) for column in (*columns.T, *means.T)])
-        self.most_rows = min(MOST_ROWS, MOST_VALUES // max(data.scale.values, len(distinct)))
-        self.rows = min(data.scale.rows, self.most_rows)
-        enough = round(max(_FEWEST_KEPT, self.rows // _ROWS_FOR_A_KEPT_COLUMN) * max(1, design.duration))
+        self.max_rows = min(MAX_ROWS, MAX_VALUES // max(data.scale.values, len(distinct)))
+        self.rows = min(data.scale.rows, self.max_rows)
+        enough = round(max(MIN_SELECTED, self.rows // _ROWS_PER_SELECTED_COLUMN) * max(1, design.duration))
         self._is_wide = data.head.width == 1 and len(distinct) > 2 * enough
         self.distinct = np.sort(distinct)[-enough:] if self._is_wide else distinct
-        """For each column that is kept, the most distinct values that it may have."""
+        """For each column that is selected, the most distinct values that it may have."""
 
-    def _parts(self, rows: Batch) -> list[Batch]:
-        return list(slices({key: rows[key] for key in self._preprocessor.specs}, self._rows_at_once))
+    def _batches(self, rows: Batch) -> list[Batch]:
+        return list(slices({key: rows[key] for key in self._preprocessor.specs}, self._rows_per_batch))
 
     def _inputs(self, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Give the rows' columns, and the ids that get the mean of their labels."""
-        parts = self._parts(rows)
+        """Give the rows' columns, and the category ids to target-encode."""
+        batches = self._batches(rows)
         with tf.device("CPU:0"):
-            columns = np.concatenate([self._preprocessor.columns(part) for part in parts])
-            return columns, np.concatenate([_ids(self._design, part) for part in parts])
+            columns = np.concatenate([self._preprocessor.columns(batch) for batch in batches])
+            return columns, np.concatenate([_category_ids(self._design, batch) for batch in batches])
 
-    def _most_useful(self, columns: np.ndarray, rows: Batch, seed: int) -> np.ndarray:
-        """Ask a few coarse trees. Most columns of a wide table are noise, which costs later trees time and accuracy."""
+    def _select(self, columns: np.ndarray, rows: Batch, seed: int) -> np.ndarray:
+        """Pick columns by their importance in a quick fit. Most of a wide table's are noise, which costs accuracy."""
         import catboost
 
-        some = np.random.default_rng(seed).permutation(len(columns))[: _VALUES_TO_SCREEN // columns.shape[1]]
-        model = catboost.CatBoost(CATBOOST | _SCREENING | {"loss_function": loss_name(self._head), "random_seed": seed})
-        # CatBoost copies all but columns that lie one after another.
+        some = np.random.default_rng(seed).permutation(len(columns))[: _VALUES_FOR_SELECTION // columns.shape[1]]
+        loss = self._head.loss.catboost_name(self._head.width)
+        model = catboost.CatBoost(CATBOOST_DEFAULTS | _SELECTION_TREES | {"loss_function": loss, "random_seed": seed})
+        # CatBoost copies an array unless it is in column-major order.
         by_column = columns.T.take(some, axis=1).T
-        model.fit(pool(by_column, take({key: rows[key] for key in (TARGET, WEIGHT)}, some)))
+        model.fit(catboost_pool(by_column, take({key: rows[key] for key in (TARGET, WEIGHT)}, some)))
         return np.sort(np.argsort(-model.get_feature_importance(thread_count=1), kind="stable")[: len(self.distinct)])
 
     def fit(self, rows: Batch, seed: int) -> np.ndarray:
         """Learn the state from these rows, and give their columns."""
         columns, ids = self._inputs(rows)
-        table, starts, means = fit_means(ids, label_columns(rows[TARGET], rows[WEIGHT]), rows[WEIGHT], seed)
+        table, starts, means = fit_target_encoding(ids, encoded_targets(rows[TARGET], rows[WEIGHT]), rows[WEIGHT], seed)
         columns = np.hstack([columns, means])
-        kept = np.arange(columns.shape[1])
+        selected = np.arange(columns.shape[1])
         if self._is_wide:
-            kept = self._most_useful(columns, rows, seed)
-            columns = columns[:, kept]
-        self.state = [table, starts, kept.astype(np.int32)]
+            selected = self._select(columns, rows, seed)
+            columns = columns[:, selected]
+        self.state = [table, starts, selected.astype(np.int32)]
         return columns
 
     def __call__(self, rows: Batch) -> np.ndarray:
         with tf.device("CPU:0"):
-            parts = [exported_columns(self._design, self._preprocessor, self.state, part) for part in self._parts(rows)]
-        return np.concatenate(parts)
+            batches = [
+                exported_columns(self._design, self._preprocessor, self.state, batch) for batch in self._batches(rows)
+            ]
+        return np.concatenate(batches)

@@ -4,45 +4,42 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.learners.learner import Learner, Proposals, SearchSoFar
-from shapeline.components.lib.models.learners.members import Member
-from shapeline.components.lib.models.learners.outcome import Outcome
+from shapeline.components.lib.models.learners.estimator import Outcome
+from shapeline.components.lib.models.learners.learner import Learner, Member, Proposals, SearchSoFar
 
 from .columns import TreeColumns, exported_columns
 from .design import TreeDesign
-from .estimator import TreesEstimator
-from .leafwise import LeafwiseEstimator
-from .leafwise_forest import MOST_LEAVES, LeafwiseForest, LeafwiseModule
-from .symmetric import SymmetricEstimator
-from .symmetric_forest import DEEPEST, SymmetricForest, SymmetricModule
+from .estimator import LeafwiseEstimator, SymmetricEstimator, TreesEstimator
+from .forests import MAX_DEPTH, MAX_LEAVES, LeafwiseForest, LeafwiseModule, SymmetricForest, SymmetricModule
 
-_FIRST_DESIGNS = (
+FIRST_DESIGNS = (
     TreeDesign(),
     TreeDesign(depth=4, randomness=0.3, levels=True),
     TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1),
 )
-_LEAFWISE = TreeDesign(leaves=MOST_LEAVES, column_share=0.3, penalty=0.01)
-_MOST_OUTPUTS = 50
+_LEAFWISE = TreeDesign(leaves=MAX_LEAVES, column_share=0.3, penalty=0.01)
+_MAX_OUTPUTS = 50
 """A tree's cost grows with the logits, and beyond this no useful number of trees fits in a search's time."""
-_TREES_FOR_MORE_ROWS = 1.15
-_LEAST_WEIGHT = 0.1
+_REFIT_TREES = 1.15
+"""A refit has more rows, and gets this many times the trees."""
+_MIN_SHARE = 0.1
+"""With less of the ensemble's weight, no more trees are proposed."""
 
 
 def _variant(design: TreeDesign, iteration: int) -> TreeDesign:
     """Draw a design near a good one. The longer the search has run, the more slowly it learns."""
     random = np.random.default_rng(iteration)
     return TreeDesign(
-        depth=int(np.clip(design.depth + random.integers(-1, 2), 2, DEEPEST)),
-        leaves=random.choice([8, 16, MOST_LEAVES]) if design.leaves else None,
+        depth=int(np.clip(design.depth + random.integers(-1, 2), 2, MAX_DEPTH)),
+        leaves=random.choice([8, 16, MAX_LEAVES]) if design.leaves else None,
         column_share=random.choice([0.15, 0.3, 0.6]),
         randomness=random.choice([0.1, 1, 3]),
         penalty=random.choice([0.5, 3, 15]),
@@ -67,49 +64,42 @@ class TreesModule(tf.Module):
 @dataclass(frozen=True)
 class TreesLearner(Learner):
     family: ClassVar[str] = "trees"
-    design_type: ClassVar[type[BaseModel]] = TreeDesign
 
-    source: TreeDesign
+    design: TreeDesign
     trees: int | None = None
-    """None to stop when the held-out loss no longer falls."""
+    """None for early stopping."""
 
     @classmethod
     def propose(cls, search: SearchSoFar) -> Proposals:
-        if not search.scale.has_columns or search.scale.outputs > _MOST_OUTPUTS:
+        if not search.scale.has_columns or search.scale.outputs > _MAX_OUTPUTS:
             return []
         proposed = [each.design for each in search.proposed if isinstance(each, cls)]
-        if proposed and search.share_of(cls) < _LEAST_WEIGHT:
+        if proposed and search.share_of(cls) < _MIN_SHARE:
             return []
-        design = next((each for each in _FIRST_DESIGNS if each not in proposed), None)
+        design = next((each for each in FIRST_DESIGNS if each not in proposed), None)
         if design is None:
-            members = [each for each in search.ensemble if isinstance(each.learner, cls)]
-            heaviest = max(members, key=lambda each: search.weights[each.name])
-            design = _variant(TreeDesign.model_validate(heaviest.learner.design), search.iteration)
+            in_ensemble = {each.name: each.learner for each in search.ensemble if isinstance(each.learner, cls)}
+            heaviest = max(in_ensemble, key=lambda name: search.weights[name])
+            design = _variant(in_ensemble[heaviest].design, search.iteration)
         designs = [design, _LEAFWISE] if not proposed and search.scale.outputs == 1 else [design]
         return [(each.name, cls(each)) for each in designs]
 
+    def to_design(self) -> dict[str, Any]:
+        return self.design.model_dump(mode="json")
+
     @classmethod
-    def from_design(cls, design: BaseModel, parents: tuple[Member, ...]) -> Self:
-        assert isinstance(design, TreeDesign)
-        return cls(design)
+    def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
+        return cls(TreeDesign.model_validate(design))
 
-    @property
-    def design(self) -> TreeDesign:
-        return self.source
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        return self.family, self.source, self.trees
-
-    def settled(self, outcome: Outcome) -> Self:
-        return replace(self, trees=round(_TREES_FOR_MORE_ROWS * outcome.chosen["trees"]))
+    def for_refit(self, outcome: Outcome) -> Self:
+        return replace(self, trees=round(_REFIT_TREES * outcome.chosen["trees"]))
 
     def estimator(self, data: TrainingData, seed: int, device: str | None) -> TreesEstimator:
-        return (LeafwiseEstimator if self.source.leaves else SymmetricEstimator)(self.source, self.trees, data, seed)
+        return (LeafwiseEstimator if self.design.leaves else SymmetricEstimator)(self.design, self.trees, data, seed)
 
     def complexity(self, outcome: Outcome) -> float:
         """Count three levels of a tree as one hidden layer."""
-        return math.sqrt(self.source.mean_depth / 3)
+        return math.sqrt(self.design.mean_depth / 3)
 
     def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> TreesModule:
-        return TreesModule(self.source, data.preprocessor, member.state())
+        return TreesModule(self.design, data.preprocessor, member.state())

@@ -11,12 +11,16 @@ from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, RowSt
 from shapeline.components.lib.models.data.training_data import Splits
 from shapeline.components.lib.models.families.trees import columns
 from shapeline.components.lib.models.families.trees.design import TreeDesign
-from shapeline.components.lib.models.families.trees.label_means import fit_means, label_columns, look_up
-from shapeline.components.lib.models.families.trees.leafwise_forest import LeafwiseForest, LeafwiseModule
+from shapeline.components.lib.models.families.trees.forests import (
+    MAX_DEPTH,
+    LeafwiseForest,
+    LeafwiseModule,
+    SymmetricForest,
+    SymmetricModule,
+)
 from shapeline.components.lib.models.families.trees.learner import TreesLearner, TreesModule
-from shapeline.components.lib.models.families.trees.symmetric_forest import DEEPEST, SymmetricForest, SymmetricModule
-from shapeline.components.lib.models.learners.learner import Budget, TrainingFailed
-from shapeline.components.lib.models.learners.outcome import StopCause
+from shapeline.components.lib.models.families.trees.target_encoding import encoded_targets, fit_target_encoding, look_up
+from shapeline.components.lib.models.learners.estimator import Budget, StopCause, TrainingFailed
 
 QUICK = TreeDesign(depth=4, duration=0.15, levels=True)
 LEAFWISE = TreeDesign(leaves=31, penalty=0.01, duration=0.15, levels=True)
@@ -40,7 +44,7 @@ TASKS = {
 
 
 def loss_of(data, logits, rows):
-    return data.head.loss_and_slope(logits, rows[TARGET], rows[WEIGHT])[0]
+    return data.head.loss_and_gradient(logits, rows[TARGET], rows[WEIGHT])[0]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +80,7 @@ def test_trees_learn_from_gaps_and_categories_and_tensorflow_agrees(design, name
 
 @both_shapes
 def test_of_a_wide_table_trees_keep_the_columns_that_matter(design, make_records, open_data, monkeypatch):
-    monkeypatch.setattr(columns, "_FEWEST_KEPT", 4)
+    monkeypatch.setattr(columns, "MIN_SELECTED", 4)
     table = {f"x{index:02}": values for index, values in enumerate(np.random.default_rng(2).normal(size=(30, 600)))}
     records, _ = make_records(table | {"y": 2.0 * (table["x07"] > 0) + (table["x28"] > 0)}, "regression", ())
     with open_data(records) as data:
@@ -126,8 +130,8 @@ def test_a_forest_of_the_deepest_trees_gives_what_walking_them_gives():
     forest = SymmetricForest(
         columns=random.integers(5, size=50).astype(np.int32),
         thresholds=random.normal(size=50).astype(np.float32) - 1,
-        levels=random.integers(50, size=(DEEPEST, count)).astype(np.int32),
-        leaves=random.normal(0, 0.05, size=(count, 2**DEEPEST, 2)).astype(np.float32),
+        levels=random.integers(50, size=(MAX_DEPTH, count)).astype(np.int32),
+        leaves=random.normal(0, 0.05, size=(count, 2**MAX_DEPTH, 2)).astype(np.float32),
         bias=np.float32([1, -1]),
     )
     values = random.normal(size=(1003, 5)).astype(np.float32)
@@ -142,7 +146,7 @@ def test_a_forest_of_the_deepest_trees_gives_what_walking_them_gives():
 
 def test_a_categorys_mean_never_holds_the_rows_own_label():
     coins, ids = np.random.default_rng(0).integers(2, size=(2000, 1)).astype(float), np.arange(2000)[:, None] // 2
-    table, starts, own = fit_means(ids, label_columns(coins, np.ones(2000)), np.ones(2000), seed=0)
+    table, starts, own = fit_target_encoding(ids, encoded_targets(coins, np.ones(2000)), np.ones(2000), seed=0)
     assert abs(np.corrcoef(own[:, 0], coins[:, 0])[0, 1]) < 0.07
     assert np.corrcoef(look_up(ids.astype(np.int32), table, starts)[:, 0], coins[:, 0])[0, 1] > 0.6
     assert look_up(np.int32([[5000]]), table, starts) == 0
@@ -168,7 +172,7 @@ def test_rows_of_little_weight_teach_little(design, binary):
 
 
 def test_of_too_many_rows_trees_take_a_sample_and_say_so(binary, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_ROWS", 200)
+    monkeypatch.setattr(columns, "MAX_ROWS", 200)
     rows = binary.prepared.train.whole()
     buckets = [lambda part=part: take(rows, part) for part in (slice(240), slice(240, None))]
     splits = Splits(RowStore(buckets, 480), binary.prepared.held_out)
@@ -177,11 +181,11 @@ def test_of_too_many_rows_trees_take_a_sample_and_say_so(binary, monkeypatch):
 
 
 @both_shapes
-def test_a_settled_learner_grows_more_trees_and_ignores_the_held_out_rows(design, binary):
+def test_a_refit_grows_more_trees_and_ignores_the_held_out_rows(design, binary):
     learner = TreesLearner(design)
     first = learner.estimator(binary, 0, None).fit(binary.prepared, Budget())
     misleading = binary.prepared.held_out | {TARGET: 1 - binary.prepared.held_out[TARGET]}
-    again = learner.settled(first).estimator(binary, 0, None).fit(Splits(binary.prepared.train, misleading), Budget())
+    again = learner.for_refit(first).estimator(binary, 0, None).fit(Splits(binary.prepared.train, misleading), Budget())
     assert again.chosen["trees"] == round(1.15 * first.chosen["trees"])
 
 

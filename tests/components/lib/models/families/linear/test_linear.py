@@ -109,7 +109,7 @@ def test_data_past_memory_is_fitted_on_a_stated_sample_of_rows_with_weight(on_di
 
 def test_a_settled_learner_and_a_later_fold_need_no_held_out_rows(on_disk):
     outcome, logits = fitted(LINEAR, on_disk)
-    settled = LINEAR.settled(outcome)
+    settled = LINEAR.for_refit(outcome)
     assert settled.identity != LINEAR.identity
     assert settled.design == LINEAR.design
     train_only = Splits(LINEAR.splits(on_disk).train, {})
