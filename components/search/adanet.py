@@ -286,7 +286,7 @@ class AdaNet:
             )
         validated = self._ensemble.to_ensemble().without_zeros()
         counts = f"{len(validated.members)} of {len(leaderboard.entries)} models"
-        progress.say(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
+        progress.detail(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
         data, fits, trained_on_eval = self._refit(validated.members)
         needed = with_ancestors(validated.members)
         designs = [MemberDesign.of(each) for each in self._trained if each in needed]

@@ -92,7 +92,7 @@ def show(leaderboard: Leaderboard) -> None:
 
     newest = leaderboard.rounds[-1]
     members = sum(weight > 0 for weight in newest.weights.values())
-    progress.say(f"Iteration {newest.iteration}: {counted(members, 'member')}, held-out loss {newest.loss:.4f}")
+    progress.detail(f"Iteration {newest.iteration}: {counted(members, 'member')}, held-out loss {newest.loss:.4f}")
     progress.table(
         "Leaderboard",
         ["candidate", "loss", "penalty", "weight", "epochs", "time", "outcome"],

@@ -7,6 +7,7 @@ from shapeline.components.lib.artifacts.model_card import TraceRow
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.digests import derive_seed
 from shapeline.components.lib.core.errors import ModelError
+from shapeline.components.lib.core.quiet import is_verbose
 
 from .base.options import TrainOptions
 from .data.training_data import TrainingData
@@ -29,9 +30,10 @@ def _first_learner(scale: Scale, options: TrainOptions) -> NetworkLearner:
 
 
 def check_first_model(data: TrainingData, options: TrainOptions) -> list[TraceRow]:
-    """Check the network against the prepared rows, and show the shapes from the records to the labels."""
+    """Check the network against the prepared rows, and trace the shapes from the records to the labels."""
     trace = trace_of(data, _NAME, _first_learner(data.scale, options).checked_network(data))
-    show_trace(trace)
+    if options.model or is_verbose():
+        show_trace(trace)
     return trace
 
 
@@ -50,7 +52,7 @@ def train_first_model(data: TrainingData, job: Job, store: MemberStore, time_lim
     if member.outcome.failure:
         raise ModelError(member.outcome.failure)
     history = member.outcome.history
-    progress.say(
+    progress.detail(
         f"Trained {member.outcome.parameters:,} parameters for {len(history.eval_loss)} epochs "
         f"({history.steps:,} steps, {history.stop_reason}); "
         f"kept epoch {history.best_epoch}, with an eval loss of {history.eval_loss[history.best_epoch - 1]:.4f}."
