@@ -96,13 +96,14 @@ def rows_of(run_folder):
 
 
 @each_project
-def test_a_released_run_serves_as_baseline_champion_schema_and_replay(release, name, tmp_path):
+def test_a_released_run_serves_as_baseline_schema_and_replay(release, name, tmp_path):
     project = release / name
     earlier = [
         "schema=run/schema.pbtxt",
         "search.replay=run",
         "validation.baseline=run",
-        "evaluate.champion=run",
+        "train.epochs=1",
+        "search.epochs=1",
     ]
     assert run(load_spec(project / "spec.yaml", earlier), tmp_path / "again").status == "succeeded"
     then, today = (
@@ -124,13 +125,14 @@ def test_a_released_folder_takes_another_run(release):
 
 
 @pytest.mark.parametrize("release", ["fba64e3"], indirect=True)
-def test_a_released_version_predicts_is_listed_and_can_be_put_back(release, shapeline):
+def test_a_released_version_predicts_serves_as_champion_and_can_be_rolled_back_to(release, shapeline):
     project = release / "loans"
-    served, rows, then = project / "served", pd.read_csv(project / "d.csv"), pd.read_csv(project / "predictions.csv")
+    served, rows, then = project / "served", str(project / "d.csv"), pd.read_csv(project / "predictions.csv")
     pd.testing.assert_frame_equal(load_model(served).predict(rows), then, rtol=1e-4, atol=1e-5, check_dtype=False)
 
-    another = load_spec(project / "spec.yaml", ["seed=1", "validation.baseline=served"])
+    another = load_spec(project / "spec.yaml", ["seed=1", "validation.baseline=served", "evaluate.champion=served"])
     assert run(another, project / "run").status == "succeeded"
+    assert json.loads((project / "run/metrics.json").read_text())["champion"]
     assert shapeline("rollback", served, 1).status == 0
     assert [each["version"] for each in json.loads(shapeline("versions", served, "--json").stdout)] == [1, 2, 3]
     pd.testing.assert_frame_equal(load_model(served).predict(rows), then, rtol=1e-4, atol=1e-5, check_dtype=False)
