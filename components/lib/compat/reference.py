@@ -1,5 +1,6 @@
 """What new data is validated against, for models and runs that were stored without a history or a schema folder."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +48,9 @@ def history_from_profile(statistics: Location, features: Sequence[Feature]) -> H
     for name, own in history.features.items():
         own.is_list = name in by_name and bool(by_name[name].shape)
         own.signals = {"value": _allowing_for_order(own.value)}
+        if (numbers := own.value.numbers) and numbers.low <= 0 <= numbers.high and not numbers.is_whole:
+            # Quantiles do not show how close to 0 the values came.
+            numbers.smallest = min(numbers.smallest, sys.float_info.min)
     for feature in features:
         if feature.name not in history.features and (blanks := _share_of_blanks(train, feature)) is not None:
             history.features[feature.name] = blank_rate_history(feature, blanks, train.rows)

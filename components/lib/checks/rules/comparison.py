@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -179,11 +179,19 @@ class ColumnComparison:
     def expected_range(self) -> str:
         return self._describe_range(self.numbers.low, self.numbers.high, self.history.metric("mean").usual)
 
-    def range_failure(self, reason: Reason, problem: str, outlier_share: float | None = None) -> RuleFailure:
-        """Show both ranges, and chart the mean or else the share of outliers."""
+    def range_failure(self, reason: Reason, problem: str) -> RuleFailure:
         found = self._describe_range(self.batch.values[0], self.batch.values[-1], self.batch.mean())
-        metric, value = ("mean", self.batch.mean()) if outlier_share is None else ("far", outlier_share)
-        return RuleFailure(reason, problem, self.expected_range, found, metric, value)
+        return RuleFailure(reason, problem, self.expected_range, found, "mean", self.batch.mean())
+
+    def outlier_failure(self, reason: Reason) -> RuleFailure:
+        rows, values = self.batch.in_rows(self.batch.count(self.outliers)), self.batch.values[self.outliers]
+        failure = self.range_failure(reason, f"is far outside its range {rows}")
+        if self.may_quote and ((values >= self.numbers.low) & (values <= self.numbers.high)).all():
+            # They lie in the gap between 0 and the history's other values.
+            expected = f"0, or a magnitude of at least {format_value(self.numbers.smallest)}"
+            found = f"magnitudes down to {format_value(np.abs(values).min())}"
+            failure = replace(failure, problem=f"is unusually close to 0 {rows}", expected=expected, found=found)
+        return replace(failure, metric="far", value=self.batch.share(self.outliers))
 
     def unseen_failure(self, reason: Reason, mask: np.ndarray, what: str = "new values") -> RuleFailure:
         batch = self.batch

@@ -106,8 +106,7 @@ def rare_values(column: ColumnComparison) -> RuleFailure | None:
     """A few outliers, blanks or new categories, in a column that had none."""
     batch, history = column.batch, column.history
     if history.numbers and column.outliers.any():
-        problem = f"is far outside its range {batch.in_rows(batch.count(column.outliers))}"
-        return column.range_failure("rare", problem, batch.share(column.outliers))
+        return column.outlier_failure("rare")
     if batch.blanks and not history.metric("blank").usual:
         problem = f"is blank {batch.in_rows(batch.blanks, batch.rows)}"
         return RuleFailure("rare", problem, "no blanks", "", "blank", batch.blanks / batch.rows)

@@ -44,7 +44,7 @@ def outliers(column: ColumnComparison) -> RuleFailure | None:
     batch, (_, usual, high) = column.batch, column.range_of("far")
     count = batch.count(column.outliers)
     if count >= (2 * high + _min_outlier_share(column)) * batch.filled and column.is_too_many(count, usual):
-        return column.range_failure("unit", f"is far outside its range {batch.in_rows(count)}", count / batch.filled)
+        return column.outlier_failure("unit")
     return None
 
 

@@ -198,3 +198,22 @@ def test_a_busy_day_is_judged_as_a_day_and_not_by_its_rows(model_of, rng):
 
     assert model.errors(today) == {}
     assert set(model.errors(today | {"price": [9.99] * 3000})) == {"price"}
+
+
+def test_a_value_in_the_gap_above_0_is_reported_as_that(model_of, rng):
+    model = model_of({"x": [0.0, *rng.uniform(5, 9, 499)]})
+
+    [anomaly] = model.findings({"x": [0.01, *rng.uniform(5, 9, 99)]}).anomalies
+
+    assert anomaly.summary == "Feature 'x' is unusually close to 0 in 1 of 100 rows."
+    assert anomaly.expected.startswith("0, or a magnitude of at least 5.0")
+
+
+@pytest.mark.usefixtures("with_tfdv")
+def test_statistics_from_before_histories_pass_their_own_rows_and_stop_another_unit(model_of, rng):
+    sizes = np.array([0.0, 0.01, *rng.uniform(1, 9, 298)])
+    model = model_of({"size": sizes})
+    (model.folder / "statistics" / "history.json").unlink()
+
+    assert model.findings({"size": sizes}).anomalies == []
+    assert "times smaller" in model.errors({"size": sizes / 1000})["size"]
