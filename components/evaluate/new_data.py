@@ -71,7 +71,7 @@ def evaluate_new_data(
 def _further_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
     """List those of the wanted columns that every file has, and that are not read yet."""
     read = {feature.name for feature in opened.features}
-    found = [match_names(wanted, file.survey.columns) for file in opened.files]
+    found = [match_names(wanted, group.columns) for group in opened.groups]
     return [name for name in wanted if name not in read and all(name in each for each in found)]
 
 

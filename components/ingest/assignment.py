@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shapeline.components.lib.columns.dates import as_times
+from shapeline.components.lib.columns.nested import Nested, is_present
 from shapeline.components.lib.core import arrow, progress
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted
+from shapeline.components.lib.dataset.cache import load_table, save_table
 from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
-from shapeline.components.lib.reading.base.nested_lists import Nested, is_present
-from shapeline.components.lib.reading.base.options import IngestSettings
-from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.schema.row_identity import (
     KEY,
     TIME,
@@ -27,9 +27,9 @@ from shapeline.components.lib.schema.row_identity import (
     keys_or,
 )
 from shapeline.components.lib.schema.task import MAX_CLASSES, Label, holds_classes
+from shapeline.components.lib.sources.options import IngestSettings
 
 from .splits import EVAL, TRAIN, Splitter, moments_of_keys
-from .spool import restore_table, stage_table
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,16 @@ class Summarizer:
 
     def stage(self, rows: pa.Table, folder: Location) -> None:
         codes = self.identity.codes(rows)
-        stage_table(codes, folder / "codes")
+        save_table(codes, folder / "codes")
         for number, champion in enumerate(self.champions):
-            stage_table(codes if champion == self.identity else champion.codes(rows), folder / f"champion{number}")
+            save_table(codes if champion == self.identity else champion.codes(rows), folder / f"champion{number}")
         if self.time:
-            stage_table(pa.table({"time": as_times(rows[self.time])}), folder / "times")
+            save_table(pa.table({"time": as_times(rows[self.time])}), folder / "times")
         if self.label:
             nested = Nested.of(arrow.whole(rows[self.label.name]))
             leaves = np.flatnonzero(is_present(nested.leaves))
             labels = {"row": nested.rows_of(leaves), "value": nested.leaves.take(leaves)}
-            stage_table(pa.table(labels), folder / "labels")
+            save_table(pa.table(labels), folder / "labels")
 
 
 class Summary(NamedTuple):
@@ -71,7 +71,7 @@ class _Staged:
     name: str
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return (restore_table(summary.folder / self.name) for summary in self.summaries)
+        return (load_table(summary.folder / self.name) for summary in self.summaries)
 
 
 def open_champions(model: Location | None) -> list[SeenRows]:

@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from shapeline.components.lib.artifacts.types import Champion, CuratedSchema, Output, Source, Table
-from shapeline.components.lib.reading.base.options import IngestSettings
+from shapeline.components.lib.sources.options import IngestSettings
 
 _SPLIT_OFF = "Without it, rows are split from the training data by a stable hash."
 
@@ -23,13 +23,14 @@ def ingest(
 
     The rows that the champion learnt from stay out of the test split.
     """
+    from shapeline.components.lib.artifacts.lineage import SourceHashes
     from shapeline.components.lib.artifacts.model_folder import find_model
     from shapeline.components.lib.artifacts.versions import newest_standing
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.core.storage import Location
-    from shapeline.components.lib.reading.base.source_hashes import hash_sources
+    from shapeline.components.lib.sources.registry import lineage_hash
 
-    from .passes import declared_by, write_table
+    from .write_table import declared_by, write_table
 
     sources = {"train": train_data, "eval": eval_data, "test": test_data}
     in_service = None
@@ -39,7 +40,7 @@ def ingest(
     elif champion:
         in_service = find_model(Location(champion))
     index = write_table(table, sources, settings, declared_by(curated_schema), in_service)
-    hash_sources(sources).write(table)
+    SourceHashes(sources={split: lineage_hash(each) for split, each in sources.items() if each}).write(table)
     for note in index.notes:
         progress.say(note)
     table.metadata.update(rows=index.rows_read, features=len(index.features))

@@ -14,10 +14,10 @@ from shapeline.components.lib.core.contract import Feature, format_shape
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.sources import root_of
-from shapeline.components.lib.reading.files import Description
+from shapeline.components.lib.dataset.describe import Description
 from shapeline.components.lib.schema.kinds import infer_kinds
+from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.lib.sources.paths import root_of
 
 from .inspect import describe_with_notes
 
@@ -130,7 +130,7 @@ def write_first_spec(data: str, labels: Sequence[str], out: str | None, options:
     written = ", ".join(map(_yaml_text, labels))
     label = f"label: [{written}]" if len(labels) > 1 else f"label: {written}"
     reading = options.model_dump(mode="json", exclude_unset=True)
-    features = infer_kinds(description.sound_rows(), description.rows, description.features)
+    features = infer_kinds(description.valid_rows(), description.rows, description.features)
     inputs = [feature for feature in features if feature.name not in labels]
     text = _TEMPLATE.format(
         name=_yaml_text(_name_for(data)),

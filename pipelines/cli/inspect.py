@@ -8,8 +8,8 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature, format_shape
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.files import Description, describe
+from shapeline.components.lib.dataset.describe import Description, describe
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.pipelines.console.plain import PlainDisplay
 
 

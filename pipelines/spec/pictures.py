@@ -9,8 +9,9 @@ from shapeline.components.lib.artifacts.run_parts import run_part_folder
 from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location, map_files
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.sources import resolve, root_of
+from shapeline.components.lib.sources.options import DataOptions, ReadOptions
+from shapeline.components.lib.sources.paths import resolve, root_of
+from shapeline.components.lib.sources.registry import is_path, open_source
 
 from .model import Spec
 
@@ -23,24 +24,24 @@ def named_pictures(spec: Spec, name: str) -> list[tuple[str, Location]]:
     columns = tuple(each.name for each in card.contract.inputs if each.encoded_image) if card else ()
     columns = tuple(dict.fromkeys([*columns, *_image_columns(spec)]))
     # The readers are slow to import, and a lone file names pictures only in declared columns.
-    if not columns and root_of(source).is_file():
+    if not columns and (not is_path(source) or root_of(source).is_file()):
         return []
-    from shapeline.components.lib.reading.for_model import options_as_run
-    from shapeline.components.lib.reading.formats.images import ImageFolderReader, is_image
-    from shapeline.components.lib.reading.formats.registry import open_source
-    from shapeline.components.lib.reading.pictures.paths import PictureReader, named_files
+    from shapeline.components.lib.dataset.for_model import options_as_run
+    from shapeline.components.lib.sources.images.paths import has_image_suffix, named_files
 
-    if not columns and {is_image(file) for file in resolve(source)} != {True, False}:
+    if not columns and {has_image_suffix(file.name) for file in resolve(source)} != {True, False}:
         return []
     settings = options_as_run(card, spec.reading) if card else spec.settings_for(load_step("ingest"))
     assert isinstance(settings, DataOptions)
+    options = ReadOptions.of(settings, image_columns=columns, declared_columns=() if card else spec.features)
+    opened = open_source(source, options)
     found: list[tuple[str, Location]] = []
     # Data that cannot be read is for ingest to report.
     with suppress(DataError):
-        for reader in open_source(source, settings)[0]:
-            reader.image_columns = columns
-            if not isinstance(reader, ImageFolderReader) and (columns or isinstance(reader, PictureReader)):
-                found += named_files(reader)
+        for piece in opened.pieces():
+            # The images of a folder that has no table are the source's own files.
+            if piece.partition.unit != "image" and (columns or piece.partition.image_column):
+                found += named_files(opened.read(piece), piece.partition, options)
     return found
 
 

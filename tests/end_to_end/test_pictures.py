@@ -12,7 +12,7 @@ from shapeline.components.api.predict import write_predictions
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.pipelines import run
 
 pytestmark = pytest.mark.slow

@@ -27,7 +27,7 @@ from shapeline.components.lib.models.features.raw import Tensors, rows_within, u
 from shapeline.components.lib.tasks import task_of
 
 if TYPE_CHECKING:
-    from shapeline.components.lib.reading.typed_frames import TypedFrames
+    from shapeline.components.lib.dataset.for_model import ModelReader
 
 _BATCH_BYTES = 2 << 20
 
@@ -136,7 +136,7 @@ class TrainedModel:
 
     def logits(self, data: Any) -> np.ndarray:
         """Give float32 [rows, logits] for any data that `predict` takes."""
-        return self._joined_logits(each.logits for each in self._scores(self._table(data)))
+        return self._joined_logits(each.logits for each in self._scores(self._reader.table(data)))
 
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Give float64 [rows, output_names] for a feature table: probabilities, or regression targets."""
@@ -163,17 +163,10 @@ class TrainedModel:
         return self._task.prediction_columns(outputs, self.decide(outputs), self.output_names)
 
     @functools.cached_property
-    def _typed_frames(self) -> "TypedFrames":
-        from shapeline.components.lib.reading.typed_frames import TypedFrames
+    def _reader(self) -> "ModelReader":
+        from shapeline.components.lib.dataset.for_model import ModelReader
 
-        return TypedFrames(self.card)
-
-    def _table(self, data: Any) -> pa.Table:
-        from shapeline.components.lib.reading.for_model import table_for_model
-
-        if (table := self._typed_frames.table(data)) is not None:
-            return table
-        return table_for_model(self.card, data)
+        return ModelReader(self.card)
 
     def predict(self, data: Any) -> Any:
         """Give a DataFrame with the columns of `shapeline predict`, and one row for each row of the data.
@@ -183,7 +176,7 @@ class TrainedModel:
         import pandas as pd
 
         index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(self.prediction_columns(self._table(data)), index=index)
+        return pd.DataFrame(self.prediction_columns(self._reader.table(data)), index=index)
 
 
 def load_model(path: str | os.PathLike[str] | Location, member: str | None = None) -> TrainedModel:

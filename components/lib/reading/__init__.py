@@ -1,1 +1,1 @@
-"""Users' files and DataFrames to typed Arrow tables."""
+from shapeline.components.lib.dataset import dataset as conversion  # noqa # ALIAS

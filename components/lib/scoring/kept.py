@@ -21,13 +21,12 @@ def places_in(known: np.ndarray, rows: np.ndarray) -> pa.Array:
 def kept_columns(
     schema: pa.Schema, batch: Converted, rows: np.ndarray, bad: Mapping[int, Sequence[BadRow]]
 ) -> list[pa.Array]:
-    origin = batch.origin
-    assert origin is not None
-    places = places_in(origin.rows, rows)
-    unparsed = {at: bad[int(rows[at])][0].values for at in np.flatnonzero(~np.isin(rows, origin.rows))}
+    as_read = batch.as_read
+    places = places_in(as_read.rows, rows)
+    unparsed = {at: bad[int(rows[at])][0].values for at in np.flatnonzero(~np.isin(rows, as_read.rows))}
     columns = []
     for field in schema:
-        column = _as_type(origin.kept.get(field.name, pa.nulls(len(origin.rows))).take(places), field.type)
+        column = _as_type(as_read.kept.get(field.name, pa.nulls(len(as_read.rows))).take(places), field.type)
         columns.append(_with_salvaged(column, field.name, unparsed) if unparsed else column)
     return columns
 

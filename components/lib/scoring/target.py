@@ -8,8 +8,8 @@ from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.format import has_suffix
-from shapeline.components.lib.reading.base.sources import resolve, takes_in
-from shapeline.components.lib.reading.formats.registry import FORMATS
+from shapeline.components.lib.sources.formats.registry import table_suffixes
+from shapeline.components.lib.sources.registry import files_of, would_read
 
 from .formats import OUTPUT_FORMATS, REASON_COLUMN, OutputFormat, format_name
 
@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
 
 def _is_named_otherwise(out: Location) -> bool:
-    suffixes = [suffix for each in FORMATS for suffix in each.suffixes]
+    suffixes = table_suffixes()
     return not format_name(out) and (has_suffix(out, [*suffixes, "json"]) or out.name.lower().endswith(_COMPRESSED))
 
 
@@ -33,7 +33,7 @@ def file_target(out: Location, data: str) -> Target:
     target = Target(out.resolved(), OUTPUT_FORMATS[format_name(out) or "csv"])
     if out.exists() and not out.is_file():
         problem = "is not a plain file"
-    elif out.resolved() in map(Location.resolved, resolve(data)):
+    elif out.resolved() in map(Location.resolved, files_of(data)):
         problem = "is the data that they are made from"
     elif _is_named_otherwise(out):
         problem = "is named as a format that they are not written in"
@@ -68,7 +68,7 @@ def job_target(out: Location, format: str | None, data: str) -> Target:
 
 def refuse_as_output(file: Location, data: str) -> None:
     """Refuse to write a file that would be read back as data, or that would lie inside a model."""
-    if takes_in(data, file):
+    if would_read(data, file):
         raise SpecError(
             f"{file} would lie inside the data, {data}.",
             fix="choose a place outside it, or the next run would read the results as data",
@@ -99,7 +99,7 @@ def remove_other_formats(out: Location, written: Target, data: str) -> None:
     for name, each in OUTPUT_FORMATS.items():
         file = out / f"{_STEM}.{name}"
         is_earlier = file.resolved() != written.file and file.is_file() and _holds_predictions(Target(file, each))
-        if is_earlier and file.resolved() not in map(Location.resolved, resolve(data)):
+        if is_earlier and file.resolved() not in map(Location.resolved, files_of(data)):
             file.remove()
 
 

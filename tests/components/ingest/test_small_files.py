@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.reading import file_groups
+from shapeline.components.lib.dataset import joining
 
 CELLS = ["1", "2.5", "2,5", "1.234", "1,234", "", "NA", "x", "03/04/2021", "13/04/2021", "04/13/2021"]
 
@@ -26,7 +26,7 @@ def outcome(run_ingest, folder, ignoring=(), **settings):
 def joined_and_alone(run_ingest, folder, **settings):
     joined = outcome(run_ingest, folder, **settings)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(file_groups, "_PIECE_FILES", 1)
+        patch.setattr(joining, "MOST_FILES_JOINED", 1)
         return joined, outcome(run_ingest, folder, **settings)
 
 

@@ -12,8 +12,11 @@ from PIL import Image
 from shapeline.components.lib.core import arrow, beam
 from shapeline.components.lib.core.beam_job import run_job
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.reading import formats
 from shapeline.components.lib.schema.task import Label, infer_task_and_classes
+from shapeline.components.lib.sources.formats import csv as csv_format
+from shapeline.components.lib.sources.formats import json as json_format
+from shapeline.components.lib.sources.formats import parquet
+from shapeline.components.lib.sources.images import folder as image_folder
 
 
 def people(count):
@@ -43,9 +46,9 @@ def test_rows_and_splits_are_the_same_in_any_format_however_it_is_cut(tmp_path, 
     frame.to_csv(tmp_path / "data.csv", index=False)
     whole = run_ingest(tmp_path / "data.csv", split={})
     assert all(abs(whole.index.rows_read[split] - 300) < 50 for split in ("eval", "test"))
-    monkeypatch.setattr(formats.csv, "BLOCK_BYTES", 10_000)
-    monkeypatch.setattr(formats.json, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(formats.parquet, "BATCH_ROWS", 400)
+    monkeypatch.setattr(csv_format, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(json_format, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 400)
     frame.to_json(tmp_path / "data.jsonl", orient="records", lines=True)
     frame.iloc[::-1, ::-1].to_parquet(tmp_path / "data.parquet", index=False, row_group_size=200)
     for name in ("data.jsonl", "data.parquet", "data.csv"):
@@ -199,7 +202,7 @@ def test_what_beam_is_sent_for_a_folder_of_images_grows_with_their_number(tmp_pa
         run_job(settings, activity, items, do_item)
 
     monkeypatch.setattr(beam, "run_job", weigh)
-    monkeypatch.setattr(formats.images, "SPAN_IMAGES", 10)
+    monkeypatch.setattr(image_folder, "SPAN_IMAGES", 10)
     for count in (100, 400):
         (folder := tmp_path / f"{count}/a").mkdir(parents=True)
         for number in range(count):
@@ -209,7 +212,7 @@ def test_what_beam_is_sent_for_a_folder_of_images_grows_with_their_number(tmp_pa
 
 
 def test_any_number_of_threads_gives_the_same_bytes(save, run_ingest, monkeypatch):
-    monkeypatch.setattr(formats.csv, "BLOCK_BYTES", 5000)
+    monkeypatch.setattr(csv_format, "BLOCK_BYTES", 5000)
     file, contents = save(people(3000).to_csv(index=False) + "1,a,oops,1\n"), []
     for threads in (1, 4):
         monkeypatch.setattr(beam, "working_threads", lambda threads=threads: threads)

@@ -1,1 +1,0 @@
-"""What a reader is given, and what it gives."""

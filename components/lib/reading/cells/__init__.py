@@ -1,1 +1,0 @@
-"""Numbers, dates and lists, as people write them."""

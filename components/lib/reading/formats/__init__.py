@@ -1,1 +1,1 @@
-"""One module per file format, each listed once in `registry.FORMATS`."""
+from shapeline.components.lib.sources.formats import csv as csv  # noqa # ALIAS

@@ -1,1 +1,0 @@
-"""Image files that a folder holds or a table names, as cells of bytes."""

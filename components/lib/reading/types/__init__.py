@@ -1,1 +1,0 @@
-"""Count what each column holds, infer its type, and convert it."""

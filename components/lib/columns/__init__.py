@@ -1,0 +1,1 @@
+"""One column at a time: count what it holds (`counts`), fit a parser to it (`fit`), and parse it (`parser`)."""

@@ -1,0 +1,338 @@
+"""Counts of what a column holds. They add up across batches, so all rows decide a type however a file is cut."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapeline.components.lib.core import limits
+from shapeline.components.lib.core.errors import DataError
+
+from .cells import LETTER, Cells, byte_offsets, is_text
+from .dates import DATE_ORDERS, fits_nanoseconds, parse_dates
+from .image_header import read_image_header
+from .lists import Lists, parse_bare_lists, parse_lists
+from .nested import Nested, is_list, list_lengths
+from .numbers import DECIMAL_MARKS, EXACT_IN_FLOAT64, Numbers, fits_float32, parse_numbers
+
+T = TypeVar("T")
+_NUMBER_WITH_WORD = r"\d[\d.,]* [\pL°/]{1,8}|\d+[.,]\d+[\pL°/]{1,8}"
+
+
+@dataclass
+class NumberCounts:
+    cells: int = 0
+    fractional: bool = False
+    negative: bool = False
+    beyond_int64: bool = False
+    beyond_uint64: bool = False
+    beyond_float32: bool = False
+    beyond_float64: bool = False
+
+
+@dataclass
+class ValueCounts:
+    """Scalars: those of a column, or the leaves of its lists. A field of type `str` holds one example cell."""
+
+    typed: dict[str, int] = field(default_factory=dict)
+    """By dtype: the values that their format gave a type."""
+    untyped: int = 0
+    """The other values that are not missing."""
+    numbers: dict[str, NumberCounts] = field(default_factory=dict)
+    """By decimal mark: the untyped values and strings that parse as numbers."""
+    dates: dict[str, int] = field(default_factory=dict)
+    """By date order: those that parse as dates."""
+    iso_dates: int = 0
+    needed_formats: dict[str, bool] = field(default_factory=dict)
+    """Each decimal mark and date order without which some cell does not parse."""
+    booleans: int = 0
+    boolean_spellings: dict[str, bool] = field(default_factory=dict)
+    ambiguous_numbers: int = 0
+    """The cells, such as `1,234` and `1.234`, whose value depends on the decimal mark."""
+    ambiguous_number: str = ""
+    ambiguous_comma: str = ""
+    """An ambiguous number that has a comma, and so is not a plain number."""
+    ambiguous_date: str = ""
+    leading_zero: str = ""
+    units: dict[str, bool] = field(default_factory=dict)
+    markers: dict[str, int] = field(default_factory=dict)
+    number_markers: dict[str, int] = field(default_factory=dict)
+    missing_strings: int = 0
+    """The typed strings that would be missing in a column of numbers."""
+    strings_are_untyped: bool = False
+    """Whether the strings come from a format, such as JSON, that has no date type."""
+    numbers_with_words: int = 0
+    """The cells such as `36.9 mm`."""
+    padded: bool = False
+    byte_lengths: dict[int, bool] = field(default_factory=dict)
+    """The shortest and the longest length of each batch's bytes."""
+    beyond_nanoseconds: bool = False
+    """Whether a timestamp is outside the years 1677 to 2262."""
+
+    @property
+    def total(self) -> int:
+        """The values that are not missing."""
+        return self.untyped + sum(self.typed.values()) - self.missing_strings
+
+
+@dataclass
+class ListCounts:
+    """The lists of one rank."""
+
+    rows: int = 0
+    filled_rows: int = 0
+    sizes: dict[int, dict[int, int]] = field(default_factory=dict)
+    """By dimension: how many lists have each length."""
+    leaves: ValueCounts = field(default_factory=ValueCounts)
+
+
+@dataclass
+class ColumnCounts:
+    scalars: ValueCounts = field(default_factory=ValueCounts)
+    lists: dict[int, ListCounts] = field(default_factory=dict)
+    images: ListCounts = field(default_factory=ListCounts)
+    wrapped: bool = False
+    """Whether the format puts every value in a list, as tf.Example does."""
+    bare: ListCounts = field(default_factory=ListCounts)
+    """The scalars that could be vectors without brackets, such as `0.5 1.5`."""
+
+    @property
+    def leaves(self) -> ValueCounts:
+        return add_all(ValueCounts(), (lists.leaves for lists in self.lists.values()))
+
+    def holds_wrapped_scalars(self) -> bool:
+        """Whether its innermost lists are only the wrapping that the format puts around every value."""
+        return self.wrapped and all(set(lists.sizes[rank - 1]) <= {1} for rank, lists in self.lists.items())
+
+    def unwrapped(self) -> "ColumnCounts":
+        lists = {
+            rank - 1: dataclasses.replace(counts, sizes={depth: counts.sizes[depth] for depth in range(rank - 1)})
+            for rank, counts in self.lists.items()
+        }
+        return ColumnCounts(add(self.scalars, lists.pop(0, ListCounts()).leaves), lists, self.images)
+
+    def as_vectors(self) -> "ColumnCounts":
+        """Count the cells as vectors without brackets. A lone number among them is a vector of length 1."""
+        cells = self.scalars.untyped + self.scalars.typed.get("string", 0) - self.scalars.missing_strings
+        lone = cells - self.bare.rows
+        ranges = {mark: dataclasses.replace(numbers, cells=0) for mark, numbers in self.scalars.numbers.items()}
+        others = ListCounts(lone, lone, {0: {1: lone}}, ValueCounts(numbers=ranges)) if lone else ListCounts()
+        return ColumnCounts(lists={1: add(self.bare, others)} if cells else {}, bare=self.bare)
+
+    @property
+    def is_as_vectors(self) -> bool:
+        """Whether `as_vectors` gave these counts."""
+        return bool(self.bare.rows) and not self.scalars.total
+
+
+def add(total: Any, more: Any) -> Any:
+    """Merge counts into new ones: numbers are summed, lists joined, flags are ORed, and the first example is kept."""
+    if type(total) in (int, list):
+        return total + more
+    if type(total) is dict:
+        return total | {key: add(total[key], value) if key in total else value for key, value in more.items()}
+    if type(total) in (bool, str):
+        return total or more
+    return type(total)(**add(vars(total), vars(more)))
+
+
+def add_all(empty: T, parts: Iterable[T]) -> T:
+    total = None
+    for part in parts:
+        total = part if total is None else add(total, part)
+    return empty if total is None else total
+
+
+def count_column(
+    name: str, column: pa.Array, markers: tuple[str, ...] | None, *, is_raw: bool, is_wrapped: bool, untyped: bool
+) -> ColumnCounts:
+    """`is_raw` marks text to be parsed, and `untyped` a format whose numbers have no set width, such as JSON."""
+    counts = _count_column(name, column, is_raw, untyped, markers)
+    counts.wrapped = is_wrapped
+    if is_wrapped and column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
+        counts.images = _count_images(name, column.flatten())
+    return counts
+
+
+def _count_column(
+    name: str, column: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None
+) -> ColumnCounts:
+    if is_list(column.type):
+        return ColumnCounts(lists=_count_lists(name, column, is_raw, untyped, markers))
+    if is_text(column.type) and not is_raw:
+        cells = Cells(column, markers)
+        return ColumnCounts(_count_strings(cells, column, False, untyped), bare=_count_bare(name, cells))
+    if not is_text(column.type):
+        images = _count_images(name, column) if column.type == pa.binary() else ListCounts()
+        return ColumnCounts(_count_values(column, False, untyped, markers), images=images)
+    cells = Cells(column, markers)
+    counts, is_scalar = ColumnCounts(bare=_count_bare(name, cells)), np.ones(len(cells), bool)
+    for lists in parse_lists(cells):
+        is_scalar[lists.indices] = False
+        counts.lists = add(counts.lists, _count_lists(name, _per_row(lists, cells), lists.is_raw, True, markers))
+    counts.scalars = _count_cells(cells, is_scalar)
+    return counts
+
+
+def _per_row(lists: Lists, cells: Cells) -> pa.Array:
+    return lists.values.take(np.repeat(np.arange(len(lists.indices)), cells.counts[lists.indices]))
+
+
+def _count_bare(name: str, cells: Cells) -> ListCounts:
+    found = (_count_lists(name, _per_row(lists, cells), True, True, None)[1] for lists in parse_bare_lists(cells))
+    return add_all(ListCounts(), found)
+
+
+def _count_lists(
+    name: str, column: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None
+) -> dict[int, ListCounts]:
+    nested = Nested.of(column)
+    if nested.rank > limits.MAX_NESTING:
+        raise limits.too_deep(f"Column {name!r}")
+    sizes = np.diff(nested.leaf_offsets())
+    limits.check_shape(name, (int(sizes.max(initial=0)),), DataError)
+    counts = ListCounts(int(nested.present.sum()), int(np.count_nonzero(sizes)))
+    for depth, lengths in enumerate(nested.lengths):
+        counts.sizes[depth] = _histogram(lengths if depth else lengths[nested.present])
+    counts.leaves = _count_values(nested.leaves, is_raw, untyped, markers)
+    return {nested.rank: counts}
+
+
+def _histogram(values: np.ndarray) -> dict[int, int]:
+    if len(values) and values.min() == values.max():
+        return {int(values[0]): len(values)}
+    sizes, counts = np.unique(values, return_counts=True)
+    return dict(zip(sizes.tolist(), counts.tolist(), strict=True))
+
+
+def _count_images(name: str, column: pa.Array) -> ListCounts:
+    found = [header for cell in column if cell.is_valid and (header := read_image_header(name, cell.as_py()))]
+    if not found:
+        return ListCounts()
+    sizes = dict(enumerate(map(_histogram, np.array([header.shape for header in found]).T)))
+    return ListCounts(len(found), len(found), sizes, ValueCounts({header.dtype: 1 for header in found}))
+
+
+def dtype_of(values: pa.DataType) -> str:
+    if pa.types.is_timestamp(values):
+        return f"datetime64[{values.unit}]"
+    names = {"binary": "bytes", "halffloat": "float16", "float": "float32", "double": "float64"}
+    return "string" if is_text(values) else names.get(str(values), str(values))
+
+
+def _count_values(values: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None) -> ValueCounts:
+    count, dtype = len(values) - values.null_count, dtype_of(values.type)
+    if dtype == "null":
+        return ValueCounts()
+    if dtype == "string":
+        return _count_strings(Cells(values, markers), values, is_raw, untyped)
+    if dtype == "bytes" and count:
+        extremes = pc.min_max(pc.binary_length(values)).as_py()
+        return ValueCounts({dtype: count}, byte_lengths=dict.fromkeys(extremes.values(), True))
+    if pa.types.is_timestamp(values.type):
+        return ValueCounts({dtype: count}, beyond_nanoseconds=not fits_nanoseconds(values))
+    if untyped and dtype == "bool":
+        return ValueCounts(untyped=count, booleans=count)
+    if untyped and dtype in ("int64", "float64"):
+        numbers = values.drop_null().to_numpy()
+        if dtype == "int64":
+            large = numbers[(numbers >= EXACT_IN_FLOAT64) | (numbers <= -EXACT_IN_FLOAT64)].tolist()
+            counted = _count_numbers(numbers.astype(np.float64), large, False, count)
+        else:
+            counted = _count_numbers(numbers, [], count > 0, count)
+        return ValueCounts(untyped=count, numbers=dict.fromkeys(DECIMAL_MARKS, counted))
+    return ValueCounts({dtype: count})
+
+
+def _count_strings(cells: Cells, values: pa.Array, is_raw: bool, untyped: bool) -> ValueCounts:
+    counts, count = _count_cells(cells, np.ones(len(cells), bool)), len(values) - values.null_count
+    if not is_raw:
+        counts.typed, counts.missing_strings, counts.untyped = {"string": count}, count - counts.untyped, 0
+        counts.padded, counts.markers, counts.number_markers = False, {}, {}
+        counts.strings_are_untyped = untyped
+    return counts
+
+
+def _count_numbers(values: np.ndarray, large: list[int], fractional: bool, cells: int) -> NumberCounts:
+    return NumberCounts(
+        cells=cells,
+        fractional=fractional,
+        negative=bool((values < 0).any()),
+        beyond_int64=any(not -(2**63) <= number < 2**63 for number in large),
+        beyond_uint64=any(not -(2**63) <= number < 2**64 for number in large),
+        beyond_float32=not fits_float32(values),
+        beyond_float64=any(float(number) != number for number in large),
+    )
+
+
+def _count_parsed_numbers(cells: Cells, numbers: Numbers, among: np.ndarray) -> NumberCounts:
+    found = among & ~np.isnan(numbers.values)
+    large = [number for index, number in numbers.large.items() if among[index]]
+    return _count_numbers(numbers.values[found], large, not numbers.is_whole[found].all(), cells.count(found))
+
+
+def _needed(readable: dict[str, np.ndarray]) -> dict[str, bool]:
+    """Given the cells that each of two formats parses, name the formats that alone parse some cell."""
+    by_both = np.logical_and(*readable.values())
+    return {convention: True for convention, own in readable.items() if (own != by_both).any()}
+
+
+def _count_cells(cells: Cells, among: np.ndarray) -> ValueCounts:
+    among = among & (cells.counts > 0)
+    counts = ValueCounts(padded=len(cells.data) < len(byte_offsets(cells.untrimmed)[0]))
+    for index in np.flatnonzero(among & cells.is_missing & (cells.lengths > 0)):
+        seen = counts.markers if cells.is_missing_as_text[index] else counts.number_markers
+        seen.update(add(seen, {cells.text[index].as_py(): int(cells.counts[index])}))
+    among &= ~cells.is_missing
+    counts.untyped = cells.count(among)
+
+    is_number = _count_number_cells(cells, among, counts)
+    if (others := among & ~is_number).any():
+        _count_word_cells(cells, others, counts)
+        _count_date_cells(cells, others, counts)
+    return counts
+
+
+def _count_number_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> np.ndarray:
+    """Fill in the counts of numbers, and mark the cells that are numbers with a decimal point."""
+    parsed = parse_numbers(cells)
+    point, comma = (parsed.by_mark[mark] for mark in DECIMAL_MARKS)
+    counts.numbers = dict.fromkeys(DECIMAL_MARKS, _count_parsed_numbers(cells, point, among))
+    if comma is not point:
+        counts.numbers[","] = _count_parsed_numbers(cells, comma, among)
+        counts.needed_formats |= _needed(
+            {mark: among & ~np.isnan(parsed.by_mark[mark].values) for mark in DECIMAL_MARKS}
+        )
+        is_ambiguous = among & ((point.values < comma.values) | (point.values > comma.values))
+        counts.ambiguous_numbers, counts.ambiguous_number = cells.count(is_ambiguous), cells.first(is_ambiguous)
+        # Read with a decimal comma, `1,234` is less than with a point, and `1.234` is more.
+        counts.ambiguous_comma = cells.first(is_ambiguous & (np.abs(comma.values) < np.abs(point.values)))
+    counts.leading_zero = cells.first(parsed.has_leading_zero)
+    counts.units = {unit: True for index, unit in parsed.units.items() if among[index]}
+    return ~np.isnan(point.values)
+
+
+def _count_word_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> None:
+    if (cells.classes[among] & LETTER > 0).any():
+        is_boolean = among & cells.is_in(("true", "false"), any_case=True)
+        counts.booleans = cells.count(is_boolean)
+        counts.boolean_spellings = dict.fromkeys(cells.strings(np.flatnonzero(is_boolean)), True)
+        starts_with_digit = (cells.byte_at(0) >= ord("0")) & (cells.byte_at(0) <= ord("9"))
+        counts.numbers_with_words = int(
+            cells.counts[cells.matching(_NUMBER_WITH_WORD, among & starts_with_digit)].sum()
+        )
+
+
+def _count_date_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> None:
+    dates = parse_dates(cells, among)
+    are_dates = {order: dates.is_date(order) for order in DATE_ORDERS}
+    counts.dates = {order: cells.count(found) for order, found in are_dates.items()}
+    counts.needed_formats |= _needed(are_dates)
+    counts.iso_dates = cells.count(dates.is_iso)
+    day_first, month_first = (dates.by_order[order] for order in DATE_ORDERS)
+    ambiguous = (index for index, day in day_first.items() if month_first.get(index, day) != day)
+    counts.ambiguous_date = next((cells.text[index].as_py() for index in ambiguous), "")

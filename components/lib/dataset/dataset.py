@@ -1,0 +1,244 @@
+"""The driver that reads rows for ingest, `inspect`, data in memory and trained models, in three stages.
+
+1. Survey: read every piece of the sources, and count what its columns hold.
+2. Plan: a `Planner` chooses the features, and each file's parsers, from the counts.
+3. Convert: read each chunk again, and parse it. `open_dataset` does the first two, and `Dataset.batches` this one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shapeline.components.lib.artifacts.table import arrow_type
+from shapeline.components.lib.columns.counts import add_all
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.errors import DataError
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.sources.batch import BATCH_ROWS, Batch, concat_batches, split_batch
+from shapeline.components.lib.sources.images.columns import with_images
+from shapeline.components.lib.sources.source import Partition, Source
+from shapeline.components.lib.sources.spark_vectors import with_dense_vectors
+
+from .cache import load_batch, save_batch
+from .convert import Converted, parse_batch, whole_tables
+from .joining import FileBatch, FilePiece, bundles, file_batches, joinable_runs, numbered_pieces
+from .plan import Planner
+from .survey import (
+    FileGroup,
+    FileSummary,
+    Survey,
+    check_cell_sizes,
+    count_columns,
+    file_notes,
+    kept_type,
+    kept_types,
+    merge_surveys,
+)
+
+MapPieces = Callable[[str, Callable[[Any], Any], Sequence[Any], type], list[Any]]
+"""`core.beam.map_pieces` with its scratch folder and settings given, or `in_this_process`."""
+
+
+def in_this_process(_activity: str, work: Callable[[Any], Any], pieces: Sequence[Any], _result: type) -> list[Any]:
+    return [work(piece) for piece in pieces]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one group of files, which a worker can convert by itself."""
+
+    group: int
+    pieces: Sequence[FilePiece] = ()
+    cached: str = ""
+    """The name of a batch in the cache, in place of pieces."""
+    file = property(lambda self: self.group)  # ALIAS
+
+
+class _Prepared(NamedTuple):
+    batch: Batch
+    as_read: Batch
+    warnings: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    """Reads pieces into the batches that are counted and parsed, in the same way on both passes."""
+
+    sources: Sequence[Source]
+    partitions: Sequence[Partition]
+    planner: Planner
+    cache: Location | None
+
+    def runs(self, pieces: Sequence[FilePiece]) -> Iterator[list[FileBatch]]:
+        def read(each: FilePiece) -> Iterator[FileBatch]:
+            batches = map(with_dense_vectors, self.sources[each.source].read(each.piece))
+            return file_batches(each, batches, self.planner.options)
+
+        return joinable_runs(batch for each in pieces for batch in read(each))
+
+    def prepared(self, run: Sequence[FileBatch]) -> Iterator[_Prepared]:
+        """Join a run's batches, and cut the result to a bounded size once its images are loaded."""
+        partition, options = run[0].partition, self.planner.options
+        joined = run[0].batch if len(run) == 1 else concat_batches([each.batch for each in run])
+        for part in split_batch(joined, BATCH_ROWS):
+            as_read = _with_kept(part, options.keep)
+            prepared, warnings = self.planner.prepare(as_read, partition)
+            yield from (_Prepared(batch, as_read, warnings) for batch in with_images(prepared, partition, options))
+
+    def survey(self, numbered: tuple[int, Sequence[FilePiece]]) -> list[Survey]:
+        """Survey one bundle of pieces, and cache its batches if there is a cache."""
+        number, pieces = numbered
+
+        def surveys() -> Iterator[Survey]:
+            surveyed = (each for run in self.runs(pieces) for each in self._survey_run(run))
+            for count, (survey, batch) in enumerate(surveyed):
+                if self.cache:
+                    survey.cached = [f"{number:05}-{count:04}"]
+                    save_batch(batch, self.cache / survey.cached[0])
+                yield survey
+
+        return merge_surveys(surveys())
+
+    def _survey_run(self, run: Sequence[FileBatch]) -> Iterator[tuple[Survey, Batch]]:
+        """Survey files together, unless the result shows that they may differ in their formats."""
+        if len(run) > 1:
+            together = list(self._survey_joined(run))
+            if not self.planner.must_plan_apart(add_all(Survey(), (each for each, _ in together)), run[0].partition):
+                return iter(together)
+        return (surveyed for each in run for surveyed in self._survey_joined([each]))
+
+    def _survey_joined(self, run: Sequence[FileBatch]) -> Iterator[tuple[Survey, Batch]]:
+        for number, (batch, _, warnings) in enumerate(self.prepared(run)):
+            check_cell_sizes(batch, self.partitions)
+            files = {}
+            for file, _, own, _ in run:
+                notes = dict.fromkeys([*own.notes, *batch.notes], True)
+                files[file] = FileSummary(notes=notes) if number else FileSummary(own.row_count, own.skipped, notes)
+            to_count = self.planner.columns_to_count(batch)
+            columns = count_columns(batch, to_count, run[0].partition, self.planner.options.missing)
+            yield Survey(files, columns, warnings, kept_types(batch)), batch
+
+
+def _with_kept(batch: Batch, keep: Sequence[str]) -> Batch:
+    kept = {name: batch.unwrapped(column) for name, column in match_names(keep, batch.columns).items()} | batch.kept
+    decoded = {name: each.dictionary_decode() for name, each in kept.items() if pa.types.is_dictionary(each.type)}
+    return replace(batch, kept=kept | decoded)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows that have been surveyed and planned. They can be read any number of times, by any worker."""
+
+    features: list[Feature]
+    groups: list[FileGroup]
+    chunks: list[Chunk]
+    notes: list[str]
+    warnings: list[str]
+    ambiguities: list[DataError]
+    """The columns that can be parsed in two ways."""
+    kept: pa.Schema
+    """The columns of `ReadOptions.keep`."""
+    _scanner: _Scanner
+
+    @property
+    def rows(self) -> int:
+        """Bad rows too."""
+        return sum(group.survey.rows for group in self.groups)
+
+    @property
+    def partitions(self) -> Sequence[Partition]:
+        return self._scanner.partitions
+
+    def batches(self, only: Chunk | None = None, *, check_lengths: bool = True) -> Iterator[Converted]:
+        """Give the rows in order. Without `check_lengths`, a list of the wrong length does not make a bad row."""
+        scanner = self._scanner
+        for chunk in [only] if only else self.chunks:
+            group = self.groups[chunk.group]
+            if scanner.cache:
+                batch = load_batch(scanner.cache / chunk.cached)
+                yield self._convert(batch, batch, group, check_lengths)
+            for run in scanner.runs(chunk.pieces):
+                for batch, as_read, _ in scanner.prepared(run):
+                    yield self._convert(batch, as_read, group, check_lengths)
+
+    def _convert(self, batch: Batch, as_read: Batch, group: FileGroup, check_lengths: bool) -> Converted:
+        is_fixed = self._scanner.planner.has_fixed_features
+        whole, invalid = parse_batch(batch, group, check_lengths=check_lengths, has_fixed_features=is_fixed)
+        table, rows = whole, batch.rows
+        if invalid:
+            valid = np.flatnonzero(~np.isin(rows, [bad.row for bad in invalid]))
+            table, rows = whole.take(valid), rows[valid]
+        bad_rows = sorted([*batch.bad_rows, *invalid], key=lambda bad: bad.row)
+        return Converted(table, rows, whole, batch.rows, bad_rows, group.absent, as_read, self.partitions)
+
+    spans = property(lambda self: self.chunks)  # ALIAS
+    files = readers = property(lambda self: self.groups)  # ALIAS
+    plan = property(lambda self: self)  # ALIAS
+
+    def announce(self) -> None:
+        for note in self.notes:
+            progress.say(note)
+        for warning in self.warnings:
+            progress.warn(warning)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """Say the notes and warnings, and give every row in order. Raise DataError if any row is bad."""
+        self.announce()
+        return whole_tables(self.batches(), self.rows)
+
+    def empty_table(self) -> pa.Table:
+        return pa.table({feature.name: pa.array([], arrow_type(feature)) for feature in self.features})
+
+    def require_rows(self, source: int, location: str) -> None:
+        if not any(group.survey.rows for group in self.groups if group.source == source):
+            raise DataError(
+                f"{location} has no rows.", expected="at least one row of data", fix="check how it was exported"
+            )
+
+    def raise_ambiguities(self) -> None:
+        if self.ambiguities:
+            raise DataError("\n".join(map(str, self.ambiguities)))
+
+
+def open_dataset(
+    sources: Sequence[Source], planner: Planner, map_pieces: MapPieces = in_this_process, cache: Location | None = None
+) -> Dataset:
+    """Survey and plan the sources as one table. With a `cache` folder, they are read only this once."""
+    pieces = numbered_pieces(sources)
+    pieces_of: dict[int, list[FilePiece]] = {}
+    for each in pieces:
+        pieces_of.setdefault(each.file, []).append(each)
+    partitions = [first.piece.partition for first, *_ in pieces_of.values()]
+    scanner = _Scanner(sources, partitions, planner, cache)
+
+    by_bundle = map_pieces("reading", scanner.survey, list(enumerate(bundles(pieces))), list[Survey])
+    surveys = merge_surveys(survey for surveys in by_bundle for survey in surveys)
+    without_batches = set(pieces_of).difference(*(survey.files for survey in surveys))
+    surveys += [Survey({file: FileSummary()}) for file in without_batches]
+    by_first_file = sorted((min(survey.files), survey) for survey in surveys)
+    plan = planner.plan(
+        [FileGroup(pieces_of[file][0].source, partitions[file], survey) for file, survey in by_first_file]
+    )
+
+    chunks = []
+    for number, group in enumerate(plan.groups):
+        own = [each for file in group.survey.files for each in pieces_of[file]]
+        if cache:
+            chunks += [Chunk(number, cached=name) for name in group.survey.cached]
+        else:
+            chunks += [Chunk(number, bundle) for bundle in bundles(own)]
+    return Dataset(
+        plan.features,
+        plan.groups,
+        chunks,
+        notes=[*(note for each in sources for note in each.notes()), *file_notes(plan.groups, partitions), *plan.notes],
+        warnings=list(add_all({}, (group.survey.warnings for group in plan.groups)).values()),
+        ambiguities=plan.ambiguities,
+        kept=pa.schema((name, kept_type(name, plan.groups)) for name in planner.options.keep),
+        _scanner=scanner,
+    )

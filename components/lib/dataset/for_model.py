@@ -1,0 +1,204 @@
+"""Reading new rows for a trained model, with the parsers that its training run stored. No row is skipped or moved."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pyarrow as pa
+
+from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.columns.cells import is_text
+from shapeline.components.lib.columns.fit import FormatOptions
+from shapeline.components.lib.columns.names import did_you_mean, match_names
+from shapeline.components.lib.columns.nested import is_list
+from shapeline.components.lib.columns.numbers import DECIMAL_MARKS
+from shapeline.components.lib.columns.parser import ColumnParser
+from shapeline.components.lib.columns.retyped import Spellings, restore_types
+from shapeline.components.lib.columns.trained import (
+    CountedColumns,
+    format_conflicts,
+    has_dates,
+    has_numbers,
+    may_conflict,
+    stored_parser,
+)
+from shapeline.components.lib.compat import reading as version_1
+from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
+from shapeline.components.lib.sources.arrays import nan_as_missing
+from shapeline.components.lib.sources.batch import Batch
+from shapeline.components.lib.sources.frames import FrameSource
+from shapeline.components.lib.sources.options import DataOptions, ReadOptions
+from shapeline.components.lib.sources.registry import open_source
+from shapeline.components.lib.sources.source import Partition, Source
+
+from .dataset import Dataset, MapPieces, in_this_process, open_dataset
+from .plan import Plan, Planner
+from .survey import NOT_COUNTED, FileGroup, Survey
+
+_NO_OVERRIDES = DataOptions()
+
+
+@dataclass(frozen=True)
+class TrainedPlanner(Planner):
+    features: Mapping[str, Feature]
+    parsers: Mapping[str | None, Mapping[str, ColumnParser]]
+    """By the decimal mark that a file's format suggests, and then by feature."""
+    spellings: Mapping[str, Spellings]
+    has_fixed_features = True
+
+    @classmethod
+    def of(cls, card: ModelCard, features: Sequence[Feature], options: ReadOptions) -> Self:
+        contract, formats = card.contract, FormatOptions(options.decimal, options.date_order, options.missing)
+        parsers = {
+            mark: {each.name: stored_parser(each, contract.reading_of(each), formats, mark) for each in features}
+            for mark in (None, *DECIMAL_MARKS)
+        }
+        categories = dict.fromkeys(contract.labels, contract.classes) | card.spellings
+        spellings = {each.name: Spellings(categories.get(each.name, ())) for each in features}
+        return cls(options, {each.name: each for each in features}, parsers, spellings)
+
+    def prepare(self, batch: Batch, partition: Partition) -> tuple[Batch, dict[str, str]]:
+        """Undo the differences that come from the file's format, and blank the columns that the model does not read."""
+        column_of = match_names(self.features, batch.columns)
+        unread = dict.fromkeys(batch.columns.keys() - column_of.values(), pa.nulls(len(batch.rows)))
+        batch, warnings = nan_as_missing(replace(batch, columns=batch.columns | unread)), {}
+        for name, column in column_of.items():
+            values, parser = batch.columns[column], self.parsers[partition.decimal][name]
+            batch.columns[column], own = restore_types(values, batch.was_typed(column), parser, self.spellings[name])
+            warnings.update({f"{cause}: {name}": text for cause, text in own.items()})
+            if parser.feature.shape and parser.feature.dtype == "string" and is_text(values.type):
+                # pandas leaves a CSV's lists as their text.
+                batch.raw |= {column}
+        return batch, warnings
+
+    def columns_to_count(self, batch: Batch) -> Collection[str]:
+        """Only numbers and dates in text can conflict with the stored formats. Counting lists checks their size."""
+        names = []
+        for name, column in match_names(self.features, batch.columns).items():
+            feature, arrow_type = self.features[name], batch.columns[column].type
+            may_conflict = is_text(arrow_type) and (has_numbers(feature) or has_dates(feature))
+            if may_conflict or feature.shape or is_list(arrow_type):
+                names.append(column)
+        return names
+
+    def must_plan_apart(self, survey: Survey, partition: Partition) -> bool:
+        return may_conflict(self._counted(survey, partition), self.format_options)
+
+    def plan(self, groups: Sequence[FileGroup]) -> Plan:
+        conflicts = [
+            conflict
+            for group in groups
+            for conflict in format_conflicts(
+                group.name, self._counted(group.survey, group.partition), self.format_options
+            )
+        ]
+        planned = [replace(group, parsers=list(self.parsers[group.partition.decimal].values())) for group in groups]
+        return Plan(list(self.features.values()), planned, conflicts)
+
+    def _counted(self, survey: Survey, partition: Partition) -> CountedColumns:
+        counts = {name: survey.columns[column] for name, column in match_names(self.features, survey.columns).items()}
+        return [
+            (self.parsers[partition.decimal][name], each) for name, each in counts.items() if each is not NOT_COUNTED
+        ]
+
+
+class ModelReader:
+    """Reads data for one model. Making it costs more than reading a row, so keep it for many small calls.
+
+    The options that were set in `overrides` take the place of the run's. The features are the model's inputs and the
+    columns in `also`, such as the label; one that the training data did not have is read as text. The columns in
+    `keep` are given apart from the features, unparsed.
+    """
+
+    def __init__(
+        self,
+        card: ModelCard,
+        overrides: DataOptions = _NO_OVERRIDES,
+        also: Sequence[str] = (),
+        keep: Sequence[str] = (),
+    ) -> None:
+        features = _features_to_read(card, also)
+        images = [feature.name for feature in features if feature.encoded_image]
+        self._card, self._names = card, [feature.name for feature in features]
+        self._options = ReadOptions.of(options_as_run(card, overrides), image_columns=images, keep=keep)
+        self._planner = version_1.planner_for(card, features, self._options) or TrainedPlanner.of(
+            card, features, self._options
+        )
+
+    def open(self, data: object, map_pieces: MapPieces = in_this_process, strict: bool = True) -> Dataset:
+        """Open a path, glob or URI, or else a DataFrame, an Arrow table, a dict of arrays or a list of dicts.
+
+        Unless it is `strict`, absent and ambiguous columns are left for the caller to find in the result.
+        """
+        source: Source = (
+            open_source(data, self._options) if isinstance(data, str) else FrameSource.of_columns(data, self._names)
+        )
+        dataset = open_dataset([version_1.source_for(self._card, source)], self._planner, map_pieces)
+        if strict:
+            for group in dataset.groups:
+                _require_features(group)
+            dataset.raise_ambiguities()
+        _require_kept(self._options.keep, dataset.groups)
+        return dataset
+
+    def table(self, data: object) -> pa.Table:
+        """Give data in memory as one table of the features."""
+        if isinstance(data, str):
+            raise SpecError(
+                "The data is a string, not rows.", fix="give a DataFrame, or use `shapeline predict` on a file"
+            )
+        dataset = self.open(data)
+        return pa.concat_tables(list(dataset.tables()) or [dataset.empty_table()])
+
+
+def open_for_model(
+    card: ModelCard,
+    data: object,
+    overrides: DataOptions = _NO_OVERRIDES,
+    also: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    map_spans: MapPieces = in_this_process,
+    strict: bool = True,
+) -> Dataset:
+    return ModelReader(card, overrides, also, keep).open(data, map_spans, strict)
+
+
+def table_for_model(card: ModelCard, data: object) -> pa.Table:  # ALIAS
+    return ModelReader(card).table(data)  # ALIAS
+
+
+def options_as_run(card: ModelCard, overrides: DataOptions) -> DataOptions:
+    as_run = card.contract.reading.options if card.contract.reading else {}
+    return DataOptions.model_validate(as_run | overrides.model_dump(exclude_unset=True) | {"keep_all_rows": True})
+
+
+def _features_to_read(card: ModelCard, also: Sequence[str]) -> list[Feature]:
+    known = {feature.name: feature for feature in card.contract.features}
+    if (time := known.get(card.contract.split_time or "")) and time.is_textual:
+        known[time.name] = time.model_copy(update={"kind": "datetime"})
+    features = {feature.name: feature for feature in card.features_to_read}
+    for name in also:
+        features.setdefault(name, known.get(name) or Feature(name=name, dtype="string", kind="ignore"))
+    return list(features.values())
+
+
+def _require_features(group: FileGroup) -> None:
+    if absent := group.absent:
+        guess = did_you_mean(absent[0], sorted(set(group.columns) - set(group.column_of.values())))
+        raise DataError(
+            f"{group.first_name} lacks {len(absent):,} of the columns that are needed.",
+            expected=", ".join(map(repr, absent[:20])),
+            found=", ".join(map(repr, list(group.columns)[:20])),
+            fix="add them, blank where there is no value" + (f"; {guess}" if guess else ""),
+        )
+
+
+def _require_kept(keep: Sequence[str], groups: Sequence[FileGroup]) -> None:
+    anywhere = {name for group in groups for name in group.survey.kept_types}
+    for group in groups:
+        present = anywhere if group.partition.omits_missing else group.survey.kept_types
+        if group.columns and (absent := [name for name in keep if name not in present]):
+            raise SpecError(
+                f"{group.first_name} has no column {absent[0]!r} to keep.", fix=suggestion(absent[0], group.columns)
+            )

@@ -1,0 +1,147 @@
+"""The first pass over the rows: counting what each file holds."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from shapeline.components.lib.columns.cells import byte_offsets
+from shapeline.components.lib.columns.counts import ColumnCounts, add, count_column
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.columns.parser import ColumnParser
+from shapeline.components.lib.core import limits
+from shapeline.components.lib.core.wording import counted
+from shapeline.components.lib.sources.batch import Batch
+from shapeline.components.lib.sources.source import Partition
+
+from .joining import place_of
+
+_Rule = __import__("types").SimpleNamespace  # ALIAS
+NOT_COUNTED = ColumnCounts()
+
+
+@dataclass
+class FileSummary:
+    rows: int = 0
+    """Bad rows too."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, bool] = field(default_factory=dict)
+
+
+@dataclass
+class Survey:
+    """What some rows of one file, or of joined files, hold. Surveys merge by `counts.add`, and travel as JSON."""
+
+    files: dict[int, FileSummary] = field(default_factory=dict)
+    columns: dict[str, ColumnCounts] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    kept_types: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """By kept column: its Arrow types, each serialized as hexadecimal text."""
+    cached: list[str] = field(default_factory=list)
+    """The names of its batches in the cache, if there is one."""
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files.values())
+
+
+@dataclass(frozen=True)
+class FileGroup:
+    """A file, or small files that were joined, which are then planned and parsed as one."""
+
+    source: int
+    partition: Partition
+    """That of its first file."""
+    survey: Survey
+    parsers: Sequence[ColumnParser] = ()
+    """One for each feature, once it is planned."""
+
+    sources = property(lambda self: [self.partition])  # ALIAS
+    may_omit_columns = property(lambda self: self.partition.omits_missing)  # ALIAS
+    rules = property(
+        lambda s: [_Rule(feature=p.feature, column=s.column_of.get(p.feature.name)) for p in s.parsers]
+    )  # ALIAS
+
+    @property
+    def first_name(self) -> str:
+        return self.partition.name
+
+    @property
+    def file_count(self) -> int:
+        return len(self.survey.files)
+
+    @property
+    def name(self) -> str:
+        return self.first_name + (f" (read with {self.file_count - 1:,} more)" if self.file_count > 1 else "")
+
+    @property
+    def columns(self) -> Collection[str]:
+        return self.survey.columns.keys()
+
+    @cached_property
+    def column_of(self) -> dict[str, str]:
+        """By feature: the name of its column in these files, if they have it."""
+        return match_names((parser.feature.name for parser in self.parsers), self.columns)
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """The features that it lacks. A format that leaves out missing values may lack a feature that has some."""
+        lacking = (parser.feature for parser in self.parsers if parser.feature.name not in self.column_of)
+        return [
+            each.name for each in lacking if self.columns and not (self.partition.omits_missing and each.has_missing)
+        ]
+
+
+def count_columns(
+    batch: Batch, names: Collection[str], partition: Partition, markers: tuple[str, ...] | None
+) -> dict[str, ColumnCounts]:
+    """List every column, with the counts of those in `names`."""
+    counts = dict.fromkeys(batch.columns, NOT_COUNTED)
+    for name in names:
+        is_raw, is_wrapped = name in batch.raw, name in batch.wrapped
+        counts[name] = count_column(
+            name, batch.columns[name], markers, is_raw=is_raw, is_wrapped=is_wrapped, untyped=partition.untyped
+        )
+    return counts
+
+
+def check_cell_sizes(batch: Batch, partitions: Sequence[Partition]) -> None:
+    for name, column in batch.columns.items():
+        if column.get_total_buffer_size() > limits.MAX_CELL_BYTES and column.type in (pa.string(), pa.binary()):
+            sizes = np.diff(byte_offsets(column)[1])
+            if sizes.max(initial=0) > limits.MAX_CELL_BYTES:
+                raise limits.row_too_large(f"{place_of(int(batch.rows[sizes.argmax()]), partitions)}, column {name!r}")
+
+
+def kept_types(batch: Batch) -> dict[str, dict[str, bool]]:
+    schemas = {name: pa.schema([(name, column.type)]) for name, column in batch.kept.items()}
+    return {name: {schema.serialize().to_pybytes().hex(): True} for name, schema in schemas.items()}
+
+
+def kept_type(name: str, groups: Iterable[FileGroup]) -> pa.DataType:
+    """Give the one type that all rows give a kept column, or else text."""
+    encoded = {text for group in groups for text in group.survey.kept_types.get(name, ())}
+    types = {pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text))).types[0] for text in encoded} - {pa.null()}
+    return types.pop() if len(types) == 1 else pa.string()
+
+
+def merge_surveys(surveys: Iterable[Survey]) -> list[Survey]:
+    """Add up the surveys that start with the same file."""
+    merged: dict[int, Survey] = {}
+    for survey in surveys:
+        first = min(survey.files)
+        merged[first] = add(merged[first], survey) if first in merged else survey
+    return list(merged.values())
+
+
+def file_notes(groups: Iterable[FileGroup], partitions: Sequence[Partition]) -> list[str]:
+    """Give each note once, however many files it is true of."""
+    summaries = {file: summary for group in groups for file, summary in group.survey.files.items()}
+    names: dict[str, list[str]] = {}
+    for file, partition in enumerate(partitions):
+        skipped = [f"skipped {counted(count, what)}." for what, count in summaries[file].skipped.items()]
+        for note in dict.fromkeys([*partition.notes, *summaries[file].notes, *sorted(skipped)]):
+            names.setdefault(note, []).append(partition.name)
+    return [f"{first}{f' and {len(rest):,} more' if rest else ''}: {note}" for note, (first, *rest) in names.items()]

@@ -1,1 +1,0 @@
-"""Decoding the tf.Examples that other programs wrote, for the TFRecord format."""

@@ -1,0 +1,64 @@
+"""The protocol of a source of rows. Types, shapes, bad rows and splits are worked out after it, by `lib/dataset`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.storage import Location
+
+if TYPE_CHECKING:
+    # A run that reuses every step only asks for fingerprints, and should start without importing Arrow.
+    from .batch import Batch
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One file, frame or query of a source. Its rows are numbered from 1, and their cells share one format."""
+
+    name: str
+    """As messages show it."""
+    unit: str = "row"
+    """What `Batch.rows` counts: `line`, `row` or `record`."""
+    notes: tuple[str, ...] = ()
+    """What was skipped or assumed in opening it."""
+    decimal: str | None = None
+    """The decimal mark that its format suggests, for numbers that could be parsed either way."""
+    omits_missing: bool = False
+    """Whether its format leaves missing values out, so that a few rows may lack a column altogether."""
+    untyped: bool = False
+    """Whether its numbers have no set width, as in JSON, so that they may be narrowed to float32."""
+    features: Mapping[str, Feature] = field(default_factory=dict)
+    """The features that it describes itself, which are then not inferred."""
+    folder: Location | None = None
+    """Where its relative paths of images start; by default the working folder."""
+    image_column: str | None = None
+    """A column that is known to hold the paths of images without being declared."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows that a worker can read by itself."""
+
+    partition: Partition
+    span: Any = None
+    """Whatever tells the source which rows these are. It must pickle."""
+    stored_bytes: int | None = None
+    """Set only for a piece that is all of a small file. Such pieces are read together with their neighbours."""
+
+
+class Source(Protocol):
+    """It is pickled for Beam's workers and shared by threads, so it holds nothing open and never changes."""
+
+    def pieces(self) -> Sequence[Piece]:
+        """Cut the rows into pieces, in order."""
+
+    def read(self, piece: Piece) -> "Iterator[Batch]":
+        """Raise DataError if the data cannot be read. A piece may be read more than once."""
+
+    def fingerprint(self) -> str:
+        """Give a hash that changes whenever the rows do. Steps are reused while it stays the same."""
+
+    def notes(self) -> Sequence[str]:
+        """Say what was left out, such as a folder's other files."""
+        return ()
