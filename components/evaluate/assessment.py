@@ -1,4 +1,4 @@
-"""One pass over the test split: the model, its members and the baseline are scored, and rows are kept for the rest."""
+"""One pass over the test split scores the model, its members and the baseline, and samples rows for diagnostics."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -156,7 +156,7 @@ class _Assessor:
         self.output_sample = Reservoir(OUTPUT_SAMPLE_BYTES, (), self.random)
         self.feature_sample = Reservoir(FEATURE_SAMPLE_BYTES, list(columns), self.random)
 
-    def checked(self, outputs: np.ndarray) -> np.ndarray:
+    def checked_outputs(self, outputs: np.ndarray) -> np.ndarray:
         if not np.isfinite(outputs).all():
             raise ModelError(
                 "The model's output is not a number for some rows.",
@@ -167,7 +167,7 @@ class _Assessor:
         return outputs.clip(0, 1) if self.task.is_classification else outputs
 
     def predict(self, table: pa.Table) -> np.ndarray:
-        return self.checked(self.model.outputs(table))
+        return self.checked_outputs(self.model.outputs(table))
 
     def without_seen_rows(self, table: pa.Table) -> pa.Table:
         if not self.training.seen or not (is_seen := self.training.seen.contains(table)).any():
@@ -177,7 +177,7 @@ class _Assessor:
 
     def add(self, table: pa.Table) -> ScoredRows:
         outputs = self.model.outputs_by_member(table)
-        batch = ScoredRows.of(self.model, table, self.checked(outputs.ensemble))
+        batch = ScoredRows.of(self.model, table, self.checked_outputs(outputs.ensemble))
         self.rows += len(batch)
         self.output_sample.add(batch, table)
         self.feature_sample.add(batch, table)
@@ -185,9 +185,9 @@ class _Assessor:
             return batch
         self.add_to(_ENSEMBLE, batch)
         self.add_to(_BASELINE, batch.guessed(self.model.card.baseline_outputs))
-        self.add_to(_MEAN, batch.with_outputs(self.checked(outputs.mean)))
+        self.add_to(_MEAN, batch.with_outputs(self.checked_outputs(outputs.mean)))
         for name, alone in outputs.members.items():
-            self.add_to(("member", name), batch.with_outputs(self.checked(alone)))
+            self.add_to(("member", name), batch.with_outputs(self.checked_outputs(alone)))
         return batch
 
     def add_to(self, key: tuple[str, ...], batch: ScoredRows) -> None:

@@ -82,7 +82,7 @@ def precision_recall_curve(rows: ScoredRows, random: np.random.Generator) -> Pre
 
 
 def _bins(probability: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Number each row's bin. Bins of equal width would put all the rows of a rare class in the first.
+    """Assign each row to a bin. Bins of equal width would put all the rows of a rare class in the first.
 
     Bins of equal weight would pool the few likely rows, so a row counts half by weight, half by probability.
     """
@@ -159,7 +159,7 @@ def residuals(rows: ScoredRows, targets: Sequence[str], random: np.random.Genera
     charts = []
     for column, target in enumerate(targets[:RESIDUAL_TARGETS]):
         errors = rows.outputs[:, column] - rows.labels[:, column]
-        # A few wild errors go into the outermost bars, or they would squeeze all the rest into one.
+        # A few outliers go into the outermost bars, or they would squeeze all the rest into one.
         limit = float(np.quantile(np.abs(errors), 0.995)) or 1.0
         totals, edges = np.histogram(errors.clip(-limit, limit), RESIDUAL_BINS, (-limit, limit), weights=rows.weights)
         charts.append(

@@ -15,27 +15,27 @@ from .metrics import areas
 from .scored_rows import ScoredRows
 from .uncertainty import design_effect
 
-_BEYOND_CHANCE = 2.33
-"""In standard errors. Chance alone goes further once in a hundred times."""
-_BEYOND_SELECTION = 3.1
-"""For the held-out rows, on which the model is the best of several."""
+_SIGNIFICANT_Z = 2.33
+"""p = 0.01, one-sided."""
+_HELD_OUT_Z = 3.1
+"""Stricter, since the model was selected on the held-out rows."""
 _SMALLEST_GAIN = 0.01
 _SMALLEST_AUC = 0.55
 _CLEAR_GAIN = 0.1
 _LARGE_GAIN = 0.5
 _FEW_STEPS = 200
 _FEW_ROWS = 200
-_SHIFT_BEYOND_CHANCE = 3.3
-"""In standard errors. Chance alone goes further once in a thousand times."""
+_SHIFT_Z = 3.3
+"""p = 0.001, two-sided."""
 _SMALLEST_ODDS_RATIO = 1.25
 _SMALLEST_MEAN_SHIFT = 0.2
 """In standard deviations."""
 
 
 def _rank_correlation(rows: ScoredRows) -> tuple[float, float]:
-    """Measure how the outputs' ranks follow the labels, in standard errors of what shuffled labels would give.
+    """Give the z-score of the outputs' rank correlation with the labels, against shuffled labels.
 
-    Also give the factor by which keys and time widen that error.
+    Also give the factor by which keys and time widen its standard error.
     """
     count, width = rows.outputs.shape
     truth = rows.truth if rows.task.is_classification else stats.rankdata(rows.labels, axis=0)
@@ -48,16 +48,16 @@ def _rank_correlation(rows: ScoredRows) -> tuple[float, float]:
     return correlation, np.sqrt(design_effect(rows, ranks, truth))
 
 
-def _is_beyond_chance(rows: ScoredRows, held_out: HeldOut | None) -> bool:
-    """Go by the scored rows. If those are too few to show a gain as small as the held-out rows do, go by both."""
+def _is_significant(rows: ScoredRows, held_out: HeldOut | None) -> bool:
+    """Test on the scored rows. If they are too few to detect the gain seen on the held-out rows, use both."""
     correlation, widening = _rank_correlation(rows)
-    if correlation > _BEYOND_CHANCE * widening:
+    if correlation > _SIGNIFICANT_Z * widening:
         return True
     if correlation <= 0 or not held_out or held_out.were_fitted_to:
         return False
     earlier, _ = _rank_correlation(ScoredRows(rows.task, held_out.labels, held_out.outputs, held_out.weights))
     expected = earlier * np.sqrt(len(rows) / len(held_out))
-    return bool(earlier > _BEYOND_SELECTION * widening and correlation > expected - _BEYOND_CHANCE * widening)
+    return bool(earlier > _HELD_OUT_Z * widening and correlation > expected - _SIGNIFICANT_Z * widening)
 
 
 def _loss_gain(rows: ScoredRows, guesses: ScoredRows) -> float:
@@ -69,13 +69,13 @@ def _loss_gain(rows: ScoredRows, guesses: ScoredRows) -> float:
 def _is_more_accurate(rows: ScoredRows, guesses: ScoredRows) -> bool:
     plain = rows.weights * (rows.hits - guesses.hits)
     balanced = plain / np.bincount(rows.labels, rows.weights)[rows.labels] if rows.task.is_single_label else plain
-    return any(gains.sum() > _BEYOND_CHANCE * np.linalg.norm(gains) for gains in (plain, balanced))
+    return any(gains.sum() > _SIGNIFICANT_Z * np.linalg.norm(gains) for gains in (plain, balanced))
 
 
-def _gain_at_the_new_level(rows: ScoredRows, train_means: np.ndarray) -> float:
-    """Give a regression's gain once it and the guess have followed the label's mean, by adding or by scaling."""
+def _gain_after_recentring(rows: ScoredRows, train_means: np.ndarray) -> float:
+    """Give a regression's gain once it and the guess are shifted or scaled to the label's new mean."""
     means, predicted = (np.average(each, axis=0, weights=rows.weights) for each in (rows.labels, rows.outputs))
-    # The model's error is forgiven only as far as the label itself has moved.
+    # The predictions are moved no further than the label itself has.
     levels = means.clip(*np.sort([predicted, predicted + means - train_means], axis=0))
     factors = np.divide(levels, predicted, out=np.ones(len(means)), where=levels * predicted > 0)
     guesses, moved = rows.guessed(means.tolist()), (rows.outputs + levels - predicted, rows.outputs * factors)
@@ -86,7 +86,7 @@ def _is_useful(rows: ScoredRows, guesses: ScoredRows) -> bool:
     """Tell whether it gains on guessing in a way that a change in the label's rate or level does not hide."""
     if rows.task.is_classification:
         return _is_more_accurate(rows, guesses) or (areas(rows)["auc"] or 0) >= _SMALLEST_AUC
-    return _gain_at_the_new_level(rows, guesses.outputs[0]) >= _SMALLEST_GAIN
+    return _gain_after_recentring(rows, guesses.outputs[0]) >= _SMALLEST_GAIN
 
 
 def _guessing_loss(card: ModelCard) -> float:
@@ -95,7 +95,7 @@ def _guessing_loss(card: ModelCard) -> float:
 
 
 def _training_causes(history: History, guessed: float, split: str) -> list[str]:
-    """Read one member's learning curves."""
+    """Suggest causes from one member's learning curves."""
     train, held_out, clearly_lower = min(history.train_loss), min(history.eval_loss), guessed * (1 - _CLEAR_GAIN)
     if held_out < clearly_lower and split == "test":
         return [
@@ -150,14 +150,14 @@ def _causes(card: ModelCard, rows: ScoredRows, split: str, may_be_chance: bool) 
 def learnt_nothing(
     card: ModelCard, rows: ScoredRows, split: str, held_out: HeldOut | None = None
 ) -> LearntNothing | None:
-    """Return None if the outputs follow the labels beyond chance, and by enough to be of use."""
+    """Return None if the outputs follow the labels beyond chance, and by enough to be useful."""
     rows = rows[rows.weights > 0]
     if not len(rows):
         return None
     guesses = rows.guessed(card.baseline_outputs)
     gain = _loss_gain(rows, guesses)
     has_gained = gain >= _SMALLEST_GAIN or _is_useful(rows, guesses)
-    if has_gained and _is_beyond_chance(rows, held_out if split == "test" else None):
+    if has_gained and _is_significant(rows, held_out if split == "test" else None):
         return None
     # A handful of rows cannot rule out luck alone, but can together with the eval split.
     eval_losses = [min(member.history.eval_loss) for member in card.members if member.history.eval_loss]
@@ -193,7 +193,7 @@ def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
     values = rows.has_class(column).astype(float) if rows.task.is_classification else rows.labels[:, column]
     effective_rows = total**2 / np.square(rows.weights).sum() / design_effect(rows, values)
     # The largest of many classes' moves is larger by chance too.
-    by_chance = np.sqrt(_SHIFT_BEYOND_CHANCE**2 + 2 * np.log(len(rows.headline_columns)))
+    by_chance = np.sqrt(_SHIFT_Z**2 + 2 * np.log(len(rows.headline_columns)))
     if moves[column] * np.sqrt(effective_rows) < by_chance:
         return ""
     write = numbers.percent if rows.task.is_classification else numbers.number

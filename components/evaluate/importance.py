@@ -1,4 +1,4 @@
-"""Permutation importance within a fixed amount of work. The budget counts values, not seconds, so a seed repeats it."""
+"""Permutation importance. Its budget counts values, not seconds, so that a seed reproduces it."""
 
 import math
 from collections.abc import Callable, Sequence

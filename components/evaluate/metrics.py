@@ -183,7 +183,7 @@ class Ranking:
         return _areas(np.bincount(self._cells, weights, self._size))
 
     def resampled_areas(self, members: sparse.csr_array, counts: np.ndarray) -> list[Scores]:
-        """Give the areas when groups of rows count as in each row of `counts`. `members` has their rows' weights."""
+        """Give the AUCs when groups of rows count as in each row of `counts`. `members` has their rows' weights."""
         # Close ranks are merged, finely wherever either outcome lies, so that the cost does not grow with the rows.
         totals = np.bincount(self._cells, minlength=self._size).reshape(-1, 2)
         passed = (totals.cumsum(axis=0) / np.maximum(totals.sum(axis=0), 1)).mean(axis=1)
@@ -207,7 +207,7 @@ def _areas(cells: np.ndarray) -> Scores:
 
 
 def is_quick_to_rank(rows: ScoredRows) -> bool:
-    """Tell whether the rows have areas that are cheap enough to find again for each slice and each resample."""
+    """Tell whether the rows have AUCs that are cheap enough to compute for each slice and each resample."""
     return rows.task.is_classification and len(rows.headline_columns) <= _MOST_CLASSES
 
 
@@ -216,12 +216,12 @@ def mean_areas(by_class: Sequence[Scores]) -> Scores:
 
 
 def areas(rows: ScoredRows) -> Scores:
-    """Give the positive class's areas, or the means over the classes that the rows define them for."""
+    """Give the positive class's AUCs, or the means over the classes that the rows define them for."""
     return mean_areas([Ranking(rows, column).areas(rows.weights) for column in rows.headline_columns])
 
 
 def score(rows: ScoredRows) -> Scores:
-    """Give every metric that is cheap to find; none if the rows weigh nothing."""
+    """Give every metric that is cheap to compute; none if the rows weigh nothing."""
     running = running_metrics(rows)
     running.add(rows)
     scores = running.scores()

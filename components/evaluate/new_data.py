@@ -51,7 +51,7 @@ def evaluate_new_data(
     wanted = [*(seen.columns if seen else ()), *filter(None, [contract.split_key, contract.split_time])]
     if champion:
         wanted += [feature.name for feature in ModelCard.read(champion).contract.inputs]
-    if more := _further_columns(opened, wanted):
+    if more := _extra_columns(opened, wanted):
         opened = open_for_model(_reading_leniently(card, more), data, options, [*also, *more])
     rivals = Rivals(champion, champion, card, settings.seed) if champion else None
     tables = _labelled(model, opened, contract)
@@ -68,7 +68,7 @@ def evaluate_new_data(
     return metrics
 
 
-def _further_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
+def _extra_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
     """List those of the wanted columns that every file has, and that are not read yet."""
     read = {feature.name for feature in opened.features}
     found = [match_names(wanted, group.columns) for group in opened.groups]
@@ -104,7 +104,7 @@ def _checked(model: Location, batches: Iterable[Converted]) -> Iterator[Converte
 
 
 def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterator[pa.Table]:
-    """Give the rows whose outcome is known."""
+    """Give the rows that have a label, and a weight if the model needs one."""
     done = kept = 0
     opened.announce()
     for table in whole_tables(_checked(model, opened.batches()), opened.rows):
@@ -112,7 +112,7 @@ def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterat
         progress.advance("scoring", done, opened.rows)
         is_known = (pc.invert(pc.is_null(table[name], nan_is_null=True)) for name in _needed_to_score(contract))
         table = table.filter(functools.reduce(pc.and_, is_known))
-        _check_outcomes(table, contract)
+        _check_labels(table, contract)
         kept += len(table)
         if len(table):
             yield table
@@ -123,7 +123,7 @@ def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterat
         )
 
 
-def _check_outcomes(table: pa.Table, contract: Contract) -> None:
+def _check_labels(table: pa.Table, contract: Contract) -> None:
     if contract.weight and (pc.min(table[contract.weight]).as_py() or 0) < 0:
         raise DataError(
             f"The weight {contract.weight!r} is below 0 in some rows.", fix="correct them, or take them out"

@@ -1,4 +1,4 @@
-"""Finding an id that the test rows share with the train rows, and scoring the model as it would do on new ids."""
+"""Group leakage: finding an id that test rows share with train rows, and scoring the model on new ids."""
 
 from collections.abc import Sequence
 
@@ -35,8 +35,8 @@ def _is_known(table: Location, column: pa.ChunkedArray, name: str) -> np.ndarray
     index, distinct = TableIndex.read(table), pc.unique(column).drop_null()
     is_known = np.zeros(len(distinct), bool)
     for part in (*index.parts_of("train"), *index.parts_of("eval")):
-        learnt = pc.unique(index.read_part(table, part, [name])[name]).cast(distinct.type)
-        is_known |= pc.is_in(distinct, value_set=learnt).to_numpy(zero_copy_only=False)
+        trained = pc.unique(index.read_part(table, part, [name])[name]).cast(distinct.type)
+        is_known |= pc.is_in(distinct, value_set=trained).to_numpy(zero_copy_only=False)
     return pc.is_in(column, value_set=distinct.filter(pa.array(is_known))).to_numpy()
 
 
@@ -75,7 +75,7 @@ def recurring_id(
         found = RecurringId(column=name, known_rows=is_known.sum(), unseen_rows=(~is_known).sum())
         unseen = rows[~is_known] if np.count_nonzero(rows.weights[~is_known]) >= _FEWEST_UNSEEN_ROWS else None
         hidden = _with_id_hidden(predict, sample, rows, name) if feature.kind == "category" else None
-        # Without its name to go by, a column is taken for an id if most of the model's gain goes with it.
+        # A column that is not named like an id counts as one if hiding it removes most of the model's gain.
         if not is_named and hidden and not hidden.loss - rows.loss > (guesses.loss - rows.loss) / 2 > 0:
             continue
         if measured := unseen or hidden:

@@ -3,7 +3,7 @@
 The intervals are from a Poisson bootstrap: a resample draws how often each row counts. Of a large split only some rows
 are kept, and each is drawn as often as all the rows that it stands for, so the spread is that of the whole split.
 
-Rows of one key, or close in time, tend to err alike. So their groups are resampled too, and the widest interval holds.
+Rows of one key, or close in time, have correlated errors. So groups are resampled too: the wider interval holds.
 """
 
 import numpy as np
@@ -26,15 +26,15 @@ _MOST_COLUMNS = 10
 
 
 def _subsample(rows: ScoredRows, random: np.random.Generator) -> tuple[ScoredRows, np.ndarray]:
-    """Keep some rows, with an equal allowance for each class, and tell how many rows each stands for."""
+    """Keep some rows, stratified by class, and give how many rows each represents."""
     most = int(np.clip(_OUTPUTS_PER_RESAMPLE // rows.outputs.shape[1], *_ROWS_RANGE))
     if len(rows) <= most:
         return rows, np.ones(len(rows))
     classes = rows.labels if rows.labels.ndim == 1 else np.zeros(len(rows), int)
     sizes = np.bincount(classes)
-    stands_for = np.maximum(1, sizes[classes] * np.count_nonzero(sizes) / most)
-    kept = np.flatnonzero(random.random(len(rows)) * stands_for < 1)
-    return rows[kept], stands_for[kept]
+    represents = np.maximum(1, sizes[classes] * np.count_nonzero(sizes) / most)
+    kept = np.flatnonzero(random.random(len(rows)) * represents < 1)
+    return rows[kept], represents[kept]
 
 
 def _changes(centre: Scores, resamples: list[Scores]) -> dict[str, np.ndarray]:
@@ -46,8 +46,8 @@ def _changes(centre: Scores, resamples: list[Scores]) -> dict[str, np.ndarray]:
 
 
 def _by_row(rows: ScoredRows, split_rows: int, random: np.random.Generator) -> dict[str, np.ndarray]:
-    kept, stands_for = _subsample(rows, random)
-    stands_for *= split_rows / len(rows)
+    kept, represents = _subsample(rows, random)
+    represents *= split_rows / len(rows)
     terms = running_metrics(kept).terms(kept)
     rankings = [Ranking(kept, column) for column in rows.headline_columns] if is_quick_to_rank(rows) else []
 
@@ -56,7 +56,7 @@ def _by_row(rows: ScoredRows, split_rows: int, random: np.random.Generator) -> d
         running.add_terms(terms, weights)
         return running.scores() | (mean_areas([ranking.areas(weights) for ranking in rankings]) if rankings else {})
 
-    return _changes(scores(stands_for), [scores(random.poisson(stands_for)) for _ in range(RESAMPLES)])
+    return _changes(scores(represents), [scores(random.poisson(represents)) for _ in range(RESAMPLES)])
 
 
 def _by_group(rows: ScoredRows, groups: np.ndarray, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -125,12 +125,12 @@ def _key_groups(keys: np.ndarray) -> np.ndarray | None:
 
 
 def _time_blocks(times: np.ndarray) -> np.ndarray | None:
-    """Cut the rows into blocks of about equal size. Rows of one moment stay together."""
+    """Cut the rows into blocks of about equal size. Rows of one time stamp stay together."""
     wanted = int(np.clip(np.sqrt(len(times)) / 2, *_BLOCKS_RANGE))
-    _, moments, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    _, stamps, sizes = np.unique(times, return_inverse=True, return_counts=True)
     middles = (sizes.cumsum() - sizes / 2) / len(times)
     distinct, blocks = np.unique((middles * wanted).astype(int), return_inverse=True)
-    return blocks[moments] if _FEWEST_BLOCKS <= len(distinct) < len(times) else None
+    return blocks[stamps] if _FEWEST_BLOCKS <= len(distinct) < len(times) else None
 
 
 def groupings(rows: ScoredRows) -> dict[str, np.ndarray]:
@@ -161,7 +161,7 @@ def _autocorrelation(values: np.ndarray, lags: int) -> np.ndarray:
 
 
 def design_effect(rows: ScoredRows, *factors: np.ndarray) -> float:
-    """Give how many times keys or time raise the variance of a sum over rows of independent factors' product."""
+    """Give the factor by which keys or time inflate the variance of a sum of the factors' products."""
     columns, found, effects = [each.reshape(len(rows), -1) for each in factors], groupings(rows), [1.0]
     if "key" in found:
         # Moulton's factor.

@@ -123,7 +123,7 @@ class RecurringId(BaseModel):
     unseen: Scores | None = None
     """The metrics for ids that the model has not seen, where they can be measured."""
     is_estimate: bool = False
-    """Whether `unseen` is of all rows with their id hidden, for want of enough rows with a new one."""
+    """Whether `unseen` is of all rows with their id hidden, because too few rows have a new one."""
 
 
 class Metrics(Stored):

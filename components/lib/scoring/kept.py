@@ -1,4 +1,4 @@
-"""The columns that are copied beside the predictions. No convention of the model's applies to them."""
+"""The columns that are copied beside the predictions. They stay as written, unparsed."""
 
 from collections.abc import Mapping, Sequence
 
@@ -27,7 +27,7 @@ def kept_columns(
     columns = []
     for field in schema:
         column = _as_type(as_read.kept.get(field.name, pa.nulls(len(as_read.rows))).take(places), field.type)
-        columns.append(_with_salvaged(column, field.name, unparsed) if unparsed else column)
+        columns.append(_with_unparsed_cells(column, field.name, unparsed) if unparsed else column)
     return columns
 
 
@@ -39,8 +39,8 @@ def _as_type(column: pa.Array, wanted: pa.DataType) -> pa.Array:
     return pa.array([cell_text(value) for value in python_values(column)], pa.string())
 
 
-def _with_salvaged(column: pa.Array, name: str, unparsed: Mapping[int, Mapping[str, str]]) -> pa.Array:
-    """Fill in the cells that a line of text still shows, though it could not be split into a row."""
+def _with_unparsed_cells(column: pa.Array, name: str, unparsed: Mapping[int, Mapping[str, str]]) -> pa.Array:
+    """Fill in the cells that could be recovered from lines that failed to parse."""
     if column.type != pa.string():
         return column
     cells = column.to_pylist()

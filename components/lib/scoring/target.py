@@ -23,7 +23,7 @@ class Target(NamedTuple):
     format: OutputFormat
 
 
-def _is_named_otherwise(out: Location) -> bool:
+def _has_unwritable_suffix(out: Location) -> bool:
     suffixes = table_suffixes()
     return not format_name(out) and (has_suffix(out, [*suffixes, "json"]) or out.name.lower().endswith(_COMPRESSED))
 
@@ -35,7 +35,7 @@ def file_target(out: Location, data: str) -> Target:
         problem = "is not a plain file"
     elif out.resolved() in map(Location.resolved, files_of(data)):
         problem = "is the data that they are made from"
-    elif _is_named_otherwise(out):
+    elif _has_unwritable_suffix(out):
         problem = "is named as a format that they are not written in"
     else:
         refuse_as_output(out, data)
@@ -51,7 +51,7 @@ def file_target(out: Location, data: str) -> Target:
 
 def file_of_job(out: Location, format: str | None) -> Location:
     """Give the file that `predict.out` stands for: itself if it has a suffix, and otherwise one inside it."""
-    if not format_name(out) and not _is_named_otherwise(out):
+    if not format_name(out) and not _has_unwritable_suffix(out):
         return out / f"{_STEM}.{format or 'csv'}"
     if format not in (None, format_name(out)):
         raise SpecError(f"predict.out, {out}, is not named as {format}.", fix="rename it, or remove predict.format")

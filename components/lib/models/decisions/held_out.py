@@ -15,7 +15,7 @@ from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.members import Ensemble
 
 _MOST_OUTPUTS = 1_000_000
-"""Of a task with no threshold or intervals to choose, whose rows only help to tell it from guessing."""
+"""A limit for tasks with no threshold or intervals to choose, whose rows only serve the test against guessing."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class HeldOut:
     outputs: np.ndarray
     weights: np.ndarray
     were_fitted_to: bool
-    """Whether they are train rows after all, for want of an eval split."""
+    """Whether they are train rows, because the eval split is empty."""
 
     @classmethod
     def of(cls, data: TrainingData, ensemble: Ensemble) -> Self:
