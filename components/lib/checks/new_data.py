@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -238,11 +238,3 @@ def _missing_columns(opened: ModelInput, contract: Contract) -> Iterator[Anomaly
             found=f"columns that training did not have: {listed(new)}" if new else "",
             fix=fix,
         )
-
-
-def warn_of_changes(model: Location, batches: Iterable[Converted]) -> Iterator[Converted]:  # ALIAS
-    check = NewDataCheck(model, for_report=False)  # ALIAS
-    for batch in batches:  # ALIAS
-        check.observe(batch)  # ALIAS
-        yield batch  # ALIAS
-    check.warn_of_changes()  # ALIAS

@@ -1,6 +1,9 @@
 import csv
 import json
+import textwrap
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from sklearn.metrics import accuracy_score, log_loss
@@ -21,6 +24,23 @@ def test_run_ends_with_the_result_on_stdout_and_the_steps_on_stderr(shapeline, f
     assert f"test accuracy {accuracy:.4f}" in " ".join(ended.stdout.split())
     assert "shapeline predict out " in ended.stdout
     assert "[8/8] evaluate: unchanged, reused\n" in ended.stderr
+
+
+@pytest.mark.slow
+def test_a_run_on_a_wide_table_fits_one_screen_and_hides_no_warning(shapeline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 60))).add_prefix("x")
+    rows.assign(row_id=range(300), churn=rows.x0 + rows.x1 + rows.x2 > 0).to_csv("wide.csv", index=False)
+    search = "{iterations: 1, epochs: 1, generator: simple, folds: 1}"
+    spec = f"{{name: wide, data: {{train: wide.csv}}, label: churn, train: {{epochs: 2}}, search: {search}}}"
+    (tmp_path / "spec.yaml").write_text(spec)
+    ended = shapeline("run", "spec.yaml")
+    assert ended.status == 0, ended.stderr
+    lines = (ended.stderr + ended.stdout).splitlines()
+    # A terminal indents the steps' messages by two columns.
+    assert sum(len(textwrap.wrap(line, 98)) or 1 for line in lines) <= 24, "\n".join(lines)
+    assert "warning: Columns left out of the model because they look like ids: 'row_id'" in ended.stderr
+    assert "test auc" in ended.stdout and lines[-1].split() == ["report", "runs/wide/report.html"]
 
 
 def test_predict_reproduces_the_metrics_of_the_run(shapeline, first_run, tmp_path):
