@@ -15,8 +15,9 @@ from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.encoders.choice import with_encoder
 from shapeline.components.lib.schema import pbtxt
 from shapeline.components.lib.schema.kinds import Guess, constant_columns, guess_kinds, sample_rows, sampling_rate
-from shapeline.components.lib.schema.task import Label, count_values, infer_task_and_classes
+from shapeline.components.lib.schema.task import infer_task_and_classes
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.tasks.labels import LabelCounts, count_values
 
 from .leaks import find_leaks
 from .settings import SchemaSettings
@@ -168,7 +169,7 @@ def _infer_task(
     features = {feature.name: feature for feature in index.features}
     # A curated schema may come from a run in which this column was an input, so its `number` is no sign of regression.
     kinds = {name: kind for name, kind in declared.items() if kind == "category" or name in settings.features}
-    labels = [Label(features[name], kinds.get(name)) for name in settings.label]
+    labels = [LabelCounts(features[name], kinds.get(name)) for name in settings.label]
     count_values(labels, _scan_train(table, index, list(settings.label)))
     if curated:
         schema = pbtxt.read_schema(curated)

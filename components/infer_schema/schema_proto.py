@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
-from shapeline.components.lib.artifacts.profile import ProfileFigures
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import FeatureSettings
@@ -20,7 +20,7 @@ _MIN_FILLED_ROWS = 10
 
 def inferred_schema(statistics: Location, contract: Contract) -> Schema:
     """Make a schema that every split passes, so that it can be given back unedited as a curated one."""
-    profile = ProfileFigures.read(statistics)
+    profile = Profile.read(statistics)
     splits = [read_statistics(statistics, split) for split in profile.splits] if profile.tfdv_ran else []
     with_domain = _with_domain(splits[0], contract) if splits else set()
     split_features = [by_name(split) for split in splits]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 
 from shapeline.components.lib.artifacts.findings import Anomaly, FindingsIndex
-from shapeline.components.lib.artifacts.profile import ProfileFigures
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.table import TableIndex
@@ -34,7 +34,7 @@ def check_table(
     table: Location, statistics: Location, schema: Location, baseline: str, out: Location, settings: ValidationSettings
 ) -> FindingsIndex:
     """Check a run's table, and write its bad rows to `out`."""
-    index, profile = TableIndex.read(table), ProfileFigures.read(statistics)
+    index, profile = TableIndex.read(table), Profile.read(statistics)
     contract, notes, curated = Contract.read(schema), SchemaNotes.read(schema), curated_schema.read_curated(schema)
     baseline_statistics = _find_statistics(Location(baseline)) if baseline else None
     history = read_history(baseline_statistics, contract.features) if baseline_statistics else None
@@ -76,7 +76,7 @@ def check_table(
 
 
 def _find_statistics(baseline: Location) -> Location:
-    if folder := find_run_part(baseline, "statistics", ProfileFigures.is_in):
+    if folder := find_run_part(baseline, "statistics", Profile.is_in):
         return folder
     raise SpecError(
         f"The baseline {baseline} holds no statistics.",
@@ -87,7 +87,7 @@ def _find_statistics(baseline: Location) -> Location:
 
 def _schema_violations(schema: Schema, statistics: Location, baseline: Location | None) -> Iterator[Anomaly]:
     """Have TFDV check each split against the schema, and then apply the schema's own skew and drift comparators."""
-    train, *others = (read_statistics(statistics, split) for split in ProfileFigures.read(statistics).splits)
+    train, *others = (read_statistics(statistics, split) for split in Profile.read(statistics).splits)
     fix = "correct the data, or change the schema"
     for split in (train, *others):
         yield from curated_schema.check_statistics(schema, split, fix)

@@ -12,9 +12,10 @@ import typer
 
 from shapeline.components.api.catalog import MAIN_STEPS
 from shapeline.components.lib.core.memory import collect_seldom
+from shapeline.pipelines.console.exits import exiting_on_error
 
 from . import cluster, versions
-from .arguments import DataPath, Overrides, ReadingOverrides, SpecPath, Verbose
+from .arguments import DataPath, ModelPath, Overrides, ReadingOverrides, SpecPath, Verbose
 
 app = typer.Typer(
     help="From a data file to a validated, shape-checked AdaNet model. Start with `shapeline init`.",
@@ -53,8 +54,6 @@ def init(
     verbose: Verbose = False,
 ) -> None:
     """Write a commented spec from the data."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from shapeline.pipelines.spec.load import reading_options
 
@@ -73,8 +72,6 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Run a spec, reusing unchanged steps and resuming a stopped run."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose, when_stopped="Finished steps are kept: run the same command to resume."):
         from shapeline.components.lib.core.storage import Location
         from shapeline.components.lib.core.wording import printable
@@ -93,9 +90,7 @@ def run(
 
 @app.command()
 def predict(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A run's folder, its model folder, or a folder that was pushed to.")
-    ],
+    model: ModelPath,
     data: DataPath,
     out: Annotated[str, typer.Option(metavar="FILE", help="The file to write: CSV, or else .parquet or .jsonl.")],
     keep: Annotated[
@@ -109,8 +104,6 @@ def predict(
     verbose: Verbose = False,
 ) -> None:
     """Predict raw rows, in their order, and warn if they differ from the training data."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from .predict import predict_file
 
@@ -119,7 +112,7 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder, its model/, or a push.to folder.")],
+    model: ModelPath,
     data: DataPath,
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder for metrics.json and report.html.")],
     overrides: Annotated[
@@ -129,8 +122,6 @@ def evaluate(
     verbose: Verbose = False,
 ) -> None:
     """Score an existing model on new labelled data."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from .evaluate import evaluate_file
 
@@ -139,7 +130,7 @@ def evaluate(
 
 @app.command()
 def validate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder, its model/, or a push.to folder.")],
+    model: ModelPath,
     data: DataPath,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="A folder for the report, the findings and the bad rows.")
@@ -155,8 +146,6 @@ def validate(
     verbose: Verbose = False,
 ) -> None:
     """Check new data against what a model trained on. It needs no label."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from .validate import validate_file
 
@@ -171,8 +160,6 @@ def inspect(
     verbose: Verbose = False,
 ) -> None:
     """Show the rows, and each feature's dtype, shape and missing values."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from shapeline.pipelines.spec.load import reading_options
 
@@ -198,8 +185,6 @@ def step(
         str, typer.Argument(metavar="NAME", help="The step. `shapeline step NAME --help` lists its flags.")
     ],
 ) -> None:
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose=not {"--verbose", "-v"}.isdisjoint(context.args)):
         from shapeline.components.lib.core.progress import listening
         from shapeline.pipelines.console.events import EventWriter, events_wanted
@@ -217,8 +202,6 @@ def step(
 @app.command()
 def doctor(verbose: Verbose = False) -> None:
     """Show versions, platform and GPUs, and say what is missing."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
     with exiting_on_error(verbose):
         from .doctor import show_installation
 

@@ -6,6 +6,7 @@ import typer
 
 SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="The spec's YAML file.")]
 DataPath = Annotated[str, typer.Argument(metavar="DATA", help="A file, a quoted glob, a folder or a URI.")]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder, its model/, or a push.to folder.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec: train.epochs=5. May be repeated."),

@@ -1,9 +1,8 @@
 """The statistics in plain form, for readers that have no use for TFDV's protos."""
 
 import functools
-import json
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -62,31 +61,11 @@ class Profile(Stored):
     splits: dict[str, SplitProfile]
     """The splits that have rows."""
 
-    left_unread: ClassVar[tuple[str, ...]] = ()
-    """The buckets that a subclass has no use for. A wide table has hundreds of thousands."""
-
-    @classmethod
-    def _loads(cls, text: bytes) -> Any:
-        def lightened(entry: dict[str, Any]) -> dict[str, Any]:
-            is_feature = isinstance(entry.get("histogram"), list)
-            return entry | {key: [] for key in cls.left_unread} if is_feature else entry
-
-        return json.loads(text, object_hook=lightened)
-
-
-class ProfileHistograms(Profile):
-    """What the report draws."""
-
-    left_unread = ("quantiles",)
-
-
-class ProfileFigures(Profile):
-    """What the steps check."""
-
-    left_unread = ("histogram", "quantiles")
-
     @classmethod
     @functools.lru_cache(maxsize=1)
     def _parse(cls, file: Location, text: bytes) -> Self:
-        """Several steps read it. They share it, so none may change it."""
+        """Several steps read it, and a wide table's takes a second. They share the result, so none may change it."""
         return super()._parse(file, text)
+
+
+ProfileFigures = Profile  # ALIAS

@@ -3,7 +3,7 @@
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
 from shapeline.components.lib.artifacts.history import DescriptorHistory, FeatureHistory, History
-from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, ProfileFigures
+from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.storage import Location
@@ -120,7 +120,7 @@ def copy_schema(schema: Location, statistics: Location | None, target: Location)
     if SchemaNotes.read(schema).curated:
         return
     contract, proto = Contract.read(schema), pbtxt.read_schema(schema)
-    has_counts = statistics is not None and ProfileFigures.read(statistics).tfdv_ran
+    has_counts = statistics is not None and Profile.read(statistics).tfdv_ran
     train = by_name(read_statistics(statistics, "train")) if statistics and has_counts else {}
     for name, entry in pbtxt.entries(proto).items():
         if values := pbtxt.allowed_values(proto, entry):

@@ -9,7 +9,7 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.history import History
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.profile import ProfileFigures
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.compat.reference import curated_schema_beside, history_from_profile
@@ -37,7 +37,7 @@ class Reference:
         """Read the folder that holds model.json."""
         card, schema = ModelCard.read(model), model / "schema"
         curated = read_curated(schema) if SchemaNotes.is_in(schema) else curated_schema_beside(model)
-        statistics, inputs = find_run_part(model, "statistics", ProfileFigures.is_in), card.contract.inputs
+        statistics, inputs = find_run_part(model, "statistics", Profile.is_in), card.contract.inputs
         history = read_history(statistics, inputs) if statistics else _history_without_statistics(inputs)
         return cls(card, curated, statistics, history)
 
@@ -54,7 +54,7 @@ def read_history(statistics: Location, features: Sequence[Feature]) -> History:
 
 def train_statistics(statistics: Location | None) -> DatasetFeatureStatistics | None:
     """Read TFDV's statistics of the train split, if it computed any."""
-    return read_statistics(statistics, "train") if statistics and ProfileFigures.read(statistics).tfdv_ran else None
+    return read_statistics(statistics, "train") if statistics and Profile.read(statistics).tfdv_ran else None
 
 
 def write_reference(model: Location, schema: Location | None, statistics: Location | None) -> None:

@@ -50,7 +50,7 @@ def headline(run: RunOutputs, failure: str) -> Headline:
 
 def _new_data_headline(findings: FindingsIndex) -> Headline:
     if findings.verdict == "failed":
-        return Headline("bad", "The new data is not fit for the model", findings.summary)
+        return Headline("bad", "The new data failed validation", findings.summary)
     if findings.faults or any(anomaly.severity == "error" for anomaly in findings.anomalies):
         return Headline("warning", "The new data passed with errors that the settings allow", findings.summary)
     return Headline("good", "The new data passed", findings.summary)

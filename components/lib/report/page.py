@@ -12,7 +12,7 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Diagnostics, Metrics
 from shapeline.components.lib.artifacts.model_card import MemberCard, ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
-from shapeline.components.lib.artifacts.profile import ProfileHistograms
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.contract import Contract, format_shape
 from shapeline.components.lib.core.storage import Location
@@ -47,7 +47,7 @@ def write_report(
         schema, statistics = findings, findings / "statistics"
     run = RunOutputs(
         table=read_if_complete(TableIndex, table),
-        profile=read_if_complete(ProfileHistograms, statistics),
+        profile=read_if_complete(Profile, statistics),
         contract=read_if_complete(Contract, schema),
         findings=found,
         manifest=read_if_complete(Manifest, records),

@@ -3,7 +3,6 @@ import pytest
 
 from shapeline.components.compute_statistics.settings import StatisticsSettings
 from shapeline.components.compute_statistics.step import compute_statistics
-from shapeline.components.lib.artifacts.profile import ProfileFigures
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core import beam
 from shapeline.components.lib.core.errors import DataError, SpecError
@@ -13,7 +12,7 @@ from shapeline.components.lib.schema import tfdv
 pytestmark = pytest.mark.usefixtures("with_tfdv")
 
 
-def test_figures_merged_over_parts_are_numpys(new_job, rng):
+def test_statistics_merged_over_parts_are_numpys(new_job, rng):
     x = rng.lognormal(size=5000)
     column = [None if row % 10 == 0 else value for row, value in enumerate(x)]
     profile = new_job({"x": column}, test={"x": [1.0, 3.0]}, part_rows=1500).profile()
@@ -23,14 +22,6 @@ def test_figures_merged_over_parts_are_numpys(new_job, rng):
     assert (found.mean, found.std) == pytest.approx((present.mean(), present.std()))
     assert found.median == pytest.approx(np.median(present), rel=0.02)
     assert (profile.splits["test"].rows, profile.splits["test"].features["x"].mean) == (2, 2)
-
-
-def test_the_figures_are_read_whole_without_their_buckets(new_job):
-    job = new_job({"histogram": [1.0, 2.0, 4.0], "quantiles": ["a", "b", "a"]})
-    whole = job.profile().splits["train"].features
-    figures = ProfileFigures.read(job.statistics).splits["train"].features
-    assert whole["histogram"].histogram
-    assert figures == {name: each.model_copy(update={"histogram": [], "quantiles": []}) for name, each in whole.items()}
 
 
 def test_histogram_of_sampled_vectors_is_close_to_the_exact_one(new_job, rng):

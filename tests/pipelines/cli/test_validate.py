@@ -80,7 +80,7 @@ def test_one_pass_names_every_broken_column(shapeline, model, as_file, tmp_path)
     assert all(f"set features.{name}.on_anomaly: warn" in ended.stderr for name in ("income", "debt", "state"))
     assert FindingsIndex.read(Location(tmp_path / "out")).verdict == "failed"
     page = (tmp_path / "out/report.html").read_text()
-    assert "The new data is not fit for the model" in page and "&#39;&lt;b&gt;&#39;" in page
+    assert "The new data failed validation" in page and "&#39;&lt;b&gt;&#39;" in page
     rejected = list(csv.DictReader((tmp_path / "out/rejected.csv").read_text().splitlines()))
     assert (len(rejected), rejected[0]["row"], rejected[0]["rate"]) == (200, "2", "'=high")
 
