@@ -2,7 +2,7 @@
 
 from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 
 
 class ValidationSettings(ValidationOptions):

@@ -11,10 +11,10 @@ from shapeline.components.lib.checks.policy import Policy, ValidationOptions
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.settings import FeatureChecks, Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.sources import shown_name
-from shapeline.components.lib.reading.for_model import in_this_process
+from shapeline.components.lib.dataset.dataset import in_this_process
 from shapeline.components.lib.report.page import write_report
+from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.lib.sources.paths import shown_name
 from shapeline.pipelines.console.terminal import open_display
 from shapeline.pipelines.spec.load import set_by_flags
 

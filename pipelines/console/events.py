@@ -75,8 +75,8 @@ class EventReader:
                 progress.detail(text)
             case {"event": "warning", "text": text}:
                 progress.warn(text)
-            case {"event": "table"}:
-                progress.table(event["title"], event["header"], event["rows"], event["live"], event["highlighted"])
+            case {"event": "table", "title": title, "header": header, "rows": rows, "live": live, "highlighted": marks}:
+                progress.table(title, header, rows, live, marks)
             case {"event": "progress", "activity": activity, "done": done, "total": total}:
                 progress.advance(activity, done, total)
             case {"event": "error", "text": text}:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Self
 
@@ -13,7 +13,7 @@ from shapeline.components.lib.artifacts.findings import NEW_SPLIT
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.faults import Fault, merge_faults
-from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.dataset.convert import Converted
 from shapeline.components.lib.schema.statistics import Accumulators, accumulate, merge_accumulators
 
 from .rejected import RejectedRow, cells_as_text, write_fragment
@@ -48,17 +48,13 @@ class BatchResult:
 
 
 def check_batch(
-    batch: Converted,
-    checker: RowChecker,
-    with_statistics: bool,
-    absent: Collection[str] = (),
-    rejected_fragment: IO[bytes] | None = None,
+    batch: Converted, checker: RowChecker, with_statistics: bool, rejected_fragment: IO[bytes] | None = None
 ) -> BatchResult:
-    """Check all but the `absent` columns, and write the rejected rows if there is a stream for them."""
-    names, lines = [feature.name for feature in checker.features], batch.uncut_rows
-    table, unreadable = _with_unreadable_as_null(batch, names, absent)
-    bad = checker.check(table, lambda position: batch.place(int(lines[position])), unreadable)
-    reasons = defaultdict(list, {int(lines[position]): texts for position, texts in bad.reasons.items()})
+    """Check the columns that the batch's file has, and write the rejected rows if there is a stream for them."""
+    names, numbers = [feature.name for feature in checker.features], batch.all_rows
+    table, unreadable = _with_unreadable_as_null(batch, names)
+    bad = checker.check(table, lambda position: batch.place(int(numbers[position])), unreadable)
+    reasons = defaultdict(list, {int(numbers[position]): texts for position, texts in bad.reasons.items()})
     for row in batch.bad_rows:
         subject = "The row" if row.column is None else f"Feature {row.column!r}"
         reasons[row.row].append(f"{subject} {row.problem}: {row.found}")
@@ -70,26 +66,24 @@ def check_batch(
         violations=[fault.model_copy(update={"fix": "correct the cell"}) for fault in bad.faults],
         tolerated=bad.tolerated,
     )
-    if len(lines):
-        result.reservoir = Reservoir.of(table, unreadable, seed=zlib.crc32(repr(batch.place(int(lines[0]))).encode()))
+    if len(numbers):
+        result.reservoir = Reservoir.of(table, unreadable, seed=zlib.crc32(repr(batch.place(int(numbers[0]))).encode()))
         result.accumulators = accumulate(table, checker.features) if with_statistics else None
     if rejected_fragment is not None:
         write_fragment(rejected_fragment, _rejected_rows(batch, names, reasons))
     return result
 
 
-def _with_unreadable_as_null(
-    batch: Converted, names: Sequence[str], absent: Collection[str]
-) -> tuple[pa.Table, dict[str, np.ndarray]]:
+def _with_unreadable_as_null(batch: Converted, names: Sequence[str]) -> tuple[pa.Table, dict[str, np.ndarray]]:
     """Give every row, with null for each cell that could not be parsed, and the masks of those cells."""
-    bad_lines: dict[str | None, list[int]] = defaultdict(list)
+    bad_rows: dict[str | None, list[int]] = defaultdict(list)
     for bad in batch.bad_rows:
-        bad_lines[bad.column].append(bad.row)
+        bad_rows[bad.column].append(bad.row)
     columns, unreadable = {}, {}
     for name in names:
-        cells = columns[name] = arrow.whole(batch.uncut[name])
-        if name in bad_lines or name in absent:
-            unreadable[name] = np.isin(batch.uncut_rows, bad_lines[name]) | (name in absent)
+        cells = columns[name] = arrow.whole(batch.with_bad_rows[name])
+        if name in bad_rows or name in batch.absent:
+            unreadable[name] = np.isin(batch.all_rows, bad_rows[name]) | (name in batch.absent)
             columns[name] = cells.take(pa.array(np.arange(len(cells)), mask=unreadable[name]))
     return pa.table(columns), unreadable
 
@@ -99,7 +93,7 @@ def _rejected_rows(batch: Converted, names: Sequence[str], reasons: Mapping[int,
     unparsed = {bad.row: bad.values for bad in batch.bad_rows}
     positions = np.searchsorted(batch.rows, sorted(reasons.keys() - unparsed.keys()))
     parsed = cells_as_text(batch.table, names, positions.tolist())
-    for line in sorted(reasons):
-        cells = [unparsed[line].get(name) for name in names] if line in unparsed else next(parsed)
-        place = batch.place(line)
-        yield RejectedRow(NEW_SPLIT, place.file, place.row, reasons[line], cells)
+    for number in sorted(reasons):
+        cells = [unparsed[number].get(name) for name in names] if number in unparsed else next(parsed)
+        place = batch.place(number)
+        yield RejectedRow(NEW_SPLIT, place.file, place.row, reasons[number], cells)

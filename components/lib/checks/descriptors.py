@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import xxhash
 
 from shapeline.components.lib.artifacts.history import FeatureHistory, ValueType
+from shapeline.components.lib.columns.dates import nanoseconds
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
-from shapeline.components.lib.reading.cells.dates import nanoseconds
 
 BLANK = -1
 

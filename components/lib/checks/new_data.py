@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,15 +10,16 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.findings import NEW_SPLIT, REJECTED_FILE, Anomaly, FindingsIndex
 from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.columns.names import fold, match_names
+from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import nearest
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed, quoted
-from shapeline.components.lib.reading.base.names import fold, match_names
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.for_model import MapSpans, ModelInput, open_for_model, reading_options_for
-from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.dataset.convert import Converted
+from shapeline.components.lib.dataset.dataset import Dataset, MapPieces
+from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.lib.schema import tfdv
 from shapeline.components.lib.schema.statistics import (
     load_generators,
@@ -26,6 +27,7 @@ from shapeline.components.lib.schema.statistics import (
     profile_split,
     write_statistics,
 )
+from shapeline.components.lib.sources.options import DataOptions
 
 from . import curated_schema
 from .batches import BatchResult, check_batch
@@ -116,11 +118,11 @@ class NewDataCheck:
         for note in self.skipped_checks():
             progress.say(note)
 
-    def findings(self, opened: ModelInput) -> FindingsIndex:
+    def findings(self, dataset: Dataset) -> FindingsIndex:
         total = self.total
-        if total.rows != opened.rows:
-            raise RuntimeError(f"{opened.rows} rows were read, but validation accounts for {total.rows}")
-        problems = [str(error) for error in opened.plan.ambiguities] if total.rows else ["The data has no rows."]
+        if total.rows != dataset.rows:
+            raise RuntimeError(f"{dataset.rows} rows were read, but validation accounts for {total.rows}")
+        problems = [str(error) for error in dataset.ambiguities] if total.rows else ["The data has no rows."]
         fatal = [Anomaly(feature=None, splits=[], severity="error", summary=problem) for problem in problems]
         columns = self._validate_columns()
         findings = decide(
@@ -128,9 +130,9 @@ class NewDataCheck:
             rows_rejected={NEW_SPLIT: total.rejected},
             faults=[*total.unreadable, *total.violations],
             anomalies=columns.anomalies,
-            warnings=[*opened.warnings, *self.skipped_checks()],
+            warnings=[*dataset.warnings, *self.skipped_checks()],
             policy=self._policy,
-            fatal=[*_missing_columns(opened, self._contract), *fatal],
+            fatal=[*_missing_columns(dataset, self._contract), *fatal],
         )
         findings.tfdv_ran, findings.drift = self.with_statistics, columns.shifts
         findings.date_ranges = self._date_ranges()
@@ -157,69 +159,47 @@ class NewDataCheck:
 
 
 def check_files(
-    check: NewDataCheck, data: str, overrides: DataOptions, folder: Location, map_spans: MapSpans
+    check: NewDataCheck, data: str, overrides: DataOptions, folder: Location, map_pieces: MapPieces
 ) -> FindingsIndex:
     """Write the findings, the bad rows and what the report needs to a folder that the workers can write too."""
     options = reading_options_for(check.model, overrides)
-    opened = open_for_model(check.reference.card, data, options, map_spans=map_spans, strict=False)
-    opened.announce()
+    dataset = open_for_model(check.reference.card, data, options, map_spans=map_pieces, strict=False)
+    dataset.announce()
     for note in check.skipped_checks():
         progress.warn(note)
-    scratch, numbers, features = folder / ".partials", range(len(opened.spans)), check.checker.features
-    work = functools.partial(_check_chunk, check.checker, check.with_statistics, opened, _absent(opened), scratch)
+    scratch, numbers, features = folder / ".partials", range(len(dataset.chunks)), check.checker.features
+    work = functools.partial(_check_chunk, check.checker, check.with_statistics, dataset, scratch)
     (folder / REJECTED_FILE).remove()
     try:
-        map_spans("checking rows", work, numbers, type(None))
+        map_pieces("checking rows", work, numbers, type(None))
         for number in numbers:
             check.total.merge(pickle.loads((scratch / f"{number}.pickle").read_bytes()), features)
         if check.total.rejected:
             join_fragments(folder, [each.name for each in features], (scratch / f"{each}.csv" for each in numbers))
     finally:
         scratch.remove()
-    findings = check.findings(opened)
+    findings = check.findings(dataset)
     check.write_for_report(folder)
     findings.write(folder)
     return findings
 
 
-def _check_chunk(
-    checker: RowChecker,
-    with_statistics: bool,
-    opened: ModelInput,
-    absent: Sequence[set[str]],
-    scratch: Location,
-    number: int,
-) -> None:
-    span, total = opened.spans[number], BatchResult()
+def _check_chunk(checker: RowChecker, with_statistics: bool, dataset: Dataset, scratch: Location, number: int) -> None:
+    total = BatchResult()
     with (scratch / f"{number}.csv").open_write() as rejected:
-        for batch in opened.batches(span):
-            total.merge(check_batch(batch, checker, with_statistics, absent[span.file], rejected), checker.features)
+        for batch in dataset.batches(dataset.chunks[number]):
+            total.merge(check_batch(batch, checker, with_statistics, rejected), checker.features)
     (scratch / f"{number}.pickle").write_bytes(pickle.dumps(total))
 
 
-def _absent(opened: ModelInput) -> list[set[str]]:
-    """Name the inputs that each file lacks. A format that leaves out blanks may lack an input that has some."""
-    return [
-        {
-            rule.feature.name
-            for rule in plan.rules
-            if rule.column is None
-            and file.survey.columns
-            and not (reader.may_omit_columns and rule.feature.has_missing)
-        }
-        for reader, file, plan in zip(opened.readers, opened.files, opened.plan.files, strict=True)
-    ]
-
-
-def _missing_columns(opened: ModelInput, contract: Contract) -> Iterator[Anomaly]:
+def _missing_columns(dataset: Dataset, contract: Contract) -> Iterator[Anomaly]:
     """Report each input that a file lacks, with the column that it may have been renamed to."""
-    absent = _absent(opened)
     trained = [feature.name for feature in contract.features]
     for name in trained:
-        lacking = [file for file, names in zip(opened.files, absent, strict=True) if name in names]
+        lacking = [group for group in dataset.groups if name in group.absent]
         if not lacking:
             continue
-        columns = lacking[0].survey.columns
+        columns = lacking[0].columns
         matched = set(match_names(trained, columns).values())
         new = [column for column in columns if column not in matched]
         fix = "add the column"
@@ -228,13 +208,13 @@ def _missing_columns(opened: ModelInput, contract: Contract) -> Iterator[Anomaly
             fix = f"if {quoted(renamed)} is that column, give it its old name"
         elif new:
             fix += ", or give it its old name"
-        more = sum(file.file_count for file in lacking) - 1
+        more = sum(group.file_count for group in lacking) - 1
         others = f" and {counted(more, 'other file')}" if more else ""
         yield Anomaly(
             feature=name,
             splits=[],
             severity="error",
-            summary=f"Feature {name!r} is missing from {lacking[0].sources[0].name}{others}.",
+            summary=f"Feature {name!r} is missing from {lacking[0].first_name}{others}.",
             found=f"columns that training did not have: {listed(new)}" if new else "",
             fix=fix,
         )

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import arrow_type
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.columns.row_hash import hash_rows
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.base.row_hash import hash_rows
 from shapeline.components.lib.schema.row_identity import RowIdentity
 
 _FILE = "seen_rows.v1.npy"

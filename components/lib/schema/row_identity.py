@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from shapeline.components.lib.columns.dates import ISO
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.columns.numbers import PLAIN
+from shapeline.components.lib.columns.row_hash import hash_rows, mix, value_codes
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature, Kind
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.base.row_hash import hash_rows, mix, value_codes
-from shapeline.components.lib.reading.cells.dates import ISO
-from shapeline.components.lib.reading.cells.numbers import PLAIN
 
 from .kinds import guess_kinds, is_named_id
 

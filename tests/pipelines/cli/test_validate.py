@@ -14,7 +14,7 @@ from shapeline.components.lib.artifacts.types import NewFindings
 from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.for_model import open_for_model
+from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.validate_data.new_data import validate_new_data
 from shapeline.components.validate_data.settings import NewDataSettings
 
