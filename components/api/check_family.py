@@ -14,6 +14,7 @@ from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.models.base.options import FitOptions, GpuSettings, TrainOptions
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
 from shapeline.components.lib.models.data.folds import Fold
@@ -23,7 +24,6 @@ from shapeline.components.lib.models.learners.ensemble import Ensemble
 from shapeline.components.lib.models.learners.estimator import Budget
 from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
 from shapeline.components.lib.models.learners.training import MemberStore, train_job
-from shapeline.components.lib.reading.frames import to_table
 from shapeline.components.lib.tasks import TASKS
 
 from .write_records import write_splits
@@ -88,7 +88,7 @@ def _check_task(family: type[Learner], task: str, folder: Path) -> np.ndarray:
         members = []
         for name, learner in _check_proposals(family, data):
             _check_replay(learner)
-            job = Job(name, learner.configured(_SHORT_TRAINING, data.scale, 0, 0), 0, data.fingerprint)
+            job = Job(name, learner.configured(_SHORT_TRAINING, data.summary, 0, 0), 0, data.fingerprint)
             members.append(_check_fit(data, job, folder))
             _check_module(data, members[-1], features)
         weights = tuple(np.array(1 / len(members)) for _ in members)
@@ -120,7 +120,7 @@ def _write_records(task: str, folder: Location) -> dict[str, np.ndarray]:
 
 
 def _check_proposals(family: type[Learner], data: TrainingData) -> list[tuple[str, Learner]]:
-    search = SearchSoFar(1, data.scale, proposed=[], trained=[], ensemble=[], weights={}, loss=1.0)
+    search = SearchSoFar(1, data.summary, proposed=[], trained=[], ensemble=[], weights={}, loss=1.0)
     proposals = family.propose(search)
     if not proposals or not isinstance(proposals, list) or not all(_is_proposal(each, family) for each in proposals):
         raise ModelError(

@@ -24,8 +24,8 @@ from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
 from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
+from shapeline.components.lib.models.features.encoder import DataSummary
 from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
-from shapeline.components.lib.models.forms.form import Scale
 from shapeline.components.lib.models.learners.ensemble import with_ancestors
 from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
 from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
@@ -41,7 +41,7 @@ from .selection import CandidateEnsemble, Selector, best_of
 from .settings import SearchSettings
 from .trainer import Trainer
 
-_DEFAULT_STOP_AFTER = 2
+_DEFAULT_ITERATIONS, _DEFAULT_STOP_AFTER = 2, 2
 _ITERATIONS_WHEN_TIMED = 1000
 _MIN_SECONDS_FOR_AN_ITERATION = 2
 _PRUNED = "pruned, as it harmed the ensemble on its first fold"
@@ -55,12 +55,12 @@ def _unless_failed(member: Member) -> Member:
 
 
 def candidate_job(
-    name: str, learner: Learner, iteration: int, settings: SearchSettings, scale: Scale, data: str
+    name: str, learner: Learner, iteration: int, settings: SearchSettings, summary: DataSummary, data: str
 ) -> Job:
     seed = derive_seed(settings.seed, iteration, name)
     # Under a step limit all iterations read one stream, each from where the last stopped.
     order_seed = derive_seed(settings.seed) if settings.max_steps else seed
-    learner = learner.configured(settings, scale, order_seed, iteration - 1)
+    learner = learner.configured(settings, summary, order_seed, iteration - 1)
     return Job(f"{iteration}-{name}", learner, seed, data, iteration)
 
 
@@ -99,14 +99,15 @@ class AdaNet:
 
     def _limits(self) -> tuple[int, float]:
         """Give the most iterations, and the most in a row with no gain."""
-        settings, scale = self._settings, self._data.scale
+        settings, summary = self._settings, self._data.summary
         if self._replay:
             return self._replay.iterations, math.inf
         if settings.iterations is not None:
             return settings.iterations, settings.stop_after or math.inf
         if settings.time_limit and settings.generator == "adaptive":
             return _ITERATIONS_WHEN_TIMED, settings.stop_after or math.inf
-        return scale.main_form.iterations(scale), settings.stop_after or _DEFAULT_STOP_AFTER
+        default = 1 if summary.has_images and not summary.is_small else _DEFAULT_ITERATIONS
+        return default, settings.stop_after or _DEFAULT_STOP_AFTER
 
     def _first_fit(self) -> Member:
         job = first_job(self._data, self._settings.train, self._settings.seed)
@@ -143,7 +144,7 @@ class AdaNet:
         """Give an iteration's candidates, each under a unique name."""
         search = SearchSoFar(
             iteration=iteration,
-            scale=self._data.scale,
+            summary=self._data.summary,
             proposed=self._proposed,
             trained=self._trained,
             ensemble=self._ensemble.members,
@@ -165,7 +166,7 @@ class AdaNet:
         else:
             learners = self._propose(iteration)
         return [
-            candidate_job(name, learner, iteration, self._settings, self._data.scale, self._data.fingerprint)
+            candidate_job(name, learner, iteration, self._settings, self._data.summary, self._data.fingerprint)
             for name, learner in learners.items()
         ]
 

@@ -62,21 +62,21 @@ def _has_time_for_folds(first_fit: Outcome, time_limit: float | None) -> bool:
 
 
 def plan_folds(data: TrainingData, settings: SearchSettings, first_fit: Outcome) -> FoldPlan:
-    scale, eval_split = data.scale, data.manifest.eval_split
+    summary, eval_split = data.summary, data.manifest.eval_split
     # A limit on steps or on the first model's time is a request to spend less.
-    is_affordable = not scale.main_form.is_slow and not settings.max_steps and not settings.train.time_limit
+    is_affordable = not summary.has_images and not settings.max_steps and not settings.train.time_limit
     refits = _trains_on_eval(data, settings, is_affordable)
-    eval_is_a_fold = refits and eval_split in ("random", "key") and scale.rows >= _MIN_ROWS and settings.folds != 2
+    eval_is_a_fold = refits and eval_split in ("random", "key") and summary.rows >= _MIN_ROWS and settings.folds != 2
     if eval_is_a_fold:
-        is_in_memory = len(data.prepared.train.buckets) == 1 and scale.rows <= _MAX_ROWS
+        is_in_memory = len(data.prepared.train.buckets) == 1 and summary.rows <= _MAX_ROWS
         are_worthwhile = is_in_memory and _has_time_for_folds(first_fit, settings.time_limit)
-        usual = _FOLDS_OF_SMALL_DATA if scale.is_small else _FOLDS
+        usual = _FOLDS_OF_SMALL_DATA if summary.is_small else _FOLDS
     else:
         # The newest rows best predict the next, and folds would outweigh them with fits that have seen the future.
         eval_is_newest = refits and eval_split == "time"
-        are_worthwhile = scale.is_small and size_of(data.prepared.held_out) < _MIN_EVAL_ROWS and not eval_is_newest
+        are_worthwhile = summary.is_small and size_of(data.prepared.held_out) < _MIN_EVAL_ROWS and not eval_is_newest
         usual = _FOLDS_BESIDE_EVAL
-    folds = settings.folds or (usual if are_worthwhile and is_affordable and scale.rows >= _MIN_ROWS else 1)
+    folds = settings.folds or (usual if are_worthwhile and is_affordable and summary.rows >= _MIN_ROWS else 1)
     train_folds = folds - 1 if eval_is_a_fold else folds
     if train_folds < 2 or data.fold_groups.count < 2:
         return FoldPlan(refits=refits)

@@ -88,7 +88,7 @@ def _from_user(reference: str) -> Generator:
             MemberState(each.name, each.iteration, each.complexity, search.weights[each.name], each.loss)
             for each in search.ensemble
         ]
-        state = SearchState(search.iteration, tuple(members), search.loss, search.scale.rows)
+        state = SearchState(search.iteration, tuple(members), search.loss, search.summary.rows)
         try:
             candidates = list(function(state))  # type: ignore[call-overload]
         except Exception as error:

@@ -99,6 +99,3 @@ def train_in_parallel(
         finally:
             cancelled.set()
     return [members[job.key] for job in jobs]
-
-
-def Lanes(data, store): return type("", (), {"train": lambda _, jobs, *__: train_in_parallel(data, jobs, store, "")})()  # type: ignore # fmt: skip # ALIAS

@@ -79,13 +79,13 @@ def _jobs(
 ) -> list[Job]:
     """Give each member's job, with the epochs, trees and penalties that it chose on held-out rows."""
     # A chosen epoch means something only in the schedule that the train split was given.
-    scale, pool = replace(data.scale, rows=train_rows), dict(pool_proposals(settings.pool))
+    summary, pool = replace(data.summary, rows=train_rows), dict(pool_proposals(settings.pool))
     jobs = {}
     for each in architecture.members:
         if each.iteration:
-            job = candidate_job(each.name, each.learner(pool), each.iteration, settings, scale, data.fingerprint)
+            job = candidate_job(each.name, each.learner(pool), each.iteration, settings, summary, data.fingerprint)
         else:
-            job = first_job(data, settings.train, settings.seed, scale)
+            job = first_job(data, settings.train, settings.seed, summary)
         history = next(member.history for member in card.members if member.name == job.name)
         jobs[job.name] = replace(job, learner=job.learner.for_refit(Outcome(history=history, chosen=each.chosen)))
     return [jobs[member.name] for member in card.members]

@@ -104,7 +104,7 @@ class Trainer:
         """Add the out-of-fold logits to a member. Its learning curve stays that of its first fit."""
         if failed := [each for each in fold_fits if each.outcome.failure]:
             return replace(first, outcome=failed[0].outcome)
-        out_of_fold = np.empty((self._data.scale.rows, self._data.head.width), np.float32)
+        out_of_fold = np.empty((self._data.summary.rows, self._data.head.width), np.float32)
         for fold, fit in zip(self.plan.folds, fold_fits, strict=True):
             out_of_fold[self._data.fold_groups.held_out_rows(fold)] = fit.held_out_logits()
         fits = (first, *fold_fits)

@@ -11,10 +11,11 @@ from shapeline.components.lib.core.quiet import is_verbose
 
 from .base.options import TrainOptions
 from .data.training_data import TrainingData
+from .families.networks.design import first_design
 from .families.networks.learner import NetworkLearner
-from .families.networks.shape_check import show_trace, trace_of
+from .families.networks.shape_check import checked_trace, show_trace
 from .families.networks.user_model import user_model_at
-from .forms.form import Scale
+from .features.encoder import DataSummary
 from .learners.estimator import Budget
 from .learners.learner import Job, Member
 from .learners.training import MemberStore, train_job
@@ -25,24 +26,24 @@ _NAME = "train"
 _EPOCHS_WHEN_TIMED = 1000
 
 
-def _first_learner(scale: Scale, options: TrainOptions) -> NetworkLearner:
-    return NetworkLearner(user_model_at(options.model) if options.model else scale.main_form.first_design(scale))
+def _first_learner(summary: DataSummary, options: TrainOptions) -> NetworkLearner:
+    return NetworkLearner(user_model_at(options.model) if options.model else first_design(summary))
 
 
 def check_first_model(data: TrainingData, options: TrainOptions) -> list[TraceRow]:
     """Check the network against the prepared rows, and trace the shapes from the records to the labels."""
-    trace = trace_of(data, _NAME, _first_learner(data.scale, options).checked_network(data))
+    trace = checked_trace(data, _NAME, _first_learner(data.summary, options).checked_network)
     if options.model or is_verbose():
         show_trace(trace)
     return trace
 
 
-def first_job(data: TrainingData, options: TrainOptions, seed: int, scale: Scale | None = None) -> Job:
-    """`scale` is that of the data which the network is designed for, if not this."""
-    scale = scale or data.scale
-    learner = _first_learner(scale, options).configured(options, scale, derive_seed(seed), earlier_iterations=0)
-    if learner.recipe and options.time_limit and not options.epochs and not options.max_steps:
-        learner = replace(learner, recipe=replace(learner.recipe, epochs=_EPOCHS_WHEN_TIMED))
+def first_job(data: TrainingData, options: TrainOptions, seed: int, summary: DataSummary | None = None) -> Job:
+    """A `summary` designs the network for other data than `data`, as a refit needs."""
+    summary = summary or data.summary
+    learner = _first_learner(summary, options).configured(options, summary, derive_seed(seed), earlier_iterations=0)
+    if learner.config and options.time_limit and not options.epochs and not options.max_steps:
+        learner = replace(learner, config=replace(learner.config, epochs=_EPOCHS_WHEN_TIMED))
     return Job(_NAME, learner, derive_seed(seed, _NAME), data.fingerprint)
 
 

@@ -219,6 +219,3 @@ def own_manifest(folder: Location) -> Manifest | None:
             fix="write them again",
         )
     return None
-
-
-from shapeline.components.lib.records.tf_reader import serialized_batches as serialized_batches  # noqa # ALIAS

@@ -91,7 +91,7 @@ def test_a_plug_in_is_refitted_on_all_rows_if_it_is_still_installed(make_records
 def test_a_plug_in_is_not_proposed_or_replayed_on_a_task_that_it_lacks(register_family, rings, open_data):
     register_family(ridge=RIDGE)
     with open_data(rings[0]) as data:
-        so_far = SearchSoFar(1, data.scale, [], [], [], {}, 1.0)
+        so_far = SearchSoFar(1, data.summary, [], [], [], {}, 1.0)
         for task, is_proposed in (("regression", True), ("multiclass", False)):
             assert ("ridge" in dict(generator_for(SearchOptions(), task, 0)(so_far))) == is_proposed
         with pytest.raises(ModelError, match="does not support a multiclass task"):

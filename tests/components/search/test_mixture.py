@@ -6,6 +6,7 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.heads import Head
+from shapeline.components.lib.tasks import TASKS
 from shapeline.components.search.mixture import solve
 
 RANDOM = np.random.default_rng(0)
@@ -15,12 +16,12 @@ TARGET = 0.8 * MEMBERS[0] - 0.5 * MEMBERS[1] + 0.05 * MEMBERS[2] + 0.3 + 0.1 * R
 
 def head_of(task, width):
     names = list(map(str, range(2 if task == "binary" else width)))
-    return Head(task, names, np.zeros(len(names)), np.ones(len(names)))
+    return Head(TASKS[task], names, np.zeros(len(names)), np.ones(len(names)))
 
 
 def loss_of(task, targets):
     head = head_of(task, targets.shape[-1])
-    return functools.partial(head.loss_and_slope, targets=targets, weights=np.ones(len(targets)))
+    return functools.partial(head.loss_and_gradient, targets=targets, weights=np.ones(len(targets)))
 
 
 def test_a_regression_mixture_is_the_lasso():
@@ -73,6 +74,6 @@ def test_the_solver_and_training_use_one_loss(task):
     with tf.GradientTape() as tape:
         tape.watch(logits)
         expected = tf.reduce_sum(head.row_losses(logits, targets) * weights) / weights.sum()
-    loss, slope = head.loss_and_slope(logits.numpy(), targets, weights)
+    loss, slope = head.loss_and_gradient(logits.numpy(), targets, weights)
     assert loss == pytest.approx(float(expected))
     np.testing.assert_allclose(slope, tape.gradient(expected, logits), atol=1e-9)

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.forms import FORMS
-from shapeline.components.lib.models.forms.form import Scale
+from shapeline.components.lib.models.features.encoder import DataSummary, Modality
 from shapeline.components.lib.models.learners.learner import Job, SearchSoFar
 from shapeline.components.lib.tasks import TASKS
 from shapeline.components.search import placement
@@ -17,15 +16,15 @@ from shapeline.components.search.settings import SearchOptions, SearchSettings
 GPUS = ["GPU:0", "GPU:1"]
 
 
-def proposals(form, gpus, **options):
-    search = SearchSoFar(1, Scale(5000, (form,), 1, 40), [], [], [], {}, 1.0)
+def proposals(modality, gpus, **options):
+    search = SearchSoFar(1, DataSummary(5000, (modality,), 1, 40), [], [], [], {}, 1.0)
     return generator_for(SearchOptions(**options), "binary", gpus)(search)
 
 
 @pytest.mark.parametrize("generator", ["adaptive", "simple", "stacked"])
-@pytest.mark.parametrize("form", FORMS)
-def test_each_gpu_gets_a_network_beside_the_usual_candidates(form, generator):
-    usual, filled = proposals(form, 0, generator=generator), proposals(form, 8, generator=generator)
+@pytest.mark.parametrize("modality", list(Modality))
+def test_each_gpu_gets_a_network_beside_the_usual_candidates(modality, generator):
+    usual, filled = proposals(modality, 0, generator=generator), proposals(modality, 8, generator=generator)
     assert filled[: len(usual)] == usual
     assert sum(isinstance(learner, NetworkLearner) for _, learner in filled) == 8
 
@@ -38,7 +37,7 @@ def test_parallel_tasks_count_the_same_gpus_whatever_their_machines_have():
 
 
 def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
-    proposed = proposals(FORMS[-1], 2, families=["networks", "trees"])
+    proposed = proposals(Modality.CATEGORIES, 2, families=["networks", "trees"])
     # A second design of trees would need a second core to start at once.
     candidates = [(name, learner) for name, learner in proposed if name != "trees-leaves31"]
     all_started = threading.Barrier(3, timeout=20)

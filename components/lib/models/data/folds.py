@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from shapeline.components.lib.columns.dates import as_times
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.cells.dates import as_times
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.records.tf_reader import read_tables
 from shapeline.components.lib.schema.row_identity import Groups, find_records, keys_or
 
 from .row_codes import read_codes

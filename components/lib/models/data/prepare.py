@@ -17,16 +17,20 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.options import ClassWeights
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, RowStore, join
-from shapeline.components.lib.models.features.blocks import Blocks
-from shapeline.components.lib.models.features.markers import without_markers
-from shapeline.components.lib.models.features.raw import Tensors, all_from_parsed, rows_within, undecodable
-from shapeline.components.lib.records.shards import serialized_batches
+from shapeline.components.lib.models.features.image import ImageFiles
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
+from shapeline.components.lib.models.features.raw import (
+    PackedInputs,
+    Tensors,
+    all_from_parsed,
+    rows_within,
+    undecodable,
+    without_markers,
+)
 from shapeline.components.lib.records.tf_parser import ExampleParser
+from shapeline.components.lib.records.tf_reader import serialized_batches
 from shapeline.components.lib.tasks import task_of
 from shapeline.components.lib.tasks.labels import row_weights
-
-from .image_files import ImageFiles
-from .preprocessor import Preprocessor
 
 ParsedBatch = tuple[Tensors, np.ndarray, np.ndarray]
 """Raw features, labels and row weights."""
@@ -89,11 +93,11 @@ class SplitReader:
         inputs = self._contract.inputs
         self._roles = [*self._contract.labels, *filter(None, [self._contract.weight])]
         self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES), _BATCH_CELLS // len(inputs))
-        self._blocks, parser = Blocks(inputs), raw_parser(manifest, self._roles)
+        self._packed, parser = PackedInputs(inputs), raw_parser(manifest, self._roles)
 
         def parse(serialized: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
             raw, roles = parser(serialized)
-            return self._blocks.of(raw), roles
+            return self._packed.pack(raw), roles
 
         # Tracing on the first call would make TensorFlow warn of retracing once a process has trained a few times.
         self._parse = tf.function(parse, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
@@ -108,12 +112,12 @@ class SplitReader:
             for serialized in itertools.islice(batches, 0, len(batches), step):
                 if stride > 1:
                     serialized = tf.gather(serialized, np.sort(random.permutation(len(serialized))[::stride]))
-                blocks, roles = self._parse(serialized)
+                packed, roles = self._parse(serialized)
                 table = pa.table({name: _as_arrow(self._contract.feature(name), roles[name]) for name in self._roles})
                 labels = task_of(self._contract).label_values(table, self._contract)
                 weights = row_weights(table, self._contract)
                 _check_labels(self._contract, labels, weights)
-                yield self._blocks.by_name(blocks), labels, weights
+                yield self._packed.unpack(packed), labels, weights
 
     def _prepared(self, preprocessor: Preprocessor, batches: Iterable[ParsedBatch], total: int) -> Iterator[Batch]:
         done = 0

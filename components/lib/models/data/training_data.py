@@ -18,12 +18,12 @@ from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.base.heads import check_class_weights, require_task
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 from shapeline.components.lib.models.base.row_store import MEMORY_BYTES, TARGET, Batch, RowStore, take
+from shapeline.components.lib.models.features.encoder import DataSummary
+from shapeline.components.lib.models.features.preprocessor import values_per_row
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import Scale
 
 from .folds import FoldGroups, Rows
 from .prepare import SplitReader
-from .preprocessor import values_per_row
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class TrainingData:
                 progress.warn("The eval split is empty, so training is validated on rows that it has seen.")
                 held_out = train.buckets[0]()
         self.prepared = Splits(train, held_out)
-        self.scale = Scale(
-            train.count, self.preprocessor.forms, self.head.width, values_per_row(self.preprocessor.specs)
+        self.summary = DataSummary(
+            train.count, self.preprocessor.modalities, self.head.width, values_per_row(self.preprocessor.specs)
         )
         self.fingerprint = digest(
             self.manifest.fingerprint, options.image_size, self.head.class_weights, gpu.mixed_precision

@@ -17,7 +17,8 @@ from .estimator import Budget, Outcome, TrainingFailed
 _MAX_VALUES = 100_000_000
 """In the inputs of one fit, which are all in memory. Larger data is sampled."""
 _VALUES_PER_BATCH = 2 << 20
-_PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+"""They call back into this process, which a SavedModel cannot."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,10 @@ FitFunction = Callable[[TrainingRows, int], Sequence[np.ndarray]]
 LogitsFunction = Callable[[list[np.ndarray], dict[str, tf.Tensor]], tf.Tensor]
 
 
-def python_operations(function: tf.types.experimental.ConcreteFunction) -> set[str]:
-    """Name the operations of a traced function that call Python, which a SavedModel cannot do."""
-    graph = function.graph.as_graph_def()
-    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
-    return {node.name for node in nodes if node.op in _PYTHON_OPERATIONS}
+def nodes_of(traced: tf.types.experimental.ConcreteFunction) -> list[tf.compat.v1.NodeDef]:
+    """List the operations of a function, and of the loops and functions within it."""
+    graph = traced.graph.as_graph_def()
+    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
 @contextmanager
@@ -105,7 +105,7 @@ class ArrayEstimator:
         module = ArrayModule(self._logits, self._state, self._data)
         with _reporting_failure("logits"):
             traced = tf.function(module.__call__, autograph=False).get_concrete_function(self._data.preprocessor.specs)
-        if python_operations(traced):
+        if any(node.op in PYTHON_OPERATIONS for node in nodes_of(traced)):
             raise TrainingFailed(
                 "Its `logits` calls Python.",
                 expected="TensorFlow operations alone, since a SavedModel runs without your code",

@@ -21,7 +21,7 @@ from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.models.base.options import FitOptions
 from shapeline.components.lib.models.data.folds import Rows
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
-from shapeline.components.lib.models.forms.form import Scale
+from shapeline.components.lib.models.features.encoder import DataSummary
 from shapeline.components.lib.models.learners.estimator import Budget as Budget  # ALIAS
 from shapeline.components.lib.models.learners.estimator import TrainingFailed as TrainingFailed  # ALIAS
 
@@ -90,7 +90,7 @@ class Learner:
         """The earlier members that it builds on."""
         return ()
 
-    def configured(self, options: FitOptions, scale: Scale, order_seed: int, earlier_iterations: int) -> Self:
+    def configured(self, options: FitOptions, summary: DataSummary, order_seed: int, earlier_iterations: int) -> Self:
         """Fill in the training schedule, from the spec and the size of the data."""
         return self
 
@@ -191,7 +191,7 @@ class SearchSoFar:
     """What families propose their candidates from."""
 
     iteration: int
-    scale: Scale
+    summary: DataSummary
     proposed: Sequence[Learner]
     """Every earlier candidate, whether or not it trained."""
     trained: Sequence[Member]

@@ -85,10 +85,10 @@ class LinearDesign(BaseModel, frozen=True):
 
 
 def _linear_designs(search: SearchSoFar, has_weight: bool) -> Iterator[tuple[str, LinearDesign]]:
-    modalities = search.scale.modalities
+    modalities = search.summary.modalities
     if Modality.TOKENS in modalities:
         both, words = ("ngrams", LinearDesign()), ("words", LinearDesign(characters=0))
-        first, second = (both, words) if search.scale.rows <= _MAX_ROWS_FOR_CHARACTERS else (words, both)
+        first, second = (both, words) if search.summary.rows <= _MAX_ROWS_FOR_CHARACTERS else (words, both)
         yield first
     elif set(modalities) - {Modality.IMAGE, Modality.SERIES}:
         yield "linear", LinearDesign()
@@ -171,7 +171,7 @@ class KernelLearner(_LinearModelLearner):
 
     @classmethod
     def propose(cls, search: SearchSoFar) -> Proposals:
-        if {Modality.SERIES, Modality.VECTOR}.isdisjoint(search.scale.modalities):
+        if {Modality.SERIES, Modality.VECTOR}.isdisjoint(search.summary.modalities):
             return []
         designs = _KERNEL_DESIGNS if search.share_of(cls) >= _MIN_KERNELS_SHARE else _KERNEL_DESIGNS[:1]
         return cls.first_untried(search, [(f"kernels{each.kernels}x{each.taps}", each) for each in designs])
@@ -180,7 +180,7 @@ class KernelLearner(_LinearModelLearner):
         series = {each: each.steps for each in data.preprocessor.tensor_encoders if each.steps}
         maps = default_maps(data.preprocessor, data.head.width, _RAMPS, without=series)
         for index, (each, steps) in enumerate(series.items()):
-            plan = plan_kernels(self.source, steps, data.scale.rows, len(series))
+            plan = plan_kernels(self.source, steps, data.summary.rows, len(series))
             maps.append(RandomKernels(each.key, steps, plan, [seed, index], data.prepared.train.buckets[0]))
         return maps
 

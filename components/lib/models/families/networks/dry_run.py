@@ -17,13 +17,12 @@ from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.features.encoder import UserInput
 from shapeline.components.lib.models.features.raw import Tensors
+from shapeline.components.lib.models.learners.array_model import PYTHON_OPERATIONS, nodes_of
 
 from .final_activation import extreme_outputs, link_for
-from .hardware import nodes_of
 from .network import Link, Network
 from .user_model import UserModel, describe_user_error, title_of
 
-_PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _BATCH_SIZES = (2, 7)
 _ROW_LEVELS = np.array([1.0, -1.0, 0.7, -1.3])
 """For the test of rescaling. All of a row's values lie near its level, so that pooling or resizing keeps their size."""
@@ -55,8 +54,8 @@ def _needs_a_gpu(operation: str) -> bool:
 
 
 def _check_export(serving: Traced, network: Network, title: str) -> None:
-    nodes, model = list(nodes_of(serving)), network.model
-    if calls := [node.name for node in nodes if node.op in _PYTHON_OPERATIONS]:
+    nodes, model = nodes_of(serving), network.model
+    if calls := [node.name for node in nodes if node.op in PYTHON_OPERATIONS]:
         raise ModelError(
             f"{title} cannot be exported: layer {_layers_of(calls, model)} calls Python.",
             expected="TensorFlow operations alone, since a SavedModel runs without your code",

@@ -28,7 +28,7 @@ def _uses_mirroring(build: Callable[[], Network], config: FitConfig, data: Train
         return mirror
     with seeded(0):
         model = build().model
-    return should_mirror(model, scaled_for_gpus(config, data.scale.rows, replicas).batch_size, replicas)
+    return should_mirror(model, scaled_for_gpus(config, data.summary.rows, replicas).batch_size, replicas)
 
 
 class NetworkEstimator:
@@ -51,14 +51,14 @@ class NetworkEstimator:
         else:
             strategy, device = tf.distribute.get_strategy(), device or available[0]
         gpus = strategy.num_replicas_in_sync if devices.is_gpu(device or available[0]) else 0
-        config = scaled_for_gpus(config, data.scale.rows, gpus)
+        config = scaled_for_gpus(config, data.summary.rows, gpus)
         # Tracing is seeded too, since a user's layer may draw random numbers then.
         with tf.device(device), seeded(seed, policy, is_built_in):
             with strategy.scope():
                 network = build()
             if gpus:
                 turn_cudnn_on_unless_masked(network)
-            is_small = not data.scale.has_images and is_faster_on_one_core(network.model, config.batch_size)
+            is_small = not data.summary.has_images and is_faster_on_one_core(network.model, config.batch_size)
             compile_ = on_one_core if available == ["CPU:0"] and is_small else on_all_threads
             self._step = TrainStep(network, data.head, strategy, policy == "mixed_float16", compile_)
         self._model, self._initial_weights = network.model, network.model.get_weights()

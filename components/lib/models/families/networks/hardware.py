@@ -1,12 +1,12 @@
 """Fitting a network to the hardware: one CPU core or all, one GPU or several, and cuDNN."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base.row_store import Batch
 from shapeline.components.lib.models.features.raw import Specs, Tensors
+from shapeline.components.lib.models.learners.array_model import nodes_of
 
 from .network import Network
 
@@ -93,12 +93,6 @@ def should_mirror(model: keras.Model, batch_size: int, replicas: int) -> bool:
     share = multiplications_per_row(model) * batch_size / replicas
     weights = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     return share >= max(_MIN_MULTIPLICATIONS_PER_REPLICA, _MIN_MULTIPLICATIONS_PER_WEIGHT * weights * replicas)
-
-
-def nodes_of(traced: tf.types.experimental.ConcreteFunction) -> Iterator[tf.compat.v1.NodeDef]:
-    """List the operations of a function, and of the loops and functions within it."""
-    definition = traced.graph.as_graph_def()
-    return itertools.chain(definition.node, *(function.node_def for function in definition.library.function))
 
 
 def _set_cudnn(layers: Iterable[keras.Layer], choice: str | bool) -> None:

@@ -12,18 +12,18 @@ from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.models.base.options import FitOptions
 from shapeline.components.lib.models.base.row_store import Batch, join, slices
 from shapeline.components.lib.models.data.training_data import Splits, TrainingData
+from shapeline.components.lib.models.features.encoder import DataSummary
 from shapeline.components.lib.models.features.raw import Tensors
-from shapeline.components.lib.models.forms.form import Scale
 from shapeline.components.lib.models.learners.estimator import Outcome
 from shapeline.components.lib.models.learners.learner import Learner, Member, Proposals, SearchSoFar
-from shapeline.components.lib.models.towers.design import Design
 
-from .build import BUILDING, build_design, seeded
+from .design import Design, name_of
+from .dry_run import dry_run, find_link
 from .estimator import NetworkEstimator
-from .network import Link, Network, hidden_key
-from .probes.rehearsal import find_link, rehearse
-from .proposals import adaptive_designs, name_of
-from .recipe import Recipe, recipe_for
+from .fit import FitConfig, fit_config_for
+from .network import BUILDING, Link, Network, hidden_key, seeded
+from .proposals import adaptive_designs
+from .towers import build_design
 from .user_model import UserModel, build_user_model, title_of
 
 
@@ -56,7 +56,7 @@ class NetworkModule(tf.Module):
 
 
 class MeanModule(tf.Module):
-    """The mean of the folds of a user's model, which may hold state that is no weight."""
+    """The mean of the folds of a user's model, which may hold state besides its weights."""
 
     def __init__(self, modules: Sequence[tf.Module]) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class FoldsModule(tf.Module):
 
     def __init__(self, network: Network, states: Sequence[Sequence[np.ndarray]]) -> None:
         super().__init__()
-        # Each variable costs time to save and to load, so one holds a weight of all the fits.
+        # Each variable costs time to save and to load, so the folds' values of a weight are stacked in one.
         self.weights = [tf.Variable(np.stack(values), trainable=False) for values in zip(*states, strict=True)]
         self._network = network
 
@@ -86,7 +86,7 @@ class FoldsModule(tf.Module):
         return tf.add_n([logits(fit, inputs) for fit in fits]) / len(fits)
 
 
-def _hidden_layers_of(member: Member, data: TrainingData) -> Splits:
+def _cached_hidden_layers(member: Member, data: TrainingData) -> Splits:
     """Give a member's hidden layers on every row. They are computed once, however many networks read them."""
     with BUILDING:
         if member.job.key not in data.hidden_layers:
@@ -109,17 +109,17 @@ class NetworkLearner(Learner):
     uses_gpu: ClassVar[bool] = True
 
     source: Design | UserModel
-    recipe: Recipe | None = None
+    config: FitConfig | None = None
     """None until `configured` fills it in."""
     stacked_on: tuple[Member, ...] = ()
     given_complexity: float | None = None
-    """This, the learning rate and the epochs are a user's Candidate's, and overrule the defaults and the spec."""
+    """This, the learning rate and the epochs come from a user's Candidate, and override the defaults and the spec."""
     learning_rate: float | None = None
     epochs: int | None = None
 
     @classmethod
     def propose(cls, search: SearchSoFar) -> Proposals:
-        return [(name_of(design, search.scale), cls(design)) for design in adaptive_designs(search)]
+        return [(name_of(design, search.summary), cls(design)) for design in adaptive_designs(search)]
 
     def to_design(self) -> dict[str, Any] | None:
         return self.design.model_dump(mode="json") if self.design else None
@@ -134,38 +134,38 @@ class NetworkLearner(Learner):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self.source.model_dump_json() if isinstance(self.source, Design) else self.source.identity, self.recipe
+        return self.source.model_dump_json() if isinstance(self.source, Design) else self.source.identity, self.config
 
     @property
     def parents(self) -> tuple[Member, ...]:
         return self.stacked_on
 
-    def configured(self, options: FitOptions, scale: Scale, order_seed: int, earlier_iterations: int) -> Self:
+    def configured(self, options: FitOptions, summary: DataSummary, order_seed: int, earlier_iterations: int) -> Self:
         own = {"learning_rate": self.learning_rate, "epochs": self.epochs}
         options = options.model_copy(update={key: value for key, value in own.items() if value})
-        return replace(self, recipe=recipe_for(scale, options, self.design, order_seed, earlier_iterations))
+        return replace(self, config=fit_config_for(summary, options, self.design, order_seed, earlier_iterations))
 
     def for_refit(self, outcome: Outcome) -> Self:
-        assert self.recipe is not None
-        return replace(self, recipe=replace(self.recipe, kept_epoch=outcome.history.best_epoch))
+        assert self.config is not None
+        return replace(self, config=replace(self.config, kept_epoch=outcome.history.best_epoch))
 
     def build(self, data: TrainingData) -> Network:
         """Build the network with new weights, and a user's without its link. Call it inside `seeded`."""
         if isinstance(self.source, UserModel):
             return build_user_model(self.source, data.preprocessor, data.contract, data.head)
-        borrowed = {
+        parent_layers = {
             hidden_key(parent.name, depth): (depth, width)
             for parent in self.parents
             for depth, width in enumerate(hidden_widths(parent), 1)
         }
-        return build_design(self.source, data.preprocessor, data.head, borrowed)
+        return build_design(self.source, data.preprocessor, data.head, parent_layers)
 
     def _builder(self, data: TrainingData) -> Callable[[], Network]:
         """Give the function that builds the network with new weights. Call that inside `seeded`."""
         source = self.source
         if isinstance(source, Design):
             return lambda: self.build(data)
-        # The probe has a build and a seed of its own, so that training and the export always find the same link.
+        # The link is found on a separate build with a fixed seed, so that training and the export agree on it.
         with seeded(0):
             if source.key not in data.links:
                 data.links[source.key] = find_link(self.build(data), source, data.head, data.prepared.held_out)
@@ -176,7 +176,7 @@ class NetworkLearner(Learner):
         with seeded(0):
             network = self.build(data)
             if isinstance(source, UserModel):
-                rehearse(network, source, data.head, data.preprocessor.user_inputs(), data.prepared.held_out)
+                dry_run(network, source, data.head, data.preprocessor.user_inputs(), data.prepared.held_out)
                 data.links[source.key] = network.link
                 for warning in network.warnings:
                     progress.warn(f"{title_of(source)}: {warning}")
@@ -188,13 +188,13 @@ class NetworkLearner(Learner):
             self.checked_network(data)
 
     def splits(self, data: TrainingData) -> Splits:
-        hidden = [_hidden_layers_of(parent, data) for parent in self.parents]
+        hidden = [_cached_hidden_layers(parent, data) for parent in self.parents]
         held_out = {key: values for each in (data.prepared, *hidden) for key, values in each.held_out.items()}
         return Splits(data.prepared.train.beside([each.train for each in hidden]), held_out)
 
     def estimator(self, data: TrainingData, seed: int, device: str | None) -> NetworkEstimator:
-        assert self.recipe is not None
-        return NetworkEstimator(self._builder(data), self.recipe, data, seed, device, self.design is not None)
+        assert self.config is not None
+        return NetworkEstimator(self._builder(data), self.config, data, seed, device, self.design is not None)
 
     def complexity(self, outcome: Outcome) -> float:
         if self.given_complexity is not None:

@@ -31,9 +31,9 @@ def _is_among(design: Design, others: Iterable[Design]) -> bool:
 def _shortened(design: Design, search: SearchSoFar) -> Design:
     """On a noisy table every network soon overfits, so train it no longer than the earlier ones needed."""
     fits = [each.outcome for each in search.trained if _design_of(each.learner)]
-    if not fits or not search.scale.is_tabular:
+    if not fits or not search.summary.is_tabular:
         return design
-    needed = max(map(useful_epochs, fits)) / default_epochs(search.scale, 1)
+    needed = max(map(useful_epochs, fits)) / default_epochs(search.summary, 1)
     return design.model_copy(update={"duration": min(design.duration, math.ceil(20 * needed) / 20)})
 
 
@@ -58,12 +58,12 @@ def _variants(design: Design, outcome: Outcome, scale: DataSummary) -> list[Desi
 def adaptive_designs(search: SearchSoFar) -> list[Design]:
     """Try each design of the search space once; then vary the members that carry the most weight."""
     # On images no other family competes with them.
-    seen, count = _designs_of(search.proposed), 2 if search.scale.has_images else 1
-    designs = [_shortened(each, search) for each in search_space(search.scale) if not _is_among(each, seen)][:count]
+    seen, count = _designs_of(search.proposed), 2 if search.summary.has_images else 1
+    designs = [_shortened(each, search) for each in search_space(search.summary) if not _is_among(each, seen)][:count]
     by_weight = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
     for member in by_weight * count:
         if len(designs) < count and (design := _design_of(member.learner)):
-            variants = _variants(design, member.outcome, search.scale)
+            variants = _variants(design, member.outcome, search.summary)
             # With no new variant left, the same design from other initial weights still adds variety.
             designs.append(next((each for each in variants if each not in seen), design))
             seen.append(designs[-1])

@@ -7,8 +7,8 @@ import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, Batch, slices, take
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.features.vocabulary import value_counts
 
@@ -62,15 +62,15 @@ class TreeColumns:
 
     def __init__(self, design: TreeDesign, data: TrainingData) -> None:
         self._design, self._preprocessor, self._head = design, data.preprocessor, data.head
-        self._rows_per_batch = int(np.clip(_VALUES_PER_BATCH // data.scale.values, 1, _ROWS_PER_BATCH))
+        self._rows_per_batch = int(np.clip(_VALUES_PER_BATCH // data.summary.values, 1, _ROWS_PER_BATCH))
         self.state: list[np.ndarray] = []
         # The train split decides these, and not a fold, so that every fit has the same learning rate.
         sample = data.prepared.train.sample(_ROWS_TO_SAMPLE)
         columns, ids = self._inputs(sample)
         means = ids.repeat(encoded_targets(sample[TARGET], sample[WEIGHT]).shape[1], axis=1)
         distinct = np.array([len(value_counts(column)[0]) for column in (*columns.T, *means.T)])
-        self.max_rows = min(MAX_ROWS, MAX_VALUES // max(data.scale.values, len(distinct)))
-        self.rows = min(data.scale.rows, self.max_rows)
+        self.max_rows = min(MAX_ROWS, MAX_VALUES // max(data.summary.values, len(distinct)))
+        self.rows = min(data.summary.rows, self.max_rows)
         enough = round(max(MIN_SELECTED, self.rows // _ROWS_PER_SELECTED_COLUMN) * max(1, design.duration))
         self._is_wide = data.head.width == 1 and len(distinct) > 2 * enough
         self.distinct = np.sort(distinct)[-enough:] if self._is_wide else distinct

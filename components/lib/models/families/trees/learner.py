@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
 from shapeline.components.lib.models.features.raw import Tensors
 from shapeline.components.lib.models.learners.estimator import Outcome
 from shapeline.components.lib.models.learners.learner import Learner, Member, Proposals, SearchSoFar
@@ -71,7 +71,7 @@ class TreesLearner(Learner):
 
     @classmethod
     def propose(cls, search: SearchSoFar) -> Proposals:
-        if not search.scale.has_columns or search.scale.outputs > _MAX_OUTPUTS:
+        if not search.summary.has_columns or search.summary.outputs > _MAX_OUTPUTS:
             return []
         proposed = [each.design for each in search.proposed if isinstance(each, cls)]
         if proposed and search.share_of(cls) < _MIN_SHARE:
@@ -81,7 +81,7 @@ class TreesLearner(Learner):
             in_ensemble = {each.name: each.learner for each in search.ensemble if isinstance(each.learner, cls)}
             heaviest = max(in_ensemble, key=lambda name: search.weights[name])
             design = _variant(in_ensemble[heaviest].design, search.iteration)
-        designs = [design, _LEAFWISE] if not proposed and search.scale.outputs == 1 else [design]
+        designs = [design, _LEAFWISE] if not proposed and search.summary.outputs == 1 else [design]
         return [(each.name, cls(each)) for each in designs]
 
     def to_design(self) -> dict[str, Any]:

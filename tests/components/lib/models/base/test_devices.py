@@ -115,14 +115,14 @@ from tensorflow.python.eager import context
 [cpu] = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.search.placement import Lanes
+from shapeline.components.search.placement import train_in_parallel
 from shapeline.components.lib.models.base import devices
 from shapeline.components.lib.models.data.training_data import open_training_data
 from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.families.networks.fit import FitConfig
-from shapeline.components.lib.models.learners.learner import Budget
-from shapeline.components.lib.models.learners.members import Job, MemberStore
-from shapeline.components.lib.models.learners.training import train_job
+from shapeline.components.lib.models.learners.estimator import Budget
+from shapeline.components.lib.models.learners.learner import Job
+from shapeline.components.lib.models.learners.training import MemberStore, train_job
 from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
 from shapeline.components.lib.models.families.networks.user_model import user_model_at
 from shapeline.components.lib.models.families.networks.design import Design
@@ -145,7 +145,7 @@ with open_training_data(Location(sys.argv[1]), TrainOptions(), GpuSettings(count
         assert not outcome.failure, outcome.failure
         return outcome.history.eval_loss
     result = {"mirrored": curve(), "single": curve(device="CPU:0")}
-    Lanes(data, store).train([job(name="a"), job(name="b")], float("inf"), "")
+    train_in_parallel(data, [job(name="a"), job(name="b")], store, "")
     result["placed"] = list(placed)
     placed.clear()
     data.device_report.mirror = None

@@ -75,7 +75,9 @@ def test_a_gpu_trains_with_cudnn_unless_there_is_a_mask(
     data, user_code, keras_sees_a_gpu, trains_on_a_gpu, layers, uses_cudnn, monkeypatch
 ):
     monkeypatch.setattr(data, "probed", {})
-    learner = NetworkLearner(user_model_at(user_code(MODEL.format(layers)))).configured(FitOptions(), data.scale, 0, 0)
+    learner = NetworkLearner(user_model_at(user_code(MODEL.format(layers)))).configured(
+        FitOptions(), data.summary, 0, 0
+    )
     monkeypatch.setattr(DataSummary, "has_images", True)  # Or the step would be set up for one CPU core.
     network = learner.estimator(data, 0, None)._step.network
     traced = tf.function(lambda batch: network.logits(batch, training=True)).get_concrete_function(network.specs)
@@ -126,9 +128,9 @@ def test_a_gpu_trains_on_the_larger_batch(make_records, open_data, trains_on_a_g
     values = np.random.default_rng(0).normal(size=17_000)
     records, _ = make_records({"x": values, "y": values > 0}, "binary", [False, True], eval_rows=500)
     with open_data(records) as large:
-        learner = NetworkLearner(Design(width=8)).configured(FitOptions(epochs=40, patience=1), large.scale, 0, 0)
+        learner = NetworkLearner(Design(width=8)).configured(FitOptions(epochs=40, patience=1), large.summary, 0, 0)
         outcome = learner.estimator(large, 0, None).fit(large.prepared, Budget(seconds=2))
-    assert (learner.recipe.batch_size, outcome.history.batch_size) == (256, 512)
+    assert (learner.config.batch_size, outcome.history.batch_size) == (256, 512)
 
 
 def test_mirroring_pays_for_deep_convolutions_and_not_for_wide_dense_layers():

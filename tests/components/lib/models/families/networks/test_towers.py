@@ -32,7 +32,7 @@ def test_a_dilated_network_finds_a_shape_anywhere_in_a_vector(make_records, open
         vector[start : start + 10] += np.linspace(-2, 2, 10) * (1 if flag else -1)
     records, held_out = make_records({"x": vectors, "y": is_rising}, "binary", [False, True])
     with open_data(records) as data:
-        learner = NetworkLearner(Design(**DILATED)).configured(FitOptions(epochs=15), data.scale, 0, 0)
+        learner = NetworkLearner(Design(**DILATED)).configured(FitOptions(epochs=15), data.summary, 0, 0)
         member, model = exported(data, learner)
     np.testing.assert_allclose(model.logits(held_out), member.held_out_logits(), atol=1e-3)
     assert ((model.logits(held_out)[:, 0] > 0) == is_rising[-60:]).mean() > 0.95
