@@ -162,7 +162,10 @@ class SymmetricEstimator(TreesEstimator):
         is_small = columns.size * head.width < _SHORT_FIT_VALUES
         is_short = is_small and clock.budget.seconds > _AMPLE_SECONDS * design.duration
         callback = SimpleNamespace(after_iteration=lambda info: clock.allows_more(info.iteration))
-        validation = catboost_pool(self._columns(held_out), held_out) if held_out else None
+        validation = None
+        if held_out:
+            # CatBoost's multi-label loss divides by the weights rounded down, so weights below 1 would make it 0.
+            validation = catboost_pool(self._columns(held_out), held_out | {WEIGHT: 2**16 * held_out[WEIGHT]})
         self._model.fit(catboost_pool(columns, rows), eval_set=validation, callbacks=None if is_short else [callback])
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             self._model.save_model(f"{folder}/trees.json", format="json")

@@ -78,6 +78,17 @@ def test_trees_learn_from_gaps_and_categories_and_tensorflow_agrees(design, name
         assert outcome.history.eval_loss[outcome.history.best_epoch - 1] == pytest.approx(loss, rel=1e-3)
 
 
+def test_multi_label_trees_stop_by_the_true_loss_when_held_out_weights_are_below_1(make_records, open_data):
+    labels, task, classes = TASKS["multilabel"]
+    weights = {"w": np.where(np.arange(600) < 10, 2.0, 1.0)}
+    records, _ = make_records(FEATURES | labels | weights, task, classes, tuple(labels), "w", {"shop": "category"})
+    with open_data(records) as data:
+        estimator, rows = TreesLearner(QUICK).estimator(data, 0, None), data.prepared.held_out
+        history = estimator.fit(data.prepared, Budget()).history
+        assert rows[WEIGHT].max() < 1
+        assert min(history.eval_loss) == pytest.approx(loss_of(data, estimator.logits(rows), rows), rel=1e-3)
+
+
 @both_shapes
 def test_of_a_wide_table_trees_keep_the_columns_that_matter(design, make_records, open_data, monkeypatch):
     monkeypatch.setattr(columns, "MIN_SELECTED", 4)
