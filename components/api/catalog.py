@@ -34,14 +34,14 @@ class StepEntry:
     loads_tensorflow: bool = True
     """Whether it may, so that the GPUs must be configured before it."""
     is_reusable: bool = True
-    """False if its result names its sources' paths, which reuse does not key on."""
+    """False if its result names its sources' paths, which are not in the cache key."""
 
     @property
     def folder(self) -> str:
         return self.part_of or self.name
 
 
-_IN_ORDER_OF_A_RUN = (
+_IN_RUN_ORDER = (
     StepEntry("ingest", section="data", dataset_port="train_data"),
     StepEntry("compute_statistics"),
     StepEntry("infer_schema"),
@@ -65,7 +65,7 @@ _IN_ORDER_OF_A_RUN = (
     StepEntry("predict", section="predict", dataset_port="data"),
 )
 
-STEPS = {entry.name: entry for entry in _IN_ORDER_OF_A_RUN}
+STEPS = {entry.name: entry for entry in _IN_RUN_ORDER}
 MAIN_STEPS = tuple(name for name, entry in STEPS.items() if not entry.part_of)
 EXPORTED_STEPS = tuple(name for name, entry in STEPS.items() if entry.exported)
 

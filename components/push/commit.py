@@ -1,10 +1,12 @@
-"""Making a version appear whole, under a number that no other has had, and clearing what a killed push left."""
+"""Changing a folder of versions: locking it, adding a version atomically, pruning, and clearing leftovers."""
 
 import os
 import re
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.versions import (
@@ -13,44 +15,70 @@ from shapeline.components.lib.artifacts.versions import (
     PRIVATE,
     Version,
     history_folder,
-    numbered,
+    numbered_folders,
     pushed_versions,
 )
-from shapeline.components.lib.core.errors import StorageError
-from shapeline.components.lib.core.seal import Seal
+from shapeline.components.lib.compat import pushed_version
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
+from shapeline.components.lib.core.hashing import Checksums
+from shapeline.components.lib.core.locks import Lock, open_lock
 from shapeline.components.lib.core.storage import Location, map_files
-
-from .lock import STAGING, PushLock, locked
+from shapeline.components.lib.core.wording import listed
 
 WriteVersion = Callable[[Location, Location], None]
 """Writes what is served into one local folder, and any private files into another."""
 
 _CLAIMS = ".claims"
-"""Has an entry for every number that was ever given out."""
-_STAGED = re.compile(r"[0-9a-f]{32}")
-_STAGED_BY_EARLIER_RELEASES = re.compile(r"\.[0-9a-f]{32}\.partial")
+"""Has an entry for every version number that was ever used, so that none is used twice."""
+_STAGING = ".staging"
+_STAGED_NAME = re.compile(r"[0-9a-f]{32}")
+_LOCK_WAIT_MINUTES = 30
+
+
+@dataclass(frozen=True)
+class LockedFolder:
+    """A folder of versions that this process alone may change."""
+
+    folder: Location
+    lock: Lock
+    staging: Location
+    """Where a version is prepared. The lock's next holder deletes it, so one that lost its lease cannot commit."""
 
 
 @contextmanager
-def open_for_push(folder: Location) -> Iterator[PushLock]:
-    """Hold a folder of versions against other pushes, and put right what an earlier one left unfinished."""
-    with locked(folder) as lock:
+def open_for_push(folder: Location) -> Iterator[LockedFolder]:
+    """Lock a folder of versions against other pushes, and clean up after one that was killed."""
+    lost = StorageError(
+        f"Another push has taken over {folder}, so this one stopped.",
+        found="this one did not renew its lease in time, as when a machine sleeps",
+        fix="run it again",
+    )
+    with open_lock(folder / ".lock", folder / ".leases", lost) as lock:
+        if not lock.acquire():
+            holder = f" It is {lock.other_holder}." if lock.other_holder else ""
+            progress.say(f"Waiting for another push to {folder}.{holder}")
+            if not lock.acquire(_LOCK_WAIT_MINUTES * 60):
+                raise StorageError(
+                    f"Another push has held {folder} for {_LOCK_WAIT_MINUTES} minutes.",
+                    fix="end it, and run this again",
+                )
         _clear_leftovers(folder)
         _complete_history(folder)
-        yield lock
+        yield LockedFolder(folder, lock, folder / _STAGING / uuid.uuid4().hex)
 
 
-def add_version(lock: PushLock, write: WriteVersion) -> Location:
-    """Stage and seal what `write` makes, and publish it as the next version."""
+def add_version(target: LockedFolder, write: WriteVersion) -> Location:
+    """Stage what `write` makes, add its checksums, and publish it as the next version."""
     try:
-        _stage(lock.staging, write)
-        lock.confirm()
-        version = _claim_next_number(lock.folder)
-        _commit(lock, version)
+        _stage(target.staging, write)
+        target.lock.check_held()
+        version = _claim_next_number(target.folder)
+        _commit(target, version)
     finally:
         # The next push clears whatever cannot be deleted now.
         with suppress(OSError, StorageError):
-            lock.staging.remove()
+            target.staging.remove()
     # The version is in service by now, and the next push completes the history.
     with suppress(OSError, StorageError):
         _add_to_history(version)
@@ -59,24 +87,26 @@ def add_version(lock: PushLock, write: WriteVersion) -> Location:
 
 def _stage(staging: Location, write: WriteVersion) -> None:
     if not staging.is_remote:
-        _write_sealed(staging, write)
+        _write_with_checksums(staging, write)
         return
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         local = Location(scratch)
-        _write_sealed(local, write)
+        _write_with_checksums(local, write)
         uploads = [staging / file.relative_to(local) for file in local.files()]
         list(map_files(lambda upload: (local / upload.relative_to(staging)).copy_to(upload), uploads))
 
 
-def _write_sealed(folder: Location, write: WriteVersion) -> None:
+def _write_with_checksums(folder: Location, write: WriteVersion) -> None:
     write(folder / "version", folder / "private")
     for part in (folder / "version", folder / "private"):
         if part.files():
-            Seal.of(part).write(part)
+            Checksums.of(part).write(part)
 
 
 def _claim_next_number(folder: Location) -> Location:
-    taken = [int(each.name) for place in (folder, folder / _CLAIMS, folder / HISTORY) for each in numbered(place)]
+    taken = [
+        int(each.name) for place in (folder, folder / _CLAIMS, folder / HISTORY) for each in numbered_folders(place)
+    ]
     version = folder / str(1 + max(taken, default=0))
     _claim(version)
     return version
@@ -86,18 +116,18 @@ def _claim(version: Location) -> None:
     (version.parent / _CLAIMS / version.name / "claimed").write_text("")
 
 
-def _commit(lock: PushLock, version: Location) -> None:
-    staged, private = lock.staging / "version", version.parent / PRIVATE / version.name
+def _commit(target: LockedFolder, version: Location) -> None:
+    staged, private = target.staging / "version", version.parent / PRIVATE / version.name
     if not version.is_remote:
-        if (lock.staging / "private").files():
+        if (target.staging / "private").files():
             os.makedirs(private.parent.uri, exist_ok=True)
-            os.rename((lock.staging / "private").uri, private.uri)
+            os.rename((target.staging / "private").uri, private.uri)
         os.rename(staged.uri, version.uri)
         return
-    # A server takes a numbered folder for a version as soon as it sees it, so all that is slow comes before.
-    _copy_in_bucket((lock.staging / "private").files(), lock.staging / "private", private)
+    # A server takes a numbered folder for a version as soon as it sees it, so the slow work comes first.
+    _copy_in_bucket((target.staging / "private").files(), target.staging / "private", private)
     files = [file for file in staged.files() if file != staged / GRAPH_FILE]
-    lock.confirm()
+    target.lock.check_held()
     try:
         _copy_in_bucket(files, staged, version)
         (staged / GRAPH_FILE).copy_in_bucket(version / GRAPH_FILE)
@@ -126,7 +156,7 @@ def _complete_history(folder: Location) -> None:
 
 
 def _clear_leftovers(folder: Location) -> None:
-    for parent, pattern in ((folder / STAGING, _STAGED), (folder, _STAGED_BY_EARLIER_RELEASES)):
+    for parent, pattern in ((folder / _STAGING, _STAGED_NAME), (folder, pushed_version.STAGED_NAME)):
         for name in filter(pattern.fullmatch, parent.names()):
             (parent / name).remove()
     # A numbered folder that no push claimed is the user's.
@@ -134,3 +164,38 @@ def _clear_leftovers(folder: Location) -> None:
     for parent in (folder / PRIVATE, folder) if folder.is_remote else (folder / PRIVATE,):
         for name in unused.intersection(parent.names()):
             (parent / name).remove()
+
+
+def prune(target: LockedFolder, keep: int) -> None:
+    """Delete all but the newest `keep` versions. Their history stays. A failure is only a warning: the push is done."""
+    # A SavedModel that another program put here has no record.
+    ours = [version for version in pushed_versions(target.folder) if Version.is_in(history_folder(version))]
+    for version in reversed(ours[keep:]):
+        if added := _files_added_to(version):
+            progress.warn(f"{version} is not pruned, as it holds files that push did not write: {listed(added)}.")
+            continue
+        try:
+            _delete(target, version)
+        except (OSError, StorageError) as error:
+            progress.warn(f"{version} could not be pruned, and the next push will try again: {error}")
+            return
+        progress.say(f"Pruned {version}, as push.keep is {keep}.")
+
+
+def _files_added_to(version: Location) -> list[str]:
+    with suppress(DataError, SpecError):
+        pushed = {*Checksums.read(version).files, Checksums.file_name, ".DS_Store"}
+        return [path for file in version.files() if (path := file.relative_to(version)) not in pushed]
+    return []
+
+
+def _delete(target: LockedFolder, version: Location) -> None:
+    target.lock.check_held()
+    if version.is_remote:
+        version.remove()
+    else:
+        # A rename is atomic, so no server sees half a version.
+        os.makedirs(target.staging.parent.uri, exist_ok=True)
+        os.rename(version.uri, target.staging.uri)
+        target.staging.remove()
+    (version.parent / PRIVATE / version.name).remove()

@@ -13,13 +13,13 @@ from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.arrow import min_max
 from shapeline.components.lib.core.contract import Contract
-from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_hashes
 from shapeline.components.lib.reading.base.row_hash import hash_rows
 
-_MOST_FILE_NAMES = 20
-_MOST_DATE_COLUMNS = 8
+_MAX_FILE_NAMES = 20
+_MAX_DATE_COLUMNS = 8
 
 
 def lineage_of(
@@ -44,19 +44,19 @@ def lineage_of(
 def _data_lineage(table: Location, contract: Contract) -> DataLineage:
     index = TableIndex.read(table)
     sources = SourceHashes.read(table).sources if SourceHashes.is_in(table) else {}
-    learnt = [*(feature.name for feature in contract.inputs), *contract.labels, *filter(None, [contract.weight])]
-    dated = _date_columns(index, contract)
+    used = [*(feature.name for feature in contract.inputs), *contract.labels, *filter(None, [contract.weight])]
+    date_columns = _date_columns(index, contract)
     hashes = []
-    extremes: dict[str, list[Any]] = {name: [] for name in dated}
+    extremes: dict[str, list[Any]] = {name: [] for name in date_columns}
     for part in index.parts:
-        rows = index.read_part(table, part, list(dict.fromkeys([*learnt, *dated])))
+        rows = index.read_part(table, part, list(dict.fromkeys([*used, *date_columns])))
         if part.split != "test" or "test" not in sources:
-            hashes.append(hash_rows(rows, learnt).sum(keepdims=True))
-        for name in dated:
+            hashes.append(hash_rows(rows, used).sum(keepdims=True))
+        for name in date_columns:
             extremes[name] += _extremes(rows[name])
     return DataLineage(
         rows={split: index.rows_of(split) for split in index.rows_read},
-        files=[source.name for source in index.sources[:_MOST_FILE_NAMES]],
+        files=[source.name for source in index.sources[:_MAX_FILE_NAMES]],
         sources=sources,
         rows_hash=f"{np.concatenate(hashes).sum():016x}",
         dates={name: _date_range(values) for name, values in extremes.items() if values},
@@ -66,7 +66,7 @@ def _data_lineage(table: Location, contract: Contract) -> DataLineage:
 def _date_columns(index: TableIndex, contract: Contract) -> list[str]:
     """Name the column that orders the rows, and the dates that the model reads. Another could be a date of birth."""
     read = [feature.name for feature in contract.inputs if feature.kind == "datetime" and not feature.shape]
-    return list(dict.fromkeys(filter(None, [index.split_time, *read])))[:_MOST_DATE_COLUMNS]
+    return list(dict.fromkeys(filter(None, [index.split_time, *read])))[:_MAX_DATE_COLUMNS]
 
 
 def _extremes(column: pa.ChunkedArray) -> list[Any]:

@@ -14,7 +14,7 @@ from shapeline.components.lib.artifacts.versions import (
     history_folder,
     is_version,
     newest_version,
-    numbered,
+    numbered_folders,
     pushed_versions,
     read_records,
     withdrawn_numbers,
@@ -42,7 +42,7 @@ class VersionSummary(BaseModel):
 
 
 def require_versions(folder: Location) -> None:
-    if not newest_version(folder) and not numbered(folder / HISTORY):
+    if not newest_version(folder) and not numbered_folders(folder / HISTORY):
         fix = f"give the folder above it, {folder.parent}" if is_version(folder) else "give a spec's push.to folder"
         raise SpecError(f"No version has been pushed to {folder}.", fix=fix)
 

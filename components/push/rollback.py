@@ -5,15 +5,15 @@ import functools
 from shapeline.components.lib.artifacts.versions import (
     Version,
     damaged_file,
-    describe_damage,
-    first_number,
+    original_number,
     private_folder,
     pushed_versions,
     read_records,
+    refuse_if_damaged,
 )
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
-from shapeline.components.lib.core.errors import ModelError, SpecError
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 
 from .candidate import utc_now
@@ -24,12 +24,12 @@ from .listing import require_versions
 def roll_back(folder: Location, number: int) -> None:
     """A model server serves the highest number, so the version is copied to the next."""
     require_versions(folder)
-    with full_disk_explained(folder), open_for_push(folder) as lock:
+    with full_disk_explained(folder), open_for_push(folder) as target:
         versions, records = list(pushed_versions(folder)), read_records(folder)
         wanted = folder / str(number)
         _check_can_restore(wanted, versions, records)
         replaced = versions[0]
-        is_same_model = first_number(int(replaced.name), records) == first_number(number, records)
+        is_same_model = original_number(int(replaced.name), records) == original_number(number, records)
         if is_same_model and not damaged_file(replaced):
             progress.say(f"Nothing to do: the model of version {number} is in service, as {replaced}.")
             return
@@ -37,10 +37,10 @@ def roll_back(folder: Location, number: int) -> None:
             name=records[number].name,
             pushed=utc_now(),
             lineage=records[number].lineage,
-            restores=first_number(number, records),
+            restores=original_number(number, records),
             withdraws=None if is_same_model else int(replaced.name),
         )
-        version = add_version(lock, functools.partial(_write_copy, wanted, record))
+        version = add_version(target, functools.partial(_write_copy, wanted, record))
     progress.say(f"Published version {number} again, as {version}.")
     if record.withdraws:
         progress.say(
@@ -62,5 +62,4 @@ def _check_can_restore(wanted: Location, versions: list[Location], records: dict
         raise SpecError(
             f"{wanted.parent} has no version {wanted.name}.", expected=f"one of {known}", found=was, fix=fix
         )
-    if file := damaged_file(wanted):
-        raise ModelError(f"The version {wanted} is damaged.", found=describe_damage(wanted, file), fix=fix)
+    refuse_if_damaged(wanted, fix)

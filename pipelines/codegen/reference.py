@@ -8,7 +8,7 @@ import typer
 
 from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.artifacts.types import Role
-from shapeline.components.lib.step_api.messages import SchemaNode
+from shapeline.components.lib.step_api.settings_errors import SchemaNode
 from shapeline.pipelines.cli.app import app
 from shapeline.pipelines.spec.model import Spec
 

@@ -1,6 +1,6 @@
 """The one graph, in KFP's DSL. Every runner executes what this compiles to.
 
-A cluster keeps no output of a task that fails, so there each step that judges is followed by a gate that fails for it.
+A cluster keeps no output of a task that fails, so there a step that can stop the run has a gate that fails for it.
 """
 
 import inspect
@@ -15,12 +15,12 @@ from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.artifacts.types import Role
 from shapeline.components.lib.models.base.decision_options import DecisionSettings
 from shapeline.components.lib.step_api.kfp_component import container_component
+from shapeline.components.lib.step_api.kfp_executor import BESIDE_OUTPUTS, PER_TASK
 from shapeline.components.lib.step_api.signature import settings_text
-from shapeline.components.lib.step_api.workspace import BESIDE_OUTPUTS, PER_TASK
 from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.origin import origin_of
 
-from .limits import check_for_kubeflow, check_for_vertex
+from .cluster_checks import check_for_kubeflow, check_for_vertex
 from .object_store import launcher_root, viewer_variables
 from .pods import Target, allow_late_retries, configure_pod, image_for
 
@@ -93,7 +93,7 @@ class _Graph:
         self.channels.update(task.outputs)
         return task
 
-    def add_judge(
+    def add_gated(
         self, name: str, gate: str, settings: Mapping[str, object], for_cluster: Mapping[str, object], *outputs: str
     ) -> tuple[dsl.PipelineTask, dsl.PipelineTask]:
         """Add a step that may stop the run. Return its task, and the task that succeeds only if the run may go on.
@@ -118,7 +118,7 @@ def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -
         "check_evaluation": spec.evaluate.slices or spec.evaluate.thresholds or spec.sources()["champion"],
     }
     checks = [graph.add(name) for name, declared in to_check.items() if declared and spec.label]
-    _, data_passed = graph.add_judge("validate_data", "data_gate", {}, {"title": spec.name}, "report")
+    _, data_passed = graph.add_gated("validate_data", "data_gate", {}, {"title": spec.name}, "report")
     graph.add("write_tfrecords").after(data_passed, *checks)
     if not spec.label:
         return
@@ -131,9 +131,9 @@ def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -
         graph.channels["trained"] = graph.channels["model"]
         graph.add("decide", pod_like="evaluate")
     viewer = ["mlpipeline_ui_metadata"] if graph.target is Target.KUBEFLOW else []
-    _, last = graph.add_judge("evaluate", "model_gate", {}, {"viewer_env": viewer_variables(spec.kubeflow)}, *viewer)
+    _, last = graph.add_gated("evaluate", "model_gate", {}, {"viewer_env": viewer_variables(spec.kubeflow)}, *viewer)
     split = spec.reading.split
-    # A test file of the user's own is there to judge next week's model too.
+    # A test file of the user's own is there to evaluate next week's model too.
     if spec.push and may_push and split.time and split.test and not spec.sources()["test_data"]:
         graph.channels |= {"trained": trained, "judged": graph.channels["model"]}
         last = graph.add("refit", gpus=spec.gpu.requested, pod_like="search").after(last)
@@ -150,7 +150,7 @@ def _add_scoring(graph: _Graph, spec: Spec) -> dsl.PipelineTask:
     if "allow_bad_rows" not in spec.predict.model_fields_set:
         allowed = limit > 0 or spec.validation.on_anomaly == "warn"
     settings = {"max_bad_rows": (limit or _NO_LIMIT) if allowed else 0}
-    check, passed = graph.add_judge("validate_new_data", "data_gate", settings, {"title": spec.name}, "scoring_report")
+    check, passed = graph.add_gated("validate_new_data", "data_gate", settings, {"title": spec.name}, "scoring_report")
     graph.add("predict", settings={"allow_bad_rows": allowed}).after(passed)
     return check
 

@@ -1,7 +1,8 @@
-"""One S3 endpoint, said in the three ways that the steps, Kubeflow's launcher and TensorBoard each need."""
+"""One S3 endpoint, in the three forms that the steps, Kubeflow's launcher and TensorBoard each need."""
 
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines.spec.kubeflow import KubeflowOptions
 
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
@@ -68,3 +69,9 @@ def viewer_variables(options: KubeflowOptions) -> list[dict[str, object]]:
     variables: dict[str, dict[str, object]] = {name: {"value": value} for name, value in values.items()}
     variables |= {name: {"valueFrom": {"secretKeyRef": source}} for name, source in secrets.items()}
     return [{"name": name, **content} for name, content in variables.items()]
+
+
+def root_location(root: str) -> Location:
+    """Give a pipeline root as this machine reads it. One with an endpoint of its own is never looked for on AWS."""
+    folder = root.partition("?")[0]
+    return Location(folder.replace("s3://", "minio://", 1) if endpoint_in(root) else folder)

@@ -45,18 +45,18 @@ def configure_pod(
     own = options.steps.get(step, PodOptions())
     inherited = options.steps.get(like, own)
     small = [_GATE_SIZE] if step.endswith("_gate") and target is Target.KUBEFLOW else []
-    _size(task, [own, inherited, *small, options], target)
-    _place(task, [options, options.gpu, inherited, own] if gpus else [options, own])
-    _equip(task, options)
+    _set_resources(task, [own, inherited, *small, options], target)
+    _set_placement(task, [options, options.gpu, inherited, own] if gpus else [options, own])
+    _add_variables_and_mounts(task, options)
     if gpus:
         task.set_accelerator_type(options.gpu.type).set_accelerator_limit(1)
         # KFP 2.13's setter takes only powers of two, though Kubernetes and the IR take any count.
         task.container_spec.resources.accelerator_count = str(gpus)
 
 
-def _size(task: dsl.PipelineTask, nearest_first: list[PodOptions], target: Target) -> None:
+def _set_resources(task: dsl.PipelineTask, most_specific_first: list[PodOptions], target: Target) -> None:
     def setting(key: str) -> Any:
-        return next((value for each in nearest_first if (value := getattr(each, key)) is not None), None)
+        return next((value for each in most_specific_first if (value := getattr(each, key)) is not None), None)
 
     if cpu := setting("cpu"):
         # Vertex AI picks a machine by the limit. On Kubernetes one would only keep a step from using idle cores.
@@ -74,15 +74,17 @@ def allow_late_retries(pipeline: GraphComponent) -> None:
             task.retry_policy.backoff_max_duration.seconds = _RETRY_SECONDS
 
 
-def _place(task: dsl.PipelineTask, nearest_last: list[Placement]) -> None:
-    for label, value in {key: value for each in nearest_last for key, value in each.node_selector.items()}.items():
+def _set_placement(task: dsl.PipelineTask, most_specific_last: list[Placement]) -> None:
+    for label, value in {
+        key: value for each in most_specific_last for key, value in each.node_selector.items()
+    }.items():
         kubernetes.add_node_selector(task, label, value)
-    for each in dict.fromkeys(toleration for placement in nearest_last for toleration in placement.tolerations):
+    for each in dict.fromkeys(toleration for placement in most_specific_last for toleration in placement.tolerations):
         operator = each.operator or ("Equal" if each.value else "Exists")
         kubernetes.add_toleration(task, key=each.key, operator=operator, value=each.value, effect=each.effect)
 
 
-def _equip(task: dsl.PipelineTask, options: KubeflowOptions) -> None:
+def _add_variables_and_mounts(task: dsl.PipelineTask, options: KubeflowOptions) -> None:
     for name, value in step_variables(options).items():
         task.set_env_variable(name, value)
     for secret in options.secrets:

@@ -47,7 +47,7 @@ class Client(kfp.Client):
         self.version = tuple(map(int, tag.groups())) if tag else None
         return kfp_server_api.V2beta1GetHealthzResponse(multi_user=health.get("multi_user"))
 
-    def text_at(self, path: str) -> str:
+    def get_text(self, path: str) -> str:
         """Read what only some servers offer. It is empty if this one does not."""
         try:
             answer = self._run_api.api_client.call_api(
@@ -89,7 +89,7 @@ class Cluster:
         return text.replace(self.token, "[token]") if self.token else text
 
     @contextmanager
-    def asked_to(self, action: str, if_absent: str = _FIXES[404]) -> Iterator[None]:
+    def requesting(self, action: str, if_absent: str = _FIXES[404]) -> Iterator[None]:
         """Make requests, without the links that the client prints. Nothing is chained: a reply may quote the token."""
         try:
             with redirect_stdout(io.StringIO()):
@@ -106,7 +106,7 @@ class Cluster:
             ) from None
 
     def connect(self, needs_namespace: bool = True) -> Client:
-        with self.asked_to("connect"):
+        with self.requesting("connect"):
             client = Client(
                 host=self.host,
                 existing_token=self.token or None,

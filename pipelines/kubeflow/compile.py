@@ -9,7 +9,7 @@ from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines.spec.model import Spec
 
-from .upload import only_on_this_machine
+from .upload import local_paths
 
 if TYPE_CHECKING:
     from kfp.dsl.base_component import BaseComponent
@@ -46,5 +46,5 @@ def write_pipeline(spec: Spec, out: str, target: str) -> None:
     )
     if spec.kubeflow.service_account:
         progress.warn("The file cannot hold kubeflow.service_account, so name that when you start a run from it.")
-    if local := only_on_this_machine(spec):
+    if local := local_paths(spec):
         progress.warn(f"A cluster cannot reach this machine's files ({', '.join(local)}). {_FOR_LOCAL_FILES[target]}")

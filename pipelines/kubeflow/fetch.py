@@ -12,18 +12,15 @@ from shapeline.components.lib.artifacts.versions import PushResult
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import SpecError, StorageError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.pipelines.console.summary import closing_summary
-from shapeline.pipelines.run_folder.paths import display_path
-from shapeline.pipelines.run_folder.publish import RESULTS, RunFolder
+from shapeline.pipelines.run_folder.publish import RESULTS, RunFolder, report_in, with_reports
 from shapeline.pipelines.run_folder.record import RunRecord, StepRecord
-from shapeline.pipelines.runners.reports import report_in, with_reports
 from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.sections import SOURCES
 
 from .client import Client, Cluster
-from .remote_run import RemoteRun
-from .stored_outputs import find_output
+from .remote_run import RemoteRun, find_output
 
 _ACCESS_FIX = "give this shell the store's credentials and, unless it is AWS's or Google's, AWS_ENDPOINT_URL"
 
@@ -60,10 +57,10 @@ def _spec_of(run: RemoteRun) -> Spec:
 def _outputs(run: RemoteRun) -> dict[str, Location]:
     """Find the latest output of each name, among those of the tasks that succeeded."""
     states = run.states()
-    makers = {
+    producers = {
         output: task.name for task in run.tasks if states.get(task.name) == "succeeded" for output in task.outputs
     }
-    if not makers:
+    if not producers:
         return {}
     try:
         folder = run.folder
@@ -76,7 +73,7 @@ def _outputs(run: RemoteRun) -> dict[str, Location]:
             f"The run's outputs are not below {' or '.join(run.roots)}.",
             fix=f"name the cluster's pipeline root in --root; also {_ACCESS_FIX}",
         )
-    found = {output: find_output(folder, task, output) for output, task in makers.items()}
+    found = {output: find_output(folder, task, output) for output, task in producers.items()}
     if gone := sorted({output for output, _ in RESULTS.values() if output in found and not found[output]}):
         raise SpecError(f"Some of the run's outputs are no longer in {folder}.", found=", ".join(gone))
     return {output: location for output, location in found.items() if location}
@@ -99,7 +96,7 @@ def _record(run: RemoteRun, spec: Spec, model: Location | None) -> RunRecord:
     return RunRecord(
         status="succeeded" if succeeded else "failed",
         failure="" if succeeded else spec.hide_secrets(run.failure()),
-        spec={key: value for key, value in spec.in_full().items() if key != "kubeflow"},
+        spec={key: value for key, value in spec.for_recording().items() if key != "kubeflow"},
         runner="kubeflow",
         until=None,
         started=run.run.created_at.isoformat(timespec="seconds"),
@@ -113,7 +110,7 @@ def _record(run: RemoteRun, spec: Spec, model: Location | None) -> RunRecord:
 
 def _ended_run(cluster: Cluster, run_id: str, root: str | None) -> tuple[RemoteRun, Spec]:
     client = cluster.connect(needs_namespace=False)
-    with cluster.asked_to(f"show the run {run_id}", if_absent="give the id that ends the address of the run's page"):
+    with cluster.requesting(f"show the run {run_id}", if_absent="give the id that ends the address of the run's page"):
         found = client.get_run(run_id)
         run = RemoteRun(cluster, client, found, _compiled_pipeline(client, found), root)
     if not run.has_ended:
@@ -130,11 +127,11 @@ def _ended_run(cluster: Cluster, run_id: str, root: str | None) -> tuple[RemoteR
 def fetch(cluster: Cluster, run_id: str, out: Location, root: str | None, with_records: bool) -> str:
     """Copy a run's results to a folder, in place of those that it holds, and return what to tell the user."""
     folder = RunFolder(out)
-    folder.refuse_unless_ours()
+    folder.refuse_if_foreign()
     run, spec = _ended_run(cluster, run_id, root)
     made = _outputs(run)
     record = _record(run, spec, made.get("model"))
-    with full_disk_explained(out), folder.claimed():
+    with full_disk_explained(out), folder.locked():
         results = with_reports(made, spec, record, folder.scratch)
         if spec.label and not with_records:
             results.pop("records", None)

@@ -1,28 +1,69 @@
-"""A run on Kubeflow, as its server and its pipeline root show it."""
+"""A run on Kubeflow: its state, its pods and their logs, and its outputs below the pipeline root."""
 
+import json
+import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, takewhile
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from kfp_server_api import V2beta1PipelineTaskDetail, V2beta1Run
 
 from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.core.storage import Location
+from shapeline.pipelines.graph.object_store import root_location
 from shapeline.pipelines.graph.tasks import CompiledTask, tasks_of_ir
 
 from .client import Client, Cluster
-from .logs import cause_in
-from .stored_outputs import root_location, stock_roots, stored_log
-from .workflow import Pod, latest_pods
+
+_POD_NODE = re.compile(r".*\.(?P<task>[\w-]+?)(-driver|\.executor)(\(\d+\))?")
 
 _FINAL_STATES = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+
+_LOG_PREFIX = "executor-logs"
+
+_LAUNCHER_LINE = re.compile(r'[IWEF]\d{4} \d\d:\d\d:\d\d|time="?\d{4}-|Error: exit status \d+$')
+_LAST_LINES = 12
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    namespace: str
+    phase: str
+    message: str
+    """Why it has not started or how it ended, such as `ImagePullBackOff` or `OOMKilled`."""
+
+    def log(self, client: Client, run_id: str) -> str:
+        """Read its log through the UI's server or the API's, whichever the host is. It is empty if neither has it."""
+        query = urlencode({"podname": self.name, "podnamespace": self.namespace, "runid": run_id})
+        from_api = f"/apis/v1alpha1/runs/{quote(run_id)}/nodes/{quote(self.name)}/log"
+        return client.get_text(f"/k8s/pod/logs?{query}") or client.get_text(from_api)
+
+
+def _latest_pods(client: Client, run_id: str) -> dict[str, Pod]:
+    """Give each task's latest pod from Argo's record, if the server shows it. Kubeflow's own API does not name them."""
+    try:
+        answer = json.loads(client.get_text(f"/apis/v1beta1/runs/{quote(run_id)}"))
+        workflow = json.loads(answer["pipeline_runtime"]["workflow_manifest"])
+        name, namespace = workflow["metadata"]["name"], workflow["metadata"]["namespace"]
+        nodes = [node for node in workflow["status"]["nodes"].values() if node["type"] == "Pod"]
+    except (ValueError, KeyError, TypeError):
+        return {}
+    pods = {}
+    for node in sorted(nodes, key=lambda node: (node.get("startedAt") or "", node["name"])):
+        if named := _POD_NODE.fullmatch(node["name"]):
+            pod_name = f"{name}-{node.get('templateName')}-{node['id'].rpartition('-')[2]}"
+            pods[named["task"].replace("-", "_")] = Pod(pod_name, namespace, node["phase"], node.get("message", ""))
+    return pods
 
 
 @dataclass
 class RemoteRun:
-    """One look at a run. `ir` is its compiled pipeline, and `given_root` overrides the root that it names."""
+    """A snapshot of a run. `ir` is its compiled pipeline, and `given_root` overrides the root that it names."""
 
     cluster: Cluster
     client: Client
@@ -70,10 +111,10 @@ class RemoteRun:
 
     @cached_property
     def _pods(self) -> dict[str, Pod]:
-        return latest_pods(self.client, self.run.run_id)
+        return _latest_pods(self.client, self.run.run_id)
 
     def states(self) -> dict[str, str]:
-        """Say how each task stands. Kubeflow calls a task running even while its pod cannot start."""
+        """Give each task's state. Kubeflow calls a task running even while its pod cannot start."""
         states = {
             name: "pending" if node.display_name.endswith("-driver") and node.state != "FAILED" else node.state.lower()
             for name, node in self.steps.items()
@@ -92,7 +133,7 @@ class RemoteRun:
     def roots(self) -> list[str]:
         named = self.run.runtime_config and self.run.runtime_config.pipeline_root
         root = self.given_root or named or self.ir.get("defaultPipelineRoot")
-        return [root] if root else stock_roots(self.cluster.namespace)
+        return [root] if root else _default_roots(self.cluster.namespace)
 
     @cached_property
     def folder(self) -> Location | None:
@@ -105,7 +146,7 @@ class RemoteRun:
         if task in self._pods and (log := self._pods[task].log(self.client, self.run.run_id)):
             return log
         try:
-            return stored_log(self.folder, task) if self.folder else ""
+            return _stored_log(self.folder, task) if self.folder else ""
         except (OSError, ShapelineError):
             return ""
 
@@ -123,4 +164,54 @@ class RemoteRun:
         ending = self._pods[task].message if task in self._pods else ""
         if "OOMKilled" in ending:
             return f"{task} ran out of memory. Raise kubeflow.memory, or that of its step under kubeflow.steps."
-        return cause_in(self.log_of(task)) or ending
+        return _error_in(self.log_of(task)) or ending
+
+
+def _default_roots(namespace: str | None) -> list[str]:
+    """List where a default install keeps the outputs of a run that names no root."""
+    own = [f"minio://mlpipeline/private-artifacts/{namespace}/v2/artifacts"] if namespace else []
+    return [*own, "minio://mlpipeline/v2/artifacts"]
+
+
+def _attempts(run: Location, task: str) -> list[Location]:
+    """List the folders that may hold a task's outputs. Older launchers write into the task's own."""
+    folder = run / task.replace("_", "-")
+    return [folder, *(folder / name for name in folder.names())]
+
+
+def _newest(found: list[Location]) -> Location | None:
+    if len(found) > 1:
+        return max(found, key=lambda each: max((file.stamp()[1] for file in each.files()), default=0))
+    return found[0] if found else None
+
+
+def find_output(run: Location, task: str, output: str) -> Location | None:
+    """Find an output below the run's folder, at TASK/ATTEMPT/OUTPUT."""
+    own, *attempts = _attempts(run, task)
+    if (own / output).exists():
+        return own / output
+    return _newest([attempt / output for attempt in attempts if (attempt / output).exists()])
+
+
+def _stored_log(run: Location, task: str) -> str:
+    """Read the log of a task's last try, which the launcher keeps even if the task fails."""
+    logs = [folder / name for folder in _attempts(run, task) for name in folder.names() if name.startswith(_LOG_PREFIX)]
+    return log.read_bytes().decode(errors="replace") if (log := _newest(logs)) else ""
+
+
+def _error_in(log: str) -> str:
+    """Give the step's error. A step that was killed, or never started, has none: then give the log's last lines."""
+    lines = log.strip().splitlines()
+    if not (starts := [at for at, line in enumerate(lines) if line.startswith("error: ")]):
+        return "\n".join(line[:500] for line in lines[-_LAST_LINES:])
+    end = next((at for at in range(starts[-1], len(lines)) if _LAUNCHER_LINE.match(lines[at])), len(lines))
+    return "\n".join(lines[starts[-1] : end]).removeprefix("error: ").strip()
+
+
+def outputs_in(log: str) -> dict[str, dict[str, Any]]:
+    """Give the `uri` and `metadata` of each output, which a step prints last."""
+    for line in reversed(log.splitlines()):
+        if re.match(r'\{"\w+": \{"uri": ', line):
+            with suppress(ValueError):
+                return json.loads(line)
+    return {}

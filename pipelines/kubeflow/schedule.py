@@ -50,17 +50,17 @@ def _recurring_runs(client: kfp.Client, experiment_id: str) -> Iterator[V2beta1R
 
 def replace_schedule(cluster: Cluster, client: kfp.Client, name: str, experiment_id: str, **job: object) -> str:
     """Make a recurring run, turn off the experiment's earlier ones of that name, and return its id."""
-    with cluster.asked_to("list the recurring runs"):
+    with cluster.requesting("list the recurring runs"):
         earlier = [each for each in _recurring_runs(client, experiment_id) if each.display_name == name]
     # The new one comes first, so that a refusal leaves the earlier one running.
-    with cluster.asked_to("make the recurring run"):
+    with cluster.requesting("make the recurring run"):
         made = client.create_recurring_run(experiment_id, job_name=name, no_catchup=True, **job)
     progress.say(f"Scheduled {name}.")
     for each in earlier:
         if each.status != "DISABLED":
             page = cluster.page(f"recurringrun/details/{each.recurring_run_id}")
             # Deleting it would also end the run that it has under way.
-            with cluster.asked_to(f"turn off the earlier schedule, which now runs beside the new one: {page}"):
+            with cluster.requesting(f"turn off the earlier schedule, which now runs beside the new one: {page}"):
                 client.disable_recurring_run(each.recurring_run_id)
             progress.say(f"Its earlier schedule is turned off: {page}")
     return made.recurring_run_id

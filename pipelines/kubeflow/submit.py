@@ -9,22 +9,25 @@ from pathlib import Path
 
 import kfp
 from google.protobuf.json_format import MessageToDict
+from kfp.dsl.graph_component import GraphComponent
 from kfp_server_api import V2beta1PipelineVersion
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.pipelines.graph.build import build_pipeline
-from shapeline.pipelines.graph.limits import check_for_kubeflow, check_gpu_numbers
+from shapeline.pipelines.graph.cluster_checks import check_for_kubeflow, check_gpu_numbers
 from shapeline.pipelines.graph.object_store import launcher_root
 from shapeline.pipelines.graph.pods import image_for
 from shapeline.pipelines.spec.model import Spec
 
-from .client import Cluster
+from .client import Cluster, Version
 from .compile import ir_text
 from .schedule import replace_schedule, trigger_of
-from .server import check_version, retry_failures
-from .upload import only_on_this_machine, staged, staging_area
+from .upload import local_paths, staged, staging_area
 from .wait import wait_for
+
+_OLDEST = (2, 4, 1)
+_FIRST_WITH_RETRY_POLICY = (2, 18, 2)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def _check(spec: Spec, request: Request) -> None:
         progress.warn(f"The nodes must already hold {image}. Otherwise push it, and name it in kubeflow.image.")
     if not spec.label and not spec.only_scores:
         progress.say("The spec has no label, so the pipeline ends at write_tfrecords.")
-    if request.schedule and (local := only_on_this_machine(spec)):
+    if request.schedule and (local := local_paths(spec)):
         progress.warn(f"Every run will read today's copy of {', '.join(local)}. For new data, give URIs.")
 
 
@@ -60,30 +63,30 @@ def _upload_version(cluster: Cluster, client: kfp.Client, file: str, name: str, 
     return client.list_pipeline_versions(pipeline.pipeline_id).pipeline_versions[0]
 
 
-def submit(spec: Spec, cluster: Cluster, request: Request, made: Callable[[str], None]) -> None:
-    """Stage the spec's local files, and make what was asked for. `made` gets the address of each thing's page."""
+def submit(spec: Spec, cluster: Cluster, request: Request, show_page: Callable[[str], None]) -> None:
+    """Stage the spec's local files, and make what was asked for. `show_page` gets the address of each thing's page."""
     trigger = trigger_of(request.schedule) if request.schedule is not None else None
     _check(spec, request)
     area = staging_area(spec)
     client = cluster.connect()
-    check_version(client.version, spec)
+    _check_version(client.version, spec)
     spec = staged(spec, area) if area else spec
     pipeline = build_pipeline(spec)
-    retry_failures(client.version, pipeline)
+    _retry_failures(client.version, pipeline)
     stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%d-%H%M%S")
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         file = Path(scratch) / f"{spec.slug}.yaml"
         file.write_text(ir_text(pipeline), encoding="utf-8")
         job: dict[str, object] = {"pipeline_package_path": str(file)}
         if request.upload:
-            with cluster.asked_to("store the pipeline"):
+            with cluster.requesting("store the pipeline"):
                 version = _upload_version(cluster, client, str(file), spec.slug, stamp)
             job = {"pipeline_id": version.pipeline_id, "version_id": version.pipeline_version_id}
             progress.say(f"Uploaded {version.display_name}.")
-            made(cluster.page(f"pipelines/details/{version.pipeline_id}/version/{version.pipeline_version_id}"))
+            show_page(cluster.page(f"pipelines/details/{version.pipeline_id}/version/{version.pipeline_version_id}"))
             if not trigger:
                 return
-        with cluster.asked_to("open the experiment"):
+        with cluster.requesting("open the experiment"):
             experiment = client.create_experiment(request.experiment or spec.name, namespace=cluster.namespace)
         job |= {
             "params": spec.parameters(),
@@ -92,11 +95,42 @@ def submit(spec: Spec, cluster: Cluster, request: Request, made: Callable[[str],
         }
         if trigger:
             recurring = replace_schedule(cluster, client, spec.slug, experiment.experiment_id, **job, **trigger)
-            made(cluster.page(f"recurringrun/details/{recurring}"))
+            show_page(cluster.page(f"recurringrun/details/{recurring}"))
             return
-        with cluster.asked_to("start the run"):
+        with cluster.requesting("start the run"):
             run = client.run_pipeline(experiment.experiment_id, job_name=f"{spec.slug}-{stamp}", **job)
     progress.say(f"Started {run.display_name}.")
-    made(cluster.page(f"runs/details/{run.run_id}"))
+    show_page(cluster.page(f"runs/details/{run.run_id}"))
     if request.wait:
         wait_for(cluster, client, run.run_id, MessageToDict(pipeline.pipeline_spec))
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def _check_version(version: Version | None, spec: Spec) -> None:
+    if not version or version >= _OLDEST:
+        return
+    options, summary = spec.kubeflow, f"This Kubeflow Pipelines is {_dotted(version)}"
+    retries = any(each.retries for each in (options, *options.steps.values()))
+    if keys := [f"kubeflow.{key}" for key, used in (("secrets", options.secrets), ("retries", retries)) if used]:
+        raise SpecError(f"{summary}, which cannot honour {' or '.join(keys)}.", expected=f"{_dotted(_OLDEST)} or later")
+    progress.warn(f"{summary}, and the oldest that Shapeline supports is {_dotted(_OLDEST)}.")
+
+
+def _retry_failures(version: Version | None, pipeline: GraphComponent) -> None:
+    """Have failed steps retried, and not only lost pods, where both the server and KFP's SDK can be told to."""
+    tasks = pipeline.pipeline_spec.root.dag.tasks
+    # A gate would only fail again.
+    retried = [task.retry_policy for name, task in tasks.items() if "-gate" not in name]
+    if not (retried := [each for each in retried if each.max_retry_count]):
+        return
+    if version and version >= _FIRST_WITH_RETRY_POLICY and hasattr(retried[0], "policy"):
+        for each in retried:
+            each.policy = each.POLICY_ALWAYS
+    else:
+        progress.say(
+            "A stock Kubeflow may retry only a step whose pod is lost. To have a step that fails retried too, remove"
+            " retryPolicy from templateDefaults in Argo's workflow-controller-configmap."
+        )

@@ -4,21 +4,19 @@ import os
 from collections.abc import Sequence
 
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.encoders.files import files_in
 from shapeline.components.lib.reading.base.sources import locate, root_of
 from shapeline.components.lib.reading.pictures.paths import is_absolute
-from shapeline.pipelines.graph.object_store import launcher_root, steps_have_endpoint
+from shapeline.pipelines.graph.object_store import launcher_root, root_location, steps_have_endpoint
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.pictures import named_pictures
 from shapeline.pipelines.spec.sections import SOURCES
-
-from .stored_outputs import root_location
 
 _SOURCE_AT = {source.path: name for name, source in SOURCES.items()}
 
@@ -39,7 +37,7 @@ def _paths_of(spec: Spec) -> list[tuple[str, str]]:
     return paths
 
 
-def only_on_this_machine(spec: Spec) -> dict[str, list[str]]:
+def local_paths(spec: Spec) -> dict[str, list[str]]:
     """List, by key of the spec, the paths that are neither in object storage nor on one of the cluster's volumes."""
     found: dict[str, list[str]] = {}
     for key, path in _paths_of(spec):
@@ -61,7 +59,7 @@ def _refuse_unreachable_store(spec: Spec, locations: Sequence[str]) -> None:
 def staging_area(spec: Spec) -> Location | None:
     """Say where local files will go, if there are any. Refuse them if they are not there, or have nowhere to go."""
     _refuse_unreachable_store(spec, [*(path for _, path in _paths_of(spec)), spec.kubeflow.workspace or ""])
-    if not (local := only_on_this_machine(spec)):
+    if not (local := local_paths(spec)):
         return None
     if unwritable := [SOURCES[name].key for name in spec.destinations() if SOURCES[name].key in local]:
         raise SpecError(
@@ -83,7 +81,7 @@ def staging_area(spec: Spec) -> Location | None:
 
 def staged(spec: Spec, area: Location) -> Spec:
     """Upload what is only on this machine, and return the spec that names the copies."""
-    local = only_on_this_machine(spec)
+    local = local_paths(spec)
 
     def stage(key: tuple[str, ...], path: str) -> str:
         if path not in local.get(".".join(key), ()):
@@ -96,10 +94,10 @@ def staged(spec: Spec, area: Location) -> Spec:
             named, files = Location(path), files_in(Location(path))
         else:
             named, files = Location(path), code_files(f"{path}:function")
-        above = Location(os.path.commonpath([file.parent.uri for file in (named, *pictures)]))
-        folder = _upload(list(dict.fromkeys([*files, *pictures])), above, area)
+        common_folder = Location(os.path.commonpath([file.parent.uri for file in (named, *pictures)]))
+        folder = _upload(list(dict.fromkeys([*files, *pictures])), common_folder, area)
         # The copy of a glob's folder would be read with the pictures that are now in it, so the glob stays.
-        copy = folder / (locate(path) if pictures else named).relative_to(above)
+        copy = folder / (locate(path) if pictures else named).relative_to(common_folder)
         progress.say(f"{'.'.join(key)} is staged at {copy}.")
         return copy.uri
 
@@ -109,22 +107,22 @@ def staged(spec: Spec, area: Location) -> Spec:
 def _pictures_to_upload(spec: Spec, name: str) -> list[Location]:
     """List the pictures that must lie beside a table's copy. Those that are not there stay bad rows."""
     pictures = named_pictures(spec, name)
-    if stranded := [path for path, file in pictures if is_absolute(path) and not _is_reachable(spec, file.uri)]:
+    if unreachable := [path for path, file in pictures if is_absolute(path) and not _is_reachable(spec, file.uri)]:
         raise SpecError(
             f"{SOURCES[name].key} names pictures by paths that only this machine has.",
             expected="paths relative to the table, which are uploaded with it",
-            found=listed(stranded),
+            found=listed(unreachable),
             fix="make them relative, or give s3:// or gs:// URIs, or paths on one of kubeflow.volumes",
         )
     return [file for path, file in pictures if not is_absolute(path) and file.is_file()]
 
 
-def _upload(files: Sequence[Location], above: Location, area: Location) -> Location:
+def _upload(files: Sequence[Location], common_folder: Location, area: Location) -> Location:
     """Copy files to a folder named for their content, so that no later submission changes what a run reads."""
-    folder = area / digest([(file.relative_to(above), file.sha256()) for file in files])[:20]
+    folder = area / digest([(file.relative_to(common_folder), file.sha256()) for file in files])[:20]
     present = set(folder.files())
     for file in files:
         # An older Shapeline that was interrupted may have left a copy that is cut short.
-        if (copy := folder / file.relative_to(above)) not in present or copy.size() != file.size():
+        if (copy := folder / file.relative_to(common_folder)) not in present or copy.size() != file.size():
             file.copy_to(copy)
     return folder

@@ -10,18 +10,17 @@ from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.core.wording import aligned
 
 from .client import REQUEST_FAILURES, Client, Cluster
-from .logs import outputs_in
-from .remote_run import RemoteRun
+from .remote_run import RemoteRun, outputs_in
 
 POLL_SECONDS = 5.0
 
-_MOST_FAILED_POLLS = 24
+_MAX_FAILED_POLLS = 24
 """How many polls in a row may fail: a run outlasts restarts of the server and of a port-forward."""
 
 
 def _poll(cluster: Cluster, client: Client, run_id: str) -> V2beta1Run:
-    with cluster.asked_to("show the run, which may still be going on"):
-        for _ in range(_MOST_FAILED_POLLS):
+    with cluster.requesting("show the run, which may still be going on"):
+        for _ in range(_MAX_FAILED_POLLS):
             try:
                 return client.get_run(run_id)
             except REQUEST_FAILURES as error:
@@ -43,21 +42,21 @@ def _progress_lines(run: RemoteRun) -> dict[str, str]:
 
 def _results(run: RemoteRun) -> list[tuple[str, str]]:
     """List what the steps said of their outputs, as far as their logs can be read."""
-    makers = {output: task.name for task in run.tasks for output in task.outputs}
+    producers = {output: task.name for task in run.tasks for output in task.outputs}
 
     def last(output: str) -> dict[str, Any]:
-        return outputs_in(run.log_of(makers[output])).get(output, {}) if output in makers else {}
+        return outputs_in(run.log_of(producers[output])).get(output, {}) if output in producers else {}
 
     scores = last("evaluation").get("metadata", {})
     lines = [(name.replace("_", " "), f"{value:.4g}") for name, value in scores.items() if value is not None]
-    main = "model" if "model" in makers else "records"
+    main = "model" if "model" in producers else "records"
     addresses = {main: last(main).get("uri")}
     addresses |= {output: last(output).get("metadata", {}).get("location") for output in ("pushed", "predictions")}
     return lines + [(name, address) for name, address in addresses.items() if address]
 
 
 def wait_for(cluster: Cluster, client: Client, run_id: str, ir: dict[str, Any]) -> None:
-    """Say each change of a step's state, then the results. Raise unless the run succeeds."""
+    """Print each change of a step's state, then the results. Raise unless the run succeeds."""
     said: dict[str, str] = {}
     while True:
         run = RemoteRun(cluster, client, _poll(cluster, client, run_id), ir)

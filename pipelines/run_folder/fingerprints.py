@@ -1,8 +1,11 @@
-"""Hashes of everything that can change a step's result. No time stamp goes into them, and no path of data or code."""
+"""Cache keys: hashes of everything that can change a step's result. No time stamp goes into them."""
 
 import functools
 import json
 import os
+from collections.abc import Callable
+from importlib.metadata import EntryPoint
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,10 +17,12 @@ from shapeline.components.lib.artifacts.versions import (
     is_version,
     private_folder,
     pushed_versions,
-    standing_versions,
+    usable_versions,
 )
-from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.compat.run_folder import files_beside_model
+from shapeline.components.lib.core import plugins
 from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.encoders.files import content_digest
@@ -27,7 +32,6 @@ from shapeline.pipelines.spec.model import Spec, with_text_replaced
 from shapeline.pipelines.spec.pictures import named_pictures, pictures_digest
 from shapeline.pipelines.spec.sections import SOURCES
 
-from .file_names import FileName
 from .record import installed_versions
 
 
@@ -38,7 +42,7 @@ def source_files(spec: Spec, name: str) -> list[Location]:
         if declared.run_part and (files := _files_of_versions(Location(source))):
             return files
         if declared.run_part and (part := run_part_folder(Location(source), declared.run_part)):
-            return part.files() + (_kept_beside(part) if name == "predict_model" else [])
+            return part.files() + (files_beside_model(part) if name == "predict_model" else [])
         if spec.names_own_pushes(name):
             return []
         return resolve(source)
@@ -52,17 +56,10 @@ def _files_of_versions(path: Location) -> list[Location]:
         return [*path.files(), *private_folder(path).files()]
     pushed = list(pushed_versions(path))
     # The two differ only if the newest is damaged.
-    read = dict.fromkeys([*pushed[:1], *standing_versions(path, limit=1)])
+    read = dict.fromkeys([*pushed[:1], *usable_versions(path, limit=1)])
     files = [file for version in read for file in (*version.files(), *private_folder(version).files())]
     # A model is also compared with earlier versions, so it matters which of them are there.
     return files + [file for version in pushed if version not in read for file in (version / Version.file_name).files()]
-
-
-def _kept_beside(model: Location) -> list[Location]:
-    """List what else of its run is needed to check and read new rows, for a model that does not hold that itself."""
-    if model.name != "model" or (model / "statistics").exists():
-        return []
-    return [file for name in ("statistics", "schema.pbtxt", "run.json") for file in (model.parent / name).files()]
 
 
 def _content_digest(files: list[Location]) -> str:
@@ -75,8 +72,8 @@ def _content_digest(files: list[Location]) -> str:
 class _Stamp(NamedTuple):
     written: tuple[int, int] | None
     """The file's size and time of writing, if it is there."""
-    touched: int = 0
-    """The time that no writer can set back. It also moves with permissions and links, so it proves no write."""
+    ctime: int = 0
+    """No writer can set it back. It also moves with permissions and links, so it only calls for a new hash."""
 
     @classmethod
     def of(cls, file: Location) -> Self:
@@ -89,12 +86,11 @@ class _Stamp(NamedTuple):
 class _Source:
     """The files of one of the pipeline's parameters, and the hash of their content when they were last looked at."""
 
-    def __init__(self, spec: Spec, name: str) -> None:
+    def __init__(self, spec: Spec, name: str, shown_name: Callable[[Location], str]) -> None:
         self._spec, self._name, self.location = spec, name, spec.sources()[name]
         self._stamps: dict[Location, _Stamp] = {}
         self._pictures: list[Location] = []
-        self.names: list[FileName] = []
-        """Of its file or folder, then of each file."""
+        self._shown_name = shown_name
         self.digest = ""
         self.refresh()
 
@@ -118,8 +114,9 @@ class _Source:
         before = self._state()
         self._pictures = [file for _, file in named_pictures(self._spec, self._name)]
         self._stamps = self._stamps_of(self._pictures) | {file: stamps[file] for file in files}
-        self.digest = digest(_content_digest(files), pictures_digest(self._spec, self._name))
-        self.names = [FileName.of(file) for file in (root_of(self.location), *files)]
+        # A table keeps its files' names for messages, which must not name a file that has been renamed.
+        names = map(self._shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
+        self.digest = digest(_content_digest(files), pictures_digest(self._spec, self._name), list(names))
         return before != self._state()
 
     def has_changed(self) -> bool:
@@ -135,20 +132,40 @@ def _folder_digest(folder: str) -> str:
     return digest([file.sha256() for file in files if "__pycache__" not in file.uri])
 
 
+def _plugin_digest(entry: EntryPoint) -> str:
+    """Hash a plug-in's version, and its package's Python files, which an editable install changes under one version."""
+    # Finding a top-level package does not import it.
+    found = find_spec(entry.module.partition(".")[0])
+    paths = (found.submodule_search_locations or [found.origin]) if found else []
+    roots = [Location(path) for path in paths if path]
+    files = [
+        (file.relative_to(root), file.sha256()) for root in roots for file in root.files() if file.name.endswith(".py")
+    ]
+    return digest(entry.group, entry.name, entry.value, entry.dist and entry.dist.version, files)
+
+
+@functools.cache
+def _plugins_digest() -> str:
+    groups = (plugins.FAMILIES, plugins.FORMATS)
+    return digest([_plugin_digest(entry) for group in groups for entry in plugins.installed_plugins(group).values()])
+
+
 def program_digest(step: Step) -> str:
-    """Hash the versions of the libraries, and our own code as far as the step can import it: its folder and `lib`."""
-    return digest(installed_versions(), _folder_digest("lib"), _folder_digest(STEPS[step.name].folder))
+    """Hash the libraries' versions, the plug-ins, and the code of ours that a step can import: its folder and `lib`."""
+    own_code = _folder_digest("lib"), _folder_digest(STEPS[step.name].folder)
+    return digest(installed_versions(), _plugins_digest(), own_code)
 
 
 class Fingerprints:
-    """The content of a spec's data and of its user's code. Making one refuses a file that is not there."""
+    """The content of a spec's data and of its user's code. It raises if a file is missing."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, shown_name: Callable[[Location], str]) -> None:
+        """`shown_name` gives a data file's name as the steps write it in their messages."""
         self._references = spec.user_code()
         self._code_digests()
         # The schema says where the weights are, so here the place counts as well as the content.
         self._encoders = {at: digest(at, content_digest(Location(at))) for at in spec.encoder_folders().values()}
-        self._sources = {name: _Source(spec, name) for name, source in spec.sources().items() if source}
+        self._sources = {name: _Source(spec, name, shown_name) for name, source in spec.sources().items() if source}
         self._own_pushes = [name for name in self._sources if spec.names_own_pushes(name)]
 
     def _code_digests(self) -> dict[str, str]:
@@ -181,8 +198,3 @@ class Fingerprints:
             return [] if self._digest(step, parameters) == hashed else self._references
         except SpecError:
             return self._references
-
-    def data_names(self) -> list[FileName]:
-        return [
-            name for key, source in self._sources.items() if SOURCES[key].path[0] == "data" for name in source.names
-        ]

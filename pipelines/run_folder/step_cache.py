@@ -1,82 +1,55 @@
 """The results of steps, kept in the run's folder under a hash of what went into them."""
 
 import uuid
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Self
 
 from shapeline.components.lib.artifacts.lineage import SourceHashes
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.digests import digest
-from shapeline.components.lib.core.seal import Seal, find_damage
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.hashing import Checksums, digest, find_damage
+from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.components.lib.core.versioned_json import Stored
 
-from .file_names import TABLE_INDEX, FileName, named_in_messages, rename_in_table
-from .paths import display_path
 from .record import StepRecord
 
 
-class Receipt(Stored):
-    """What a finished step left. It is reused only if its folder was sealed, and the seal holds."""
+class CachedResult(Stored):
+    """A finished step's entry in the cache. It is reused only if it has checksums, and they still match."""
 
     file_name = "receipt.json"
 
     record: StepRecord
     digests: dict[str, str]
     """Of each output, so that a step that ran again to the same result does not make later steps run again."""
-    table_files: list[FileName] = []
-    """If the step made a table, the data's files as it knows them."""
-    named_files: list[str] = []
-    """The URIs of the data's files that its messages name."""
 
     @classmethod
-    def issue(
-        cls, entry: Location, record: StepRecord, outputs: Iterable[str], names: Sequence[FileName], reusable: bool
-    ) -> Self:
+    def save(cls, entry: Location, record: StepRecord, outputs: Iterable[str], reusable: bool) -> Self:
         # Object storage guards its own bytes, and reading them back could cost more than the steps that it saves.
-        seal = Seal.of(entry, by_stamp=entry.is_remote)
-        receipt = cls(
-            record=record,
-            digests={output: _output_digest(output, seal) for output in outputs},
-            table_files=list(names) if TABLE_INDEX in seal.files else [],
-            named_files=named_in_messages(entry, names),
-        )
+        checksums = Checksums.of(entry, by_stamp=entry.is_remote)
+        result = cls(record=record, digests={output: _output_digest(output, checksums) for output in outputs})
         if reusable:
-            receipt._write_sealed(entry, seal)
-        return receipt
+            result.write(entry)
+            checksums.add(entry, entry / cls.file_name)
+            checksums.write(entry)
+        return result
 
     @classmethod
-    def of_reusable(cls, entry: Location, names: Sequence[FileName]) -> Self | None:
-        """Read an entry's receipt, unless the step did not finish, or its files are damaged or out of date."""
-        if not Seal.is_in(entry):
+    def load(cls, entry: Location) -> Self | None:
+        """Read an entry, unless its step did not finish or its files are damaged."""
+        if not Checksums.is_in(entry):
             return None
         if damaged := find_damage(entry):
             progress.say(f"{display_path(damaged)} is damaged or gone, so that result is not reused.")
             return None
-        receipt = cls.read(entry)
-        if not set(receipt.named_files) <= {name.uri for name in names}:
-            return None
-        if receipt.table_files and receipt.table_files != list(names):
-            if not rename_in_table(entry, receipt.table_files, names):
-                return None
-            seal = Seal.read(entry)
-            seal.add(entry, entry / TABLE_INDEX)
-            receipt.table_files = list(names)
-            receipt._write_sealed(entry, seal)
-        return receipt
-
-    def _write_sealed(self, entry: Location, seal: Seal) -> None:
-        self.write(entry)
-        seal.add(entry, entry / self.file_name)
-        seal.write(entry)
+        return cls.read(entry)
 
 
-def _output_digest(output: str, seal: Seal) -> str:
-    if seal.by_stamp:
+def _output_digest(output: str, checksums: Checksums) -> str:
+    if checksums.by_stamp:
         return uuid.uuid4().hex
     # Only push reads the hashes of the data's files, and it always runs.
-    files = {path: checksum for path, checksum in seal.files.items() if path != f"table/{SourceHashes.file_name}"}
-    return digest([(path, checksum) for path, checksum in files.items() if path.partition("/")[0] == output])
+    paths = [path for path in checksums.files if path != f"table/{SourceHashes.file_name}"]
+    return digest([(path, checksums.files[path]) for path in paths if path.partition("/")[0] == output])
 
 
 class StepCache:

@@ -1,4 +1,4 @@
-"""What a run's containers may reach: the run's folder, the files that the spec names, and a network if need be."""
+"""What a run's containers can access: the run's folder, the files that the spec names, and a network if needed."""
 
 import os
 from pathlib import Path
@@ -35,7 +35,7 @@ def _paths_read(spec: Spec) -> set[str]:
     for folder in map(Location, spec.encoder_folders().values()):
         if not folder.is_remote:
             paths.update([folder.uri, *(os.path.realpath(file.uri) for file in files_in(folder))])
-    # The user's code may read files that lie beside it.
+    # The user's code may read files beside it.
     paths.update(main.parent.uri for each in spec.user_code() if not (main := code_files(each)[0]).is_remote)
     return paths
 

@@ -1,6 +1,6 @@
-"""What is wrong with the places that a spec names, found before any step has run."""
+"""Checks of the paths that a spec names, made before any step runs."""
 
-from shapeline.components.lib.artifacts.model_folder import find_model
+from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.choice import kind_read_by
@@ -12,7 +12,7 @@ from shapeline.pipelines.spec.model import Spec
 
 
 def _would_read(source: str, out: Location) -> bool:
-    """Say whether a folder or glob of data takes in the files of a run's folder."""
+    """Say whether a folder or glob of data includes the files of a run's folder."""
     root = root_of(source)
     if not out.lies_within(root):
         return False
@@ -20,14 +20,14 @@ def _would_read(source: str, out: Location) -> bool:
 
 
 def check_run_folder(spec: Spec, folder: RunFolder) -> None:
-    folder.refuse_unless_ours()
+    folder.refuse_if_foreign()
     for source in spec.tables().values():
         if _would_read(source, folder.root):
             raise SpecError(
                 f"The run's folder {folder.root} lies inside the data, {source}.",
                 fix="choose an --out outside it, or the next run would read this one's results as data",
             )
-    if spec.only_scores and folder.holds_training():
+    if spec.only_scores and folder.has_training_results():
         raise SpecError(
             f"{folder.root} holds the results of a training run, which a scoring job would replace.",
             fix="give the job another name, or another --out",
@@ -67,5 +67,5 @@ def check_scoring(spec: Spec, folder: RunFolder) -> None:
     file = job_target(out, spec.predict.format, places["predict_data"]).file
     for source in spec.tables().values():
         refuse_as_output(file, source)
-    if folder.replaces(file):
+    if folder.may_delete(file):
         raise SpecError(f"predict.out, {out}, is among the run's own results.", fix="choose another place")

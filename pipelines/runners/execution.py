@@ -1,4 +1,4 @@
-"""Executing the compiled graph, under any runner: each task runs unless an earlier result still holds."""
+"""Executing the compiled graph, under any runner: each task runs unless its result is in the cache."""
 
 import json
 import time
@@ -9,23 +9,23 @@ from typing import Protocol
 from shapeline.components.api.catalog import STEPS
 from shapeline.components.lib.artifacts.types import Role
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.core.hashing import digest
+from shapeline.components.lib.core.locks import Lock
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
 from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import CompiledTask
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints, program_digest
-from shapeline.pipelines.run_folder.lock import Claim
 from shapeline.pipelines.run_folder.publish import RunFolder
 from shapeline.pipelines.run_folder.record import StepRecord
-from shapeline.pipelines.run_folder.step_cache import Receipt
+from shapeline.pipelines.run_folder.step_cache import CachedResult
 
 
 class Executor(Protocol):
     """Where tasks run: in this process, or in containers."""
 
     identity: str
-    """Whatever sets its results apart from another executor's, such as its images. Reuse keys on it."""
+    """Its part of the cache key, such as its images' ids."""
 
     def execute(self, task: CompiledTask, given: ExecutorInput) -> None:
         """Leave the task's outputs at their URIs and write the executor output file, or raise."""
@@ -33,37 +33,37 @@ class Executor(Protocol):
 
 @dataclass
 class Execution:
-    """One pass over the tasks, and what it has come to so far."""
+    """One pass over the tasks, with its results so far."""
 
     folder: RunFolder
-    claim: Claim
+    lock: Lock
     fingerprints: Fingerprints
     display: PlainDisplay
     executor: Executor
     steps: list[StepRecord] = field(default_factory=list)
     artifacts: dict[str, Location] = field(default_factory=dict)
     """The latest output of each name, including what a failed step left."""
-    _done: dict[str, tuple[Location, Receipt]] = field(default_factory=dict)
+    _done: dict[str, tuple[Location, CachedResult]] = field(default_factory=dict)
 
     @property
     def entries(self) -> list[str]:
         return [self.folder.steps.name_of(entry) for entry, _ in self._done.values()]
 
     def run_tasks(self, tasks: Sequence[CompiledTask], wanted: Sequence[CompiledTask]) -> None:
-        """Run or reuse the wanted tasks. The others are included only where an earlier run's result still holds."""
+        """Run or reuse the wanted tasks. The others are included only if their result is in the cache."""
         self.display.planned([task.name for task in wanted])
         for task in tasks:
             if not all(producer in self._done for producer, _ in task.inputs.values()):
                 continue
             parameters = self.fingerprints.of_parameters(task.step, task.parameters)
             entry = self.folder.steps.entry(task.name, digest(self._input_digest(task, list(task.inputs)), parameters))
-            self.claim.confirm()
-            if receipt := Receipt.of_reusable(entry, self.fingerprints.data_names()):
-                self._record(task, entry, receipt.record.model_copy(update={"status": "reused"}), task in wanted)
+            self.lock.check_held()
+            if result := CachedResult.load(entry):
+                self._record(task, entry, result.record.model_copy(update={"status": "reused"}), task in wanted)
             elif task in wanted:
-                receipt = self._run(task, entry, parameters)
-            if receipt:
-                self._done[task.name] = (entry, receipt)
+                result = self._run(task, entry, parameters)
+            if result:
+                self._done[task.name] = (entry, result)
 
     def _input_digest(self, task: CompiledTask, inputs: list[str]) -> str:
         """Hash the executor, the step's code and these input artifacts."""
@@ -79,8 +79,8 @@ class Execution:
 
     def _workspace(self, task: CompiledTask) -> str:
         """Give a folder that lasts while the task's data does, so that a search can resume, or grow further."""
-        lasting = [port.name for port in task.step.ports_of(Role.INPUT) if port.required]
-        workspace = self.folder.workspaces.entry(task.name, self._input_digest(task, lasting))
+        required = [port.name for port in task.step.ports_of(Role.INPUT) if port.required]
+        workspace = self.folder.workspaces.entry(task.name, self._input_digest(task, required))
         self.folder.workspaces.prune([self.folder.workspaces.name_of(workspace)], task.name)
         return workspace.uri
 
@@ -94,7 +94,7 @@ class Execution:
             output_file=(entry / "executor_output.json").uri,
         )
 
-    def _run(self, task: CompiledTask, entry: Location, parameters: str) -> Receipt:
+    def _run(self, task: CompiledTask, entry: Location, parameters: str) -> CachedResult:
         entry.remove()
         self.folder.steps.prune(self.folder.published.entries, task.name)
         given = self._executor_input(task, entry)
@@ -102,8 +102,8 @@ class Execution:
         earlier_warnings, began = len(self.display.warnings), time.monotonic()
 
         def finish() -> bool:
-            """Record the attempt, and say whether it read what was hashed."""
-            self.claim.confirm()
+            """Record the attempt, and say whether its data and code stayed unchanged."""
+            self.lock.check_held()
             if changed := self.fingerprints.changed_since(parameters, task.step, task.parameters):
                 progress.warn(
                     f"{' or '.join(changed)} changed while {task.name} ran, so its result may mix the old with the new "
@@ -127,7 +127,7 @@ class Execution:
         answer.remove()
         metadata = {name: each["artifacts"][0].get("metadata", {}) for name, each in listed.items()}
         record.metadata = _scalar_metadata(metadata)
-        return Receipt.issue(entry, record, given.outputs, self.fingerprints.data_names(), reusable)
+        return CachedResult.save(entry, record, given.outputs, reusable)
 
 
 def _scalar_metadata(metadata: dict[str, dict[str, object]]) -> dict[str, dict[str, object]]:

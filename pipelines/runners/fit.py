@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.frames import to_table
-from shapeline.components.lib.step_api.messages import validated
+from shapeline.components.lib.step_api.settings_errors import validated
 from shapeline.pipelines.spec.model import Spec
 
 from .run import run
@@ -37,7 +37,7 @@ def fit(
     frames = {split: data[split] for split in _SPLITS if not isinstance(data.get(split), str | os.PathLike | None)}
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         files = {split: Path(scratch) / f"{split}.parquet" for split in frames}
-        values = _plain({"name": "model", **spec_keys, "label": label, "data": data | files})
+        values = _paths_as_text({"name": "model", **spec_keys, "label": label, "data": data | files})
         spec = validated(Spec, values, lambda _key: "the arguments of fit").with_encoders_in(Location("."))
         for split, rows in frames.items():
             _write_frame(rows, spec, files[split])
@@ -50,10 +50,10 @@ def fit(
     return model
 
 
-def _plain(value: Any) -> Any:
+def _paths_as_text(value: Any) -> Any:
     """Give what a spec's file would hold, with text for each path."""
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _paths_as_text(each) for key, each in value.items()}
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

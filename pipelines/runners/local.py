@@ -3,7 +3,7 @@
 import gc
 
 from shapeline.components.api.catalog import STEPS
-from shapeline.components.lib.core.memory import return_freed_memory
+from shapeline.components.lib.core.process import release_unused_memory
 from shapeline.components.lib.models.base.options import GpuSettings
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
 from shapeline.pipelines.graph.tasks import CompiledTask
@@ -36,4 +36,4 @@ class LocalExecutor:
         if task.step.name == "search":
             # Its traced networks are reference cycles, which hold the prepared rows.
             gc.collect()
-        return_freed_memory()
+        release_unused_memory()

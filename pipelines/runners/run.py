@@ -13,13 +13,14 @@ from shapeline.components.lib.artifacts.versions import PushResult
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import NoSpaceError, ShapelineError, SpecError, suggestion
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.process import process_state_restored
+from shapeline.components.lib.core.storage import Location, display_path
+from shapeline.components.lib.reading.base.sources import shown_name
 from shapeline.pipelines.console.library_logs import libraries_quiet
 from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import tasks_in_order
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints
-from shapeline.pipelines.run_folder.paths import display_path
-from shapeline.pipelines.run_folder.publish import RunFolder
+from shapeline.pipelines.run_folder.publish import RunFolder, report_in, with_reports
 from shapeline.pipelines.run_folder.record import RunRecord, installed_versions
 from shapeline.pipelines.spec.load import load_spec
 from shapeline.pipelines.spec.model import Spec
@@ -27,8 +28,6 @@ from shapeline.pipelines.spec.model import Spec
 from .early_checks import check_encoders, check_push, check_run_folder, check_scoring
 from .execution import Execution, Executor
 from .local import LocalExecutor
-from .process_state import process_state_restored
-from .reports import report_in, with_reports
 
 RUNNERS = ("local", "docker")
 
@@ -40,7 +39,7 @@ def run(
 ) -> RunRecord:
     """Run a spec, or the spec in a file, into the folder `out`, and return the content of its run.json.
 
-    Unchanged steps are reused. `until` names the last step to run. A fault raises a ShapelineError.
+    Unchanged steps are reused. `until` names the last step to run. A failure raises a ShapelineError.
     """
     loaded = spec if isinstance(spec, Spec) else load_spec(spec)
     with process_state_restored(), libraries_quiet():
@@ -69,24 +68,25 @@ class Run:
 
     def complete(self) -> RunRecord:
         with progress.listening(self._display):
-            self._refuse_early()
-            fingerprints = Fingerprints(self._spec)
+            self._check_early()
+            # A container has another working folder, so its messages give whole paths.
+            fingerprints = Fingerprints(self._spec, shown_name if self._runner == "local" else str)
             from shapeline.pipelines.graph.build import pipeline_until
 
             tasks = tasks_in_order(pipeline_until(self._spec, self._until))
-            with full_disk_explained(self._folder.root), self._folder.claimed() as claim, self._executor() as executor:
-                self._display.on_progress = claim.stop_if_known_lost
-                execution = Execution(self._folder, claim, fingerprints, self._display, executor)
+            with full_disk_explained(self._folder.root), self._folder.locked() as lock, self._executor() as executor:
+                self._display.on_progress = lock.raise_if_known_lost
+                execution = Execution(self._folder, lock, fingerprints, self._display, executor)
                 try:
                     execution.run_tasks(tasks, [task for task in tasks if STEPS[task.step.name].folder in self._steps])
                 except ShapelineError as error:
-                    claim.confirm()
+                    lock.check_held()
                     self._publish_failure(execution, error)
                     raise
-                claim.confirm()
+                lock.check_held()
                 return self._publish(execution)
 
-    def _refuse_early(self) -> None:
+    def _check_early(self) -> None:
         spec, out = self._spec, self._folder.root
         if "train" in self._steps and not spec.label:
             raise SpecError(
@@ -109,8 +109,7 @@ class Run:
         if self._runner == "local":
             yield self._local
             return
-        from .docker import DockerExecutor
-        from .docker_engine import engine
+        from .docker import DockerExecutor, engine
 
         with engine() as client:
             executor = DockerExecutor(client, self._spec, self._folder.root)
@@ -121,12 +120,12 @@ class Run:
     def _publish(self, execution: Execution) -> RunRecord:
         record = self._record(execution)
         nothing_ran = all(step.status == "reused" for step in execution.steps)
-        if nothing_ran and self._folder.shows(execution.entries):
+        if nothing_ran and self._folder.is_up_to_date(execution.entries):
             self._folder.finish(record)
         else:
             results = with_reports(execution.artifacts, self._spec, record, self._folder.scratch)
             self._folder.publish(results, execution.entries, record)
-        # After a shorter run, what later steps made may still serve when the earlier data or settings come back.
+        # After a shorter run, keep the later steps' results: the earlier data or settings may come back.
         for task in [""] if self._steps[-1] in ("push", "predict") else [step.name for step in execution.steps]:
             self._folder.steps.prune(execution.entries, task)
         return record
@@ -150,7 +149,7 @@ class Run:
         return RunRecord(
             status="failed" if failure else "succeeded",
             failure=self._spec.hide_secrets(failure),
-            spec=self._spec.in_full(),
+            spec=self._spec.for_recording(),
             runner=self._runner,
             until=self._until,
             started=self._started.isoformat(timespec="seconds"),

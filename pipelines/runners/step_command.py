@@ -11,9 +11,8 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.sources import takes_in
-from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, without_non_finite
+from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, task_workspace, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
-from shapeline.components.lib.step_api.workspace import task_workspace
 
 
 class _Parser(argparse.ArgumentParser):
@@ -89,7 +88,7 @@ def _call_as_task(
             for port in step.ports_of(Role.WORKSPACE)
         }
         outputs = step.call(locations | workspaces, settings)
-        executor.answer(outputs)
+        executor.write_output(outputs)
     return outputs
 
 

@@ -10,7 +10,7 @@ from shapeline.components.lib.core.errors import suggestion
 from shapeline.components.lib.core.settings import Settings
 
 
-def _like(pattern: str, wanted: str) -> AfterValidator:
+def _matching(pattern: str, wanted: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"give {wanted}")
@@ -19,13 +19,13 @@ def _like(pattern: str, wanted: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Cpu = Annotated[str, _like(r"(?=.*[1-9])(\d*\.?\d+|\d+m)", "a number of cores such as 2, 0.5 or 500m")]
-Memory = Annotated[str, _like(r"[1-9]\d*[MGT]i?", "a whole size in Kubernetes' units, such as 512Mi or 8Gi")]
-Image = Annotated[str, _like(r"[\w][\w.:/@-]*", "an image such as registry.example.com/ml/shapeline:1")]
-ObjectName = Annotated[str, _like(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a Kubernetes name: a-z, 0-9, '-' and '.'")]
-MountPath = Annotated[str, _like(r"/[^/].*", "an absolute path other than /")]
-Uri = Annotated[str, _like(r"(s3|gs|minio)://[^/].*", "an s3://, gs:// or minio:// URI")]
-Variable = Annotated[str, _like(r"[A-Za-z_]\w*", "the name of an environment variable")]
+Cpu = Annotated[str, _matching(r"(?=.*[1-9])(\d*\.?\d+|\d+m)", "a number of cores such as 2, 0.5 or 500m")]
+Memory = Annotated[str, _matching(r"[1-9]\d*[MGT]i?", "a whole size in Kubernetes' units, such as 512Mi or 8Gi")]
+Image = Annotated[str, _matching(r"[\w][\w.:/@-]*", "an image such as registry.example.com/ml/shapeline:1")]
+ObjectName = Annotated[str, _matching(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a Kubernetes name: a-z, 0-9, '-' and '.'")]
+MountPath = Annotated[str, _matching(r"/[^/].*", "an absolute path other than /")]
+Uri = Annotated[str, _matching(r"(s3|gs|minio)://[^/].*", "an s3://, gs:// or minio:// URI")]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "the name of an environment variable")]
 
 
 class _Section(Settings):
@@ -114,7 +114,7 @@ class KubeflowOptions(PodOptions):
     """Where Kubeflow keeps the steps' outputs. By default, where the cluster's own settings say."""
     staging: Uri | None = None
     """Where `submit` uploads local data and code. By default `staged/` below `pipeline_root`."""
-    workspace: Annotated[str, _like(r"((s3|gs|minio):/)?/[^/].*", "a URI, or a path on a volume")] | None = None
+    workspace: Annotated[str, _matching(r"((s3|gs|minio):/)?/[^/].*", "a URI, or a path on a volume")] | None = None
     """Where a search keeps its candidates for a retry: a URI, or a path on one of `volumes`. By default, beside the
     step's outputs if its pod can write there."""
     service_account: ObjectName | None = None

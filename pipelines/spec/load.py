@@ -9,15 +9,15 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.step_api.messages import ModelT, SchemaNode, validated
+from shapeline.components.lib.step_api.settings_errors import ModelT, SchemaNode, validated
 
 from .model import Spec
 from .yaml_values import SpecValues
 
-_LARGEST_SPEC_BYTES = 16 << 20
+_MAX_SPEC_BYTES = 16 << 20
 
 
-def _is_there(location: Location) -> bool:
+def _exists(location: Location) -> bool:
     return location.exists() or bool(glob.glob(location.uri, recursive=True))
 
 
@@ -26,7 +26,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Sp
     file = Location(path)
     if not file.is_file():
         raise SpecError(f"There is no spec at {path}.", fix="check the path; `shapeline init DATA` writes a spec")
-    if file.size() > _LARGEST_SPEC_BYTES:
+    if file.size() > _MAX_SPEC_BYTES:
         raise SpecError(f"{path} is too large to be a spec.", fix="if it is data, `shapeline init` writes its spec")
     written = SpecValues(file.read_bytes(), os.fspath(path), SchemaNode.of(Spec))
     overridden = [written.override(assignment) for assignment in overrides]
@@ -38,7 +38,7 @@ def load_spec(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Sp
         beside_spec = file.parent / given
         typed_in_shell = any(key[: len(each)] == each for each in overridden)
         # A shell completes paths from the working folder, so one in --set may mean that folder.
-        if typed_in_shell and not _is_there(beside_spec) and _is_there(Location(given)):
+        if typed_in_shell and not _exists(beside_spec) and _exists(Location(given)):
             return Location(given).uri
         return beside_spec.uri
 

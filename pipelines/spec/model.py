@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model
 from pydantic_core import InitErrorDetails
 
 from shapeline.components.lib.checks.policy import ValidationOptions
-from shapeline.components.lib.core.contract import Task
+from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.files import is_hub_name
@@ -29,7 +29,7 @@ from .sections import CODE_KEYS, SECTION_OPTIONS, SOURCES, StepSections, Text
 SCORING_KEYS = ("name", "data", "features", "validation", "predict", "beam", "kubeflow")
 """The top-level keys that a scoring job reads."""
 
-_ONLY_FOR_TRAINING = (("data", "eval"), ("data", "test"), ("data", "split"), ("validation", "baseline"))
+_TRAINING_ONLY_KEYS = (("data", "eval"), ("data", "test"), ("data", "split"), ("validation", "baseline"))
 
 
 def _as_list(value: object) -> object:
@@ -49,7 +49,7 @@ class Spec(StepSections):
         tuple[Text, ...], BeforeValidator(_as_list, json_schema_input_type=Text | tuple[Text, ...] | None)
     ] = ()
     """The column to predict, or a list of them. A run that stops at `write_tfrecords` needs none."""
-    task: Task | None = None
+    task: TaskName | None = None
     """What kind of prediction it is. By default it is inferred from the label's values."""
     weight: Text | None = None
     """The column that weighs each row in losses and metrics. The model never reads it."""
@@ -91,7 +91,7 @@ class Spec(StepSections):
             raise ValidationError.from_exception_data("Spec", [missing])
         unread = [key for key, value in values.items() if key not in SCORING_KEYS and value]
         unread += [f"features.{name}.{key}" for name, own in _by_column(FeatureSettings, values).items() for key in own]
-        if unread := unread + [".".join(key) for key in _ONLY_FOR_TRAINING if _value_at(values, key)]:
+        if unread := unread + [".".join(key) for key in _TRAINING_ONLY_KEYS if _value_at(values, key)]:
             raise ValueError(f"add data.train to train before scoring, or remove {', '.join(unread)} to score alone")
         return self
 
@@ -125,7 +125,7 @@ class Spec(StepSections):
         copy._file = self._file
         return copy
 
-    def in_full(self) -> dict[str, Any]:
+    def for_recording(self) -> dict[str, Any]:
         """Give the keys that the job reads, with their defaults written out and without secrets, to be recorded."""
         keys = set(SCORING_KEYS) if self.only_scores else None
         return without_secrets(self.model_dump(mode="json", by_alias=True, include=keys))

@@ -5,21 +5,21 @@ import os
 import subprocess
 
 from shapeline.components.lib.artifacts.lineage import GitCommit, Origin
-from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.settings import FeatureChecks
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files, code_hashes, split_reference
 
 from .model import Spec
 
-_NOT_SHAPING_THE_MODEL = {"name", "validation", "records", "evaluate", "push", "predict", "gpu", "beam", "kubeflow"}
+_NOT_AFFECTING_TRAINING = {"name", "validation", "records", "evaluate", "push", "predict", "gpu", "beam", "kubeflow"}
 _GIT_SECONDS = 30
 
 
 def origin_of(spec: Spec) -> Origin:
     local_code = [reference for reference in spec.user_code() if _is_on_this_machine(reference, spec)]
     return Origin(
-        spec=spec.in_full(),
+        spec=spec.for_recording(),
         training_hash=_training_hash(spec),
         git=_git_commit(spec.file, [file for reference in local_code for file in code_files(reference)]),
         code={reference: code_hashes(reference) if reference in local_code else {} for reference in spec.user_code()},
@@ -34,7 +34,7 @@ def _is_on_this_machine(reference: str, spec: Spec) -> bool:
 def _training_hash(spec: Spec) -> str:
     """Leave the defaults out, so that a later release with more keys gives the same hash."""
     without_paths = spec.relocated(lambda _key, path: "./code.py" if path.endswith(".py") else "./data")
-    values = without_paths.model_dump(mode="json", exclude=_NOT_SHAPING_THE_MODEL, exclude_defaults=True)
+    values = without_paths.model_dump(mode="json", exclude=_NOT_AFFECTING_TRAINING, exclude_defaults=True)
     features = {
         name: {key: value for key, value in keys.items() if key not in FeatureChecks.model_fields}
         for name, keys in values.get("features", {}).items()

@@ -5,7 +5,7 @@ from typing import Any
 
 HIDDEN = "(hidden)"
 
-_SHORTEST_SECRET = 6
+_MIN_SECRET_LENGTH = 6
 """A shorter value, such as `1` or `true`, would match much of a message by chance."""
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)")
 _URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
@@ -27,7 +27,7 @@ def hide_secrets(text: str, spec: dict[str, Any]) -> str:
     secrets = [*spec.get("kubeflow", {}).get("env", {}).values()]
     secrets += [secret for _, secret in _split_options(spec.get("beam", {}).get("options", []))]
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
+        if len(secret) >= _MIN_SECRET_LENGTH:
             text = text.replace(secret, HIDDEN)
     return _without_url_credentials(text)
 

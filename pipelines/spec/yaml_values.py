@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.step_api.messages import Key, SchemaNode, dotted
+from shapeline.components.lib.step_api.settings_errors import Key, SchemaNode, dotted
 
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -15,8 +15,8 @@ _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
 _DECIMAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _KEY_PART = r'"[^"]+"|[^."=]+'
 _OVERRIDE = re.compile(rf"((?:{_KEY_PART})(?:\.(?:{_KEY_PART}))*)=(.*)", re.DOTALL)
-_MOST_NESTING = 20
-_MOST_VALUES = 1_000_000
+_MAX_NESTING = 20
+_MAX_VALUES = 1_000_000
 
 
 def _scalar(node: yaml.ScalarNode, accepted: SchemaNode) -> str | float | dict[str, object] | None:
@@ -41,11 +41,11 @@ class SpecValues:
     def __init__(self, content: bytes, file_name: str, accepted: SchemaNode) -> None:
         self._accepted = accepted
         self._places: dict[Key, str] = {(): file_name}
-        self._values_left = _MOST_VALUES
+        self._values_left = _MAX_VALUES
         try:
             root = yaml.compose(content, yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError) as error:
-            raise SpecError(f"{file_name} is not valid YAML.", found=_complaint(error), fix=_YAML_FIX) from None
+            raise SpecError(f"{file_name} is not valid YAML.", found=_describe(error), fix=_YAML_FIX) from None
         if not isinstance(root, yaml.MappingNode):
             raise SpecError(
                 f"{file_name} is not a spec.",
@@ -79,7 +79,7 @@ class SpecValues:
 
     def _read(self, node: yaml.Node, accepted: SchemaNode, key: Key, place: str) -> Any:
         self._values_left -= 1
-        if len(key) > _MOST_NESTING or self._values_left < 0:
+        if len(key) > _MAX_NESTING or self._values_left < 0:
             raise SpecError(f"{self._places[()]} is too large or too deep.", fix="remove aliases that refer to aliases")
         if isinstance(node, yaml.ScalarNode):
             return _scalar(node, accepted)
@@ -116,7 +116,7 @@ class SpecValues:
 _YAML_FIX = "indent with spaces, and quote a value that starts with * or holds ': '"
 
 
-def _complaint(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"{error.problem} at line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
     return str(error).splitlines()[0]
@@ -131,4 +131,4 @@ def _override_node(text: str, accepted: SchemaNode) -> yaml.Node:
     except yaml.YAMLError as error:
         if "string" in accepted.types:
             return yaml.ScalarNode("", text)
-        raise SpecError(f"The value {text} of --set is not valid YAML.", found=_complaint(error)) from None
+        raise SpecError(f"The value {text} of --set is not valid YAML.", found=_describe(error)) from None

@@ -13,7 +13,7 @@ import pytest
 from kfp import local
 
 from shapeline.pipelines import load_spec, run
-from shapeline.pipelines.runners.docker_engine import engine, find_image, is_rootless
+from shapeline.pipelines.runners.docker import engine, find_image, is_rootless
 
 IMAGE = os.environ.get("SHAPELINE_TEST_IMAGE")
 EXAMPLE = Path(__file__).parents[2] / "pipelines" / "examples" / "own_pipeline"

@@ -6,11 +6,11 @@ import json
 import pytest
 
 from shapeline.components import SpecError, load_dataset
+from shapeline.components.lib.core import locks
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.reading.base.sources import resolve
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.kubeflow.upload import staged
-from shapeline.pipelines.run_folder import lock
 from shapeline.pipelines.run_folder.publish import RunFolder
 
 
@@ -85,15 +85,15 @@ def test_globs_and_folders_do_not_take_in_neighbours_with_the_same_prefix(each_b
 
 
 def test_a_second_run_is_kept_out_of_a_remote_folder(each_bucket, spec_file):
-    with RunFolder(Location(each_bucket.uri), ()).claimed(), pytest.raises(SpecError, match="Another run"):
+    with RunFolder(Location(each_bucket.uri), ()).locked(), pytest.raises(SpecError, match="Another run"):
         run(spec_file, each_bucket.uri)
 
 
 def test_a_run_does_not_lose_its_lease_to_its_own_renewals(each_bucket, monkeypatch):
-    monkeypatch.setattr(lock, "_RENEW_SECONDS", 0.001)
-    with RunFolder(Location(each_bucket.uri), ()).claimed() as claim:
-        assert all(claim.is_held() for _ in range(100))
-    assert ".shapeline/lock" not in each_bucket.names()
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.006)
+    with RunFolder(Location(each_bucket.uri), ()).locked() as lock:
+        assert all(lock.is_held() for _ in range(100))
+    assert each_bucket.names() == [".shapeline/published.json"]
 
 
 def test_a_missing_object_gets_a_plain_message(shapeline, each_bucket):

@@ -23,7 +23,7 @@ class Origin(BaseModel):
     spec: dict[str, Any] | None = None
     """With its overrides applied, its defaults written out, and no secrets."""
     training_hash: str | None = None
-    """Of the spec's keys that shape the model, without any path."""
+    """Of the spec's keys that affect the model, without any path."""
     git: GitCommit | None = None
     code: dict[str, dict[str, str]] = {}
     """By `file.py:function`: the SHA-256 of that file and of the modules beside it that it imports. The push step
@@ -73,8 +73,8 @@ class Lineage(Origin):
     shapeline: str
     """Its version."""
     champion: str | None
-    """The model that this one was judged against."""
+    """The model that this one was compared with."""
     refit: Refit | None = None
     """Set if the model was fitted again on all rows. Its metrics are those of the fit without the test rows."""
     recipe_hash: str | None
-    """Of the rows, the spec and the code together. Runs that share it train the same model, but for chance."""
+    """Of the rows, the spec and the code together. Runs that share it train the same model, up to nondeterminism."""

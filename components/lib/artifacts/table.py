@@ -66,7 +66,6 @@ class TableIndex(Stored):
     notes: list[str] = []
     """What the reader skipped or assumed."""
     reading: Reading | None = None
-    """None in format version 1."""
     eval_split: EvalSplit = None
     id: str | None = None
     split_key: str | None = None

@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from shapeline.components.lib.core.storage import Location
 
-from .run_parts import RunPart
+RunPart = Literal["records", "statistics", "model"]
 
 
 class Role(Enum):
@@ -29,7 +29,7 @@ Output = Annotated[T, Role.OUTPUT]
 class Source:
     """Marks an argument that names the user's own files: `Annotated[str, Source("data.train", "The data.")]`.
 
-    The argument is a path, glob or URI, and is empty if there is none. Reuse keys on the content of its files.
+    The argument is a path, glob or URI, and is empty if there is none. Its files' content counts in the cache key.
     """
 
     key: str
@@ -70,7 +70,7 @@ class Artifact(Location):
     results: ClassVar[dict[str, str]] = {}
     """What a run copies to the top of its folder: each name there, and its path in the artifact ("" for all of it)."""
     needs_success: ClassVar[bool] = False
-    """Whether a run that fails keeps those results back, so that nobody takes them for good ones."""
+    """Whether a run that fails withholds those results, so that nobody mistakes them for good ones."""
 
     def __init__(self, uri: str | os.PathLike[str] | Location) -> None:
         super().__init__(uri)

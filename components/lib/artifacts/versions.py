@@ -9,7 +9,7 @@ from pydantic import Field
 
 from shapeline.components.lib.compat import pushed_version
 from shapeline.components.lib.core.errors import DataError, ModelError
-from shapeline.components.lib.core.seal import Seal, find_damage
+from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -19,9 +19,14 @@ GRAPH_FILE = "saved_model.pb"
 """What a model server looks for. It is written last, so a version that has it is whole."""
 
 PRIVATE = ".private"
-"""Holds, by number, what could give a version's training rows back."""
+"""Holds, by version number, the files that could reveal training rows."""
 HISTORY = ".history"
 """Holds, by number, a copy of each version's version.json and metrics.json, which outlives the version."""
+
+_DAMAGE_FIX = (
+    "run the training spec again, which pushes the model as a new version,\n"
+    "or publish an earlier version with `shapeline rollback`"
+)
 
 
 class Version(Stored):
@@ -34,17 +39,16 @@ class Version(Stored):
     pushed: str
     """The time, in UTC."""
     lineage: Lineage | None = None
-    """None for a model that was first pushed in format version 1."""
+    """None if it was not recorded."""
     restores: int | None = None
     """For a rollback: the number under which this model was first pushed."""
     withdraws: int | None = None
     """For a rollback: the version that it replaced."""
-    is_sealed: bool = Field(default=True, exclude=True)
-    """Whether it was pushed with checksums."""
+    has_checksums: bool = Field(default=True, exclude=True)
 
 
 class PushResult(Stored):
-    """What the push step hands on."""
+    """The push step's output."""
 
     file_name = "pushed.json"
 
@@ -56,7 +60,7 @@ class PushResult(Stored):
     """If this model was not pushed because it was withdrawn: its version. `version` is then the one in service."""
 
 
-def numbered(folder: Location) -> list[Location]:
+def numbered_folders(folder: Location) -> list[Location]:
     """List what is named by a number in a folder, the highest first."""
     names = [name for name in folder.names() if name.isdecimal()]
     return [folder / name for name in sorted(names, key=int, reverse=True)]
@@ -64,12 +68,12 @@ def numbered(folder: Location) -> list[Location]:
 
 def pushed_versions(folder: Location) -> Iterator[Location]:
     """Yield the versions whose push was completed, damaged or not, the newest first."""
-    for version in numbered(folder):
-        if (version / GRAPH_FILE).is_file() or _has_lost_its_graph(version):
+    for version in numbered_folders(folder):
+        if (version / GRAPH_FILE).is_file() or _was_pushed_but_lacks_graph(version):
             yield version
 
 
-def _has_lost_its_graph(version: Location) -> bool:
+def _was_pushed_but_lacks_graph(version: Location) -> bool:
     # Only in a bucket do the files of a version appear one by one.
     was_whole = Version.is_in(history_folder(version)) or (not version.is_remote and Version.is_in(version))
     return was_whole and bool(version.files())
@@ -80,19 +84,19 @@ def newest_version(folder: Location) -> Location | None:
     return next(pushed_versions(folder), None)
 
 
-def standing_versions(folder: Location, limit: int | None = None) -> list[Location]:
+def usable_versions(folder: Location, limit: int | None = None) -> list[Location]:
     """List the versions that are neither damaged nor withdrawn, the newest first. Each is read in full to check it."""
     withdrawn = withdrawn_numbers(folder)
     candidates = (version for version in pushed_versions(folder) if int(version.name) not in withdrawn)
     return list(itertools.islice((version for version in candidates if not damaged_file(version)), limit))
 
 
-def newest_standing(folder: Location) -> Location | None:
-    return next(iter(standing_versions(folder, limit=1)), None)
+def newest_usable_version(folder: Location) -> Location | None:
+    return next(iter(usable_versions(folder, limit=1)), None)
 
 
 def private_folder(model: Location) -> Location:
-    """Locate what could give a model's training rows back. A version keeps it outside the folder that is served."""
+    """Locate the files that could reveal a model's training rows. A version keeps them out of the served folder."""
     if not Version.is_in(model):
         return model / "private"
     # A link such as `current` stands for the version that it points to.
@@ -115,12 +119,12 @@ def read_record(version: Location) -> Version | None:
 
 def read_records(folder: Location) -> dict[int, Version]:
     """Read the record of every version that was pushed, even if it was pruned or deleted since, the oldest first."""
-    numbers = sorted({int(each.name) for each in (*pushed_versions(folder), *numbered(folder / HISTORY))})
+    numbers = sorted({int(each.name) for each in (*pushed_versions(folder), *numbered_folders(folder / HISTORY))})
     records = map_files(read_record, [folder / str(number) for number in numbers])
     return {number: record for number, record in zip(numbers, records, strict=True) if record}
 
 
-def first_number(number: int, records: dict[int, Version]) -> int:
+def original_number(number: int, records: dict[int, Version]) -> int:
     """Give the number under which a version's model was first pushed."""
     return (records[number].restores or number) if number in records else number
 
@@ -133,17 +137,17 @@ def withdrawn_numbers(folder: Location) -> set[int]:
     models: set[int] = set()
     for number, record in records.items():
         if number > in_service:
-            models.add(first_number(number, records))
+            models.add(original_number(number, records))
             continue
         if record.withdraws:
-            models.add(first_number(record.withdraws, records))
-        models.discard(first_number(number, records))
-    models.discard(first_number(in_service, records))
-    return {number for number in records if first_number(number, records) in models}
+            models.add(original_number(record.withdraws, records))
+        models.discard(original_number(number, records))
+    models.discard(original_number(in_service, records))
+    return {number for number in records if original_number(number, records) in models}
 
 
 def is_version(folder: Location) -> bool:
-    return Version.is_in(folder) or ((folder / GRAPH_FILE).is_file() and Seal.is_in(folder))
+    return Version.is_in(folder) or ((folder / GRAPH_FILE).is_file() and Checksums.is_in(folder))
 
 
 def damaged_file(version: Location) -> Location | None:
@@ -151,32 +155,34 @@ def damaged_file(version: Location) -> Location | None:
     private = private_folder(version)
     if not version.is_remote:
         return _damaged_file(version, private)
-    return _damaged_object(version, private, frozenset((version.listed_stamps() | private.listed_stamps()).items()))
+    return _damaged_file_cached(
+        version, private, frozenset((version.listed_stamps() | private.listed_stamps()).items())
+    )
 
 
 @functools.lru_cache(maxsize=64)
-def _damaged_object(version: Location, private: Location, _stamps: object) -> Location | None:
-    """Several steps ask, and each answer costs a download."""
+def _damaged_file_cached(version: Location, private: Location, _stamps: object) -> Location | None:
+    """Cache the answer while the objects are unchanged: several steps ask, and each check downloads the version."""
     return _damaged_file(version, private)
 
 
 def _damaged_file(version: Location, private: Location) -> Location | None:
-    if Seal.is_in(version):
+    if Checksums.is_in(version):
         return find_damage(version) or find_damage(private)
     if not (record := read_record(version)):
         return None
-    return version / Seal.file_name if record.is_sealed else pushed_version.first_unreadable_file(version)
+    return version / Checksums.file_name if record.has_checksums else pushed_version.first_unreadable_file(version)
 
 
 def describe_damage(version: Location, file: Location) -> str:
     return f"{file.relative_to(version.parent)} {'has changed since the push' if file.is_file() else 'is missing'}"
 
 
-def refuse_if_damaged(version: Location) -> None:
+def refuse_if_damaged(version: Location, fix: str = _DAMAGE_FIX) -> None:
     if file := damaged_file(version):
-        raise ModelError(
-            f"The version {version} is damaged.",
-            found=describe_damage(version, file),
-            fix="run the training spec again, which pushes the model as a new version,\n"
-            "or publish an earlier version with `shapeline rollback`",
-        )
+        raise ModelError(f"The version {version} is damaged.", found=describe_damage(version, file), fix=fix)
+
+
+standing_versions = usable_versions  # ALIAS
+newest_standing = newest_usable_version  # ALIAS
+numbered = numbered_folders  # ALIAS

@@ -1,17 +1,21 @@
 """Versions that were pushed in format version 1, which have no checksums."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from shapeline.components.lib.core.storage import Location, raise_if_disk_failed
 
+STAGED_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
+"""What a killed push of such a version left among the versions."""
+
 _VARIABLES = "variables/variables"
 
 
 def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
-    return record | {"is_sealed": False}
+    return record | {"has_checksums": False}
 
 
 def first_unreadable_file(version: Location) -> Location | None:

@@ -36,17 +36,17 @@ def levels(column: pa.Array) -> list[tuple[pa.Array, np.ndarray]]:
 
 
 def elements(column: pa.Array) -> pa.Array:
-    """Pool the elements of all rows that are not missing."""
+    """Concatenate the elements of all rows that are not missing."""
     while pa.types.is_list(column.type):
         column = column.flatten()
     return column.drop_null() if column.null_count else column
 
 
-def blocks(forms: Mapping[str, Hashable], rows: int) -> Iterator[list[str]]:
-    """Group short columns of one form, to be handled end to end. Each call on a column has a fixed cost."""
-    by_form: dict[Hashable, list[str]] = {}
-    for name, form in forms.items():
-        by_form.setdefault(form, []).append(name)
+def blocks(types: Mapping[str, Hashable], rows: int) -> Iterator[list[str]]:
+    """Group short columns of one type, to be concatenated and processed at once. Each Arrow call has a fixed cost."""
+    by_type: dict[Hashable, list[str]] = {}
+    for name, kind in types.items():
+        by_type.setdefault(kind, []).append(name)
     width = _BLOCK_CELLS // max(1, rows)
-    for names in by_form.values() if width > 1 else ():
+    for names in by_type.values() if width > 1 else ():
         yield from (names[start : start + width] for start in range(0, len(names) - 1, width))

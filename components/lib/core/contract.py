@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from .versioned_json import Stored
 
 Kind = Literal["number", "category", "text", "datetime", "image", "ignore"]
-Task = Literal["binary", "multiclass", "multilabel", "regression"]
+TaskName = Literal["binary", "multiclass", "multilabel", "regression"]
+Task = TaskName  # ALIAS
 Shape = tuple[int | None, ...]
 EvalSplit = Literal["random", "key", "time"] | None
-"""How the eval rows were taken from the train file. None if they came by themselves, and in format version 1."""
+"""How the eval rows were taken from the train file. None if they have a file of their own, or it is not known."""
 
 SPLITS = ("train", "eval", "test")
 
@@ -49,7 +50,7 @@ class Feature(BaseModel):
     """NumPy's name (`bool`, `uint8`, `float32`, `datetime64[ms]`, ...), `string` for UTF-8 text, or `bytes`."""
     shape: Shape = ()
     kind: Kind = "number"
-    """How a model should read it. A `datetime` of dtype `string` is ISO 8601; `ignore` is stored but not learnt."""
+    """How a model should read it. A `datetime` of dtype `string` is ISO 8601; `ignore` is stored but is no input."""
     encoded_image: bool = False
     """Whether each value is the bytes of an image file. `dtype` and `shape` then describe the decoded pixels."""
     has_missing: bool = False
@@ -57,7 +58,7 @@ class Feature(BaseModel):
     has_long_integers: bool = False
     """Whether any value is an integer beyond 2^53, which a float64 cannot tell from its neighbours."""
     pretrained: Encoder | None = None
-    """What turns its text or pictures into vectors, if the spec names something. Never in format version 1."""
+    """What turns its text or images into vectors, if the spec names something."""
 
     @property
     def is_ragged(self) -> bool:
@@ -82,7 +83,7 @@ class Feature(BaseModel):
 
 
 class ColumnReading(BaseModel):
-    """How a run read one column. A convention is None where the run's data did not settle it."""
+    """How a run read one column. A convention is None where the run's data did not decide it."""
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
@@ -95,7 +96,7 @@ class ColumnReading(BaseModel):
 
 
 class Reading(BaseModel):
-    """The conventions that a run settled, by which its model reads new rows."""
+    """The parsing conventions that a run inferred, with which its model reads new rows."""
 
     options: dict[str, JsonValue] = {}
     """What the spec's `data` said of the files themselves, such as their `delimiter` or `sheet`."""
@@ -117,16 +118,16 @@ class Contract(Stored):
     features: tuple[Feature, ...]
     labels: tuple[str, ...] = ()
     weight: str | None = None
-    task: Task | None = None
+    task: TaskName | None = None
     classes: tuple[str, ...] = ()
     """The classes of the train split, ordered by value and written by `class_name`; a binary task's logit is
     that of the second. For a multi-label of 0/1 values: the columns' names, or the vector's indices."""
     reading: Reading | None = None
-    """None in format version 1, and for records that were written from memory."""
+    """None if it is not known, as for records that were written from memory."""
     id: str | None = None
     split_key: str | None = None
     split_time: str | None = None
-    """The columns that `data.id`, `data.split.key` and `data.split.time` name. None before format version 3."""
+    """The columns that `data.id`, `data.split.key` and `data.split.time` name."""
 
     def reading_of(self, feature: Feature) -> ColumnReading:
         return self.reading.columns.get(feature.name, ColumnReading()) if self.reading else ColumnReading()

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 
 def explain(summary: str, *, expected: str = "", found: str = "", fix: str = "") -> str:
-    """Lay a problem out as one sentence, then what was expected, what was found and what to do."""
+    """Format a problem as one sentence, then what was expected, what was found and what to do."""
     lines = [summary]
     for heading, text in (("expected", expected), ("found", found), ("fix", fix)):
         if text:
@@ -30,7 +30,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 class ShapelineError(Exception):
-    """A problem that the user can mend. Its text holds the cause and the fix, so it needs no traceback."""
+    """A problem that the user can fix. Its text holds the cause and the fix, so it needs no traceback."""
 
     exit_status: ClassVar[int] = 2
 

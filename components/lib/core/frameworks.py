@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from .cuda import preload_cusolver
 from .errors import SpecError
-from .quiet import import_quietly
+from .process import import_quietly
 
 __all__ = ["keras", "tf"]
 

@@ -1,4 +1,4 @@
-"""The sizes past which data is refused, and the refusals."""
+"""Size limits on data, and their errors."""
 
 import math
 

@@ -35,7 +35,7 @@ class Listener:
         self.say("\n  ".join([table.title, *aligned([table.header, *table.rows])]))
 
     def advance(self, activity: str, done: float, total: float) -> None:
-        """Hear that `done` of `total` units of an activity are finished. Plain output has no bar to move."""
+        """Report that `done` of `total` units of an activity are finished. Plain output has no bar to move."""
 
 
 _listeners = [Listener()]

@@ -27,12 +27,12 @@ REMOTE_SCHEMES = ("s3", "gs", "minio")
 _CREDENTIALS = re.compile(r"[^/]*(:.*)?@")
 """A secret key may hold a slash."""
 _COPY_BYTES = 1 << 20
-_MOUNT_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EAGAIN)
+_MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EAGAIN)
 
 
 def raise_if_disk_failed(error: BaseException, path: str = "") -> None:
-    """Keep a fault of a disk or a network mount from passing for a file that is absent or damaged."""
-    if isinstance(error, OSError) and error.errno in _MOUNT_FAULTS:
+    """Keep an I/O error of a disk or a network mount from being mistaken for a missing or damaged file."""
+    if isinstance(error, OSError) and error.errno in _MOUNT_ERRORS:
         raise StorageError(
             f"Cannot read {path or error.filename}.",
             found=os.strerror(error.errno),
@@ -41,7 +41,7 @@ def raise_if_disk_failed(error: BaseException, path: str = "") -> None:
 
 
 def _mode(path: str) -> int:
-    """Give a local path's type and permissions, or 0 if there is nothing to be seen."""
+    """Give a local path's type and permissions, or 0 if it cannot be found."""
     try:
         return os.stat(path).st_mode
     except (OSError, ValueError) as error:
@@ -119,7 +119,7 @@ class Location:
         return self.stamp()[0]
 
     def stamp(self) -> tuple[int, int]:
-        """Give a file's size and the time at which it was last written, in nanoseconds."""
+        """Give a file's size and its modification time, in nanoseconds."""
         if not self.is_remote:
             status = os.stat(self.uri)
             return status.st_size, status.st_mtime_ns
@@ -263,5 +263,13 @@ class Location:
 
 
 def map_files(work: Callable[[Location], Result], files: Sequence[Location]) -> Iterator[Result]:
-    """Yield what `work` gives for each file, in order. Threads hide the wait for a store; on a disk they cost time."""
+    """Yield what `work` gives for each file, in order. Threads hide a store's latency; on a disk they cost time."""
     return map_in_threads(work, files, REQUESTS_AT_ONCE if any(file.is_remote for file in files) else 1)
+
+
+def display_path(location: Location) -> str:
+    """Write a location as its user would type it from here."""
+    if location.is_remote:
+        return location.uri
+    relative = os.path.relpath(location.uri)
+    return location.uri if relative.startswith("..") else relative

@@ -1,4 +1,4 @@
-"""Work spread over this machine's threads. Arrow, NumPy, Pillow and the stores' clients all release Python's lock."""
+"""Work spread over this machine's threads. Arrow, NumPy, Pillow and the stores' clients all release the GIL."""
 
 import warnings
 from collections import deque
@@ -10,15 +10,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 REQUESTS_AT_ONCE = 16
-_MOST_THREADS = 8
-"""Each holds a piece of the data in memory, and more would mostly wait for Python's lock."""
+_MAX_THREADS = 8
+"""Each holds a piece of the data in memory, and more would mostly wait for the GIL."""
 
 
 def working_threads() -> int:
     """Give a thread to each core that this process may use, within its container's CPU quota."""
     import joblib
 
-    return min(joblib.cpu_count(), _MOST_THREADS)
+    return min(joblib.cpu_count(), _MAX_THREADS)
 
 
 def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
@@ -27,7 +27,7 @@ def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item], thread
         yield from map(work, items)
         return
     pending: deque[Future[Result]] = deque()
-    # Threads that each change the warning filters for a while can put back one another's.
+    # Threads that each change the warning filters for a while can restore one another's.
     with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
         try:
             for item in items:

@@ -54,7 +54,7 @@ def code_files(reference: str) -> list[Location]:
 
 
 def code_digest(reference: str) -> str:
-    """Hash what a reference means: the function's name and the content of its files, but not where they lie."""
+    """Hash the function's name and the content of its files, but not their paths."""
     parts = [split_reference(reference)[1], *(file.sha256() for file in code_files(reference))]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
@@ -73,7 +73,7 @@ def describe_failure(error: BaseException, reference: str) -> str:
     return f"{type(error).__name__}{place}: {str(error).strip()}"
 
 
-def _import_afresh(files: list[Location], root: Location, folder: Path) -> None:
+def _forget_earlier_imports(files: list[Location], root: Location, folder: Path) -> None:
     """Let the files be imported from the folder, as they are now and not as an earlier run in this process saw them."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
@@ -97,7 +97,7 @@ def load_function(reference: str) -> Callable[..., Any]:
             for file in (main, *others):
                 file.copy_to(Location(folder / file.relative_to(main.parent)))
         if others:
-            _import_afresh(others, main.parent, folder)
+            _forget_earlier_imports(others, main.parent, folder)
         source = main.read_bytes()
         module = types.ModuleType(module_name)
         module.__file__ = str(folder / main.name)
@@ -107,7 +107,7 @@ def load_function(reference: str) -> Callable[..., Any]:
         except Exception as error:
             del sys.modules[module_name]
             found = describe_failure(error, reference)
-            raise ModelError(f"{main.name} failed to load.", found=found, fix="mend the file") from error
+            raise ModelError(f"{main.name} failed to load.", found=found, fix="correct the file") from error
     functions = {name: value for name, value in vars(sys.modules[module_name]).items() if callable(value)}
     wanted = split_reference(reference)[1]
     if wanted not in functions:

@@ -1,7 +1,10 @@
-"""Text for people to read: counts, lists, durations, tables, and users' values made safe to show."""
+"""Text for people to read: counts, lists, durations and tables, with users' values made safe to show or to open."""
 
+import codecs
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import IO
 
 from rich.cells import cell_len
 
@@ -10,6 +13,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
+_OTHER_SEPARATORS = re.compile(r"[;\t\r]")
+
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     """Write "1 row" or "2,145 rows"."""
@@ -17,7 +22,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def percent(share: float) -> str:
-    """Write a share so that a few never read as none, nor nearly all as all."""
+    """Format a fraction as a percentage, never rounding it to 0% or 100%."""
     if 0 < share < 0.0005:
         return "<0.1%"
     if 0.9995 <= share < 1 - 1e-12:
@@ -66,3 +71,16 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     padded = [[cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells]
     return ["  ".join(row).rstrip() for row in padded]
+
+
+class SpreadsheetWriter:
+    def __init__(self, stream: IO[bytes], line_end: str = "\n") -> None:
+        text = codecs.getwriter("utf-8")(stream, "backslashreplace")
+        self._plain = csv.writer(text, lineterminator=line_end)
+        self._quoting = csv.writer(text, lineterminator=line_end, quoting=csv.QUOTE_NONNUMERIC)
+
+    def write_row(self, values: Iterable[object]) -> None:
+        cells = [safe_cell(value) if isinstance(value, str) else value for value in values]
+        # A spreadsheet may split at these too, and would find a formula in `x;=2+2`.
+        could_split = any(_OTHER_SEPARATORS.search(cell) for cell in cells if isinstance(cell, str))
+        (self._quoting if could_split else self._plain).writerow(cells)

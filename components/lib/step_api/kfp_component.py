@@ -38,7 +38,7 @@ def _parameters(port: Port, fan_in: int, is_artifact: bool) -> list[inspect.Para
 
 
 def _declared_on_demand(step: Step, artifacts: Collection[str]) -> list[str]:
-    """List those of some ports that can take an artifact, but whose component does not say so unless asked."""
+    """List the ports among `artifacts` that a component declares as artifacts only when they are given one."""
     ports = (port for port in step.ports if port.is_optional_artifact or (port.source and not port.source.is_written))
     return [port.name for port in ports if port.name in artifacts]
 

@@ -1,20 +1,29 @@
-"""KFP's executor protocol: the JSON that gives a container its arguments, and the file that it answers with."""
+"""KFP's executor protocol: a task's arguments, the file that it answers with, and its workspace for retries."""
 
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 from shapeline.components.lib.artifacts.types import Artifact, Role
-from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.errors import SpecError, StorageError
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 
 from .signature import Step
 
 _LAUNCHER_FOLDERS = {"gs": "/gcs/", "s3": "/s3/", "minio": "/minio/"}
+
+BESIDE_OUTPUTS = "{outputs}"
+"""Stands for a folder beside the task's outputs, below the pipeline root."""
+
+PER_TASK = "{task}"
+"""Stands for a name within a folder of the user's."""
 
 
 def _artifacts_by_name(section: Mapping[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -26,7 +35,7 @@ def _has_remote_workers(settings: Settings) -> bool:
     return any(option.startswith("--runner") and "Direct" not in option for option in options)
 
 
-def _reachable(uri: str, settings: Settings) -> str:
+def _path_in_pod(uri: str, settings: Settings) -> str:
     """Give the path that KFP's launcher downloads an artifact to, or uploads it from."""
     scheme, separator, rest = uri.partition("://")
     if not separator or scheme not in _LAUNCHER_FOLDERS:
@@ -86,7 +95,7 @@ class ExecutorInput:
         )
 
     def locations(self, step: Step, settings: Settings) -> dict[str, list[str]]:
-        """Find where each of the step's ports lies, as this container sees it."""
+        """Locate each of the step's ports, as this container sees it."""
         found: dict[str, list[str]] = {}
         for port in step.ports:
             if port.artifact is None and port.name not in self.inputs:
@@ -96,12 +105,12 @@ class ExecutorInput:
             names = [name for name in given if re.fullmatch(rf"{port.name}(_\d+)?", name)]
             in_order = sorted(names, key=lambda name: (len(name), name))
             uris = [each["uri"] for name in in_order for each in given[name]]
-            # A launcher reads the answer from this disk. Our own runners have none to move artifacts for them.
+            # A launcher reads the executor output from this disk. Our own runners have none to move artifacts for them.
             has_launcher = not Location(self.output_file).is_remote
-            found[port.name] = [_reachable(uri, settings) for uri in uris] if has_launcher else uris
+            found[port.name] = [_path_in_pod(uri, settings) for uri in uris] if has_launcher else uris
         return found
 
-    def answer(self, outputs: Mapping[str, Artifact]) -> None:
+    def write_output(self, outputs: Mapping[str, Artifact]) -> None:
         """Write the executor output. KFP takes an artifact that is not listed there for one that was not made."""
         listed = {}
         for name, artifact in outputs.items():
@@ -111,3 +120,55 @@ class ExecutorInput:
             metadata = {key: value for key, value in values.items() if value is not None}
             listed[name] = {"artifacts": [{"name": given.get("name", name), "uri": given["uri"], "metadata": metadata}]}
         Location(self.output_file).write_text(json.dumps({"artifacts": listed}))
+
+
+def _first_uri(artifacts: dict[str, list[dict[str, str]]]) -> str:
+    return min(each["uri"] for listed in artifacts.values() for each in listed)
+
+
+def _why_unwritable(folder: Location, known: Location | None) -> str:
+    """Say why this pod cannot keep files in a folder. `known` must exist in the same store."""
+    try:
+        # The launcher may have an endpoint that the step lacks, and then the same bucket name is another bucket.
+        if known and not known.exists():
+            return f"{known} is not in the store that this pod reaches"
+        (folder / "started").write_text("")
+    except StorageError as error:
+        return str(error.__cause__ or error).splitlines()[0]
+    except (OSError, SpecError) as error:
+        return str(error).splitlines()[0]
+    return ""
+
+
+def _open_workspace(given: str, executor: ExecutorInput) -> Location | None:
+    outputs = Location(_first_uri(executor.outputs)).parent
+    if given != BESIDE_OUTPUTS:
+        folder = Location(given.replace(PER_TASK, digest(outputs.uri)[:20]))
+        if problem := _why_unwritable(folder, None):
+            raise SpecError(f"Cannot write to {folder}.", found=problem, fix="check kubeflow.workspace")
+        return folder
+    if problem := _why_unwritable(outputs / "workspace", Location(_first_uri(executor.inputs))):
+        progress.say(
+            f"A retry would start this step from the beginning, as it cannot write to the pipeline root: {problem}\n"
+            "Give the pods access with kubeflow.env and kubeflow.secrets, or name a volume in kubeflow.workspace."
+        )
+        return None
+    return outputs / "workspace"
+
+
+@contextmanager
+def task_workspace(given: str, executor: ExecutorInput) -> Iterator[str]:
+    """Give the folder that a placeholder stands for, and delete it if the block succeeds. Other text is passed on.
+
+    Kubeflow gives each task of each run its own output URIs, and keeps them for a retry. The workspace is named after
+    those, so a retry finds it again and no other task shares it.
+    """
+    if given != BESIDE_OUTPUTS and PER_TASK not in given:
+        yield given
+        return
+    folder = _open_workspace(given, executor)
+    yield folder.uri if folder else ""
+    if folder:
+        # Leftovers are no reason to fail a task that has done its work.
+        with suppress(OSError, StorageError):
+            folder.remove()

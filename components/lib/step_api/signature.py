@@ -13,7 +13,7 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 
-from .messages import validated
+from .settings_errors import validated
 
 SETTINGS_HELP = "The step's settings, as JSON text."
 SETTINGS_FIX = """give a JSON object such as '{"seed": 1}', or the path of a file that holds one"""

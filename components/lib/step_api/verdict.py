@@ -1,4 +1,4 @@
-"""A rejection that waits for a later task, because Kubeflow keeps no output of a task that fails."""
+"""Deferring a step's failure to a gate task after it, because Kubeflow keeps no output of a task that fails."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ class Verdict(Artifact):
     """Whether the run may go on. A step that writes one leaves it to the gate after it to fail."""
 
 
-class Ruling(Stored):
+class VerdictFile(Stored):
     file_name = "verdict.json"
 
     failure: str = ""
@@ -24,25 +24,31 @@ class Ruling(Stored):
     report: str = ""
     """The address of the report that explains it."""
 
-    def enforce(self, error_type: type[DataError | ModelError]) -> None:
+    def raise_if_failed(self, error_type: type[DataError | ModelError]) -> None:
         if self.failure:
             error = error_type(self.failure)
             if self.report:
                 error.add_note(f"The report of this run is {self.report}.")
             raise error
 
+    enforce = raise_if_failed  # ALIAS
+
 
 @contextmanager
-def deferred_to(verdict: Verdict | None, report: Location | None) -> Iterator[Ruling]:
-    """Write the block's rejection to the verdict in place of raising it. With no verdict, it is raised."""
-    ruling = Ruling(report=address_of(report) if report else "")
+def failure_deferred_to(verdict: Verdict | None, report: Location | None) -> Iterator[VerdictFile]:
+    """Write the block's error to the verdict instead of raising it. With no verdict, it is raised."""
+    result = VerdictFile(report=address_of(report) if report else "")
     try:
-        yield ruling
-    except (DataError, ModelError) as rejection:
+        yield result
+    except (DataError, ModelError) as error:
         if verdict is None:
             raise
-        ruling.failure = str(rejection)
-        progress.warn(f"{rejection}\nThe gate after this step will stop the run.")
+        result.failure = str(error)
+        progress.warn(f"{error}\nThe gate after this step will stop the run.")
     if verdict:
-        ruling.write(verdict)
-        verdict.metadata["passed"] = not ruling.failure
+        result.write(verdict)
+        verdict.metadata["passed"] = not result.failure
+
+
+Ruling = VerdictFile  # ALIAS
+deferred_to = failure_deferred_to  # ALIAS

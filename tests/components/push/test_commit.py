@@ -10,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shapeline.components import StorageError
-from shapeline.components.lib.artifacts.versions import Version, damaged_file, newest_version, standing_versions
+from shapeline.components.lib.artifacts.versions import Version, damaged_file, newest_version, usable_versions
+from shapeline.components.lib.core import locks
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.push import lock as locks
-from shapeline.components.push.commit import add_version, open_for_push
+from shapeline.components.push.commit import add_version, open_for_push, prune
 from shapeline.components.push.listing import list_versions
-from shapeline.components.push.prune import prune
 from shapeline.components.push.rollback import roll_back
 
 SERVER_SIDE_COPY = r"^PUT \S*/2/saved_model.pb|rewriteTo/\S*/2/saved_model.pb"
@@ -79,7 +78,7 @@ def test_each_push_sees_the_version_before_its_own_when_they_start_at_once(folde
     assert [(folder / f"{number}/saved_model.pb").read_text() for _, number, _ in pushes] == [
         each[2] for each in pushes
     ]
-    assert len(standing_versions(folder)) == 4
+    assert len(usable_versions(folder)) == 4
 
 
 def test_a_push_that_fails_leaves_no_version_and_spends_no_number(folder):
@@ -98,12 +97,12 @@ def test_a_push_that_fails_leaves_no_version_and_spends_no_number(folder):
 def test_a_file_that_is_gone_or_changed_is_damage(folder):
     first, second = push(folder, "first"), push(folder, "second")
     for path in ("2/variables/variables.index", "2/saved_model.pb", "2/seal.json", ".private/2/judged/rows"):
-        assert standing_versions(folder) == [second, first]
+        assert usable_versions(folder) == [second, first]
         file = folder / path
         sound = file.read_bytes()
         for damage in (lambda file: file.write_text("cut"), Location.remove):
             damage(file)
-            assert (damaged_file(second), standing_versions(folder)) == (file, [first])
+            assert (damaged_file(second), usable_versions(folder)) == (file, [first])
         assert states(folder) == {1: "replaced", 2: "damaged"}
         file.write_bytes(sound)
 
@@ -127,7 +126,7 @@ def test_a_rollback_withdraws_a_model_under_all_of_its_numbers_until_it_is_resto
     assert [(folder / path).read_text() for path in ("4/saved_model.pb", ".private/4/judged/rows")] == ["a", "a"]
     roll_back(folder, 3)
     assert states(folder) == {1: "withdrawn", 2: "replaced", 3: "replaced", 4: "withdrawn", 5: "in service"}
-    assert [each.name for each in standing_versions(folder)] == ["5", "3", "2"]
+    assert [each.name for each in usable_versions(folder)] == ["5", "3", "2"]
 
 
 def test_leftovers_on_disk_are_cleared_and_nothing_else(tmp_path):

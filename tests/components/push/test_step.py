@@ -11,7 +11,7 @@ from PIL import Image
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.push.request import example_request
+from shapeline.components.push.candidate import example_request
 from shapeline.pipelines import load_spec, run
 
 

@@ -97,7 +97,7 @@ def test_a_rollback_holds_until_the_data_changes(weeks, shapeline, monkeypatch, 
     assert load_model(weeks / "models").predict(rows).equals(load_model(weeks / "models/1").predict(rows))
 
     # As on a GPU, where no model is trained twice. The rows are also exported again, in another order.
-    monkeypatch.setattr("shapeline.components.push.withdrawn.is_same_model", lambda *_: False)
+    monkeypatch.setattr("shapeline.components.push.publish.is_same_model", lambda *_: False)
     rows[::-1].to_csv(weeks / "d.csv", index=False)
     assert train(weeks) == {"location": str(weeks / "models/3"), "version": 3, "is_new": False, "withdrawn_as": 2}
     assert "repeats version 2, which was withdrawn by a rollback" in capsys.readouterr().err

@@ -7,7 +7,7 @@ import uuid
 from google.protobuf.json_format import MessageToDict, MessageToJson, Parse
 from kfp.pipeline_spec import pipeline_spec_pb2 as protos
 
-from shapeline.components.lib.core.digests import digest
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.step_api import kfp_executor
 from tests.pipelines.kubeflow.stand_in import parsed_pipeline, state
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shapeline.components.lib.core.storage import Location
-from shapeline.pipelines.kubeflow.stored_outputs import find_output
+from shapeline.pipelines.kubeflow.remote_run import find_output
 from tests.pipelines.kubeflow.stand_in import REMOTE, state
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ import docker
 import pytest
 
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.pipelines.runners.docker_engine import engine
+from shapeline.pipelines.runners.docker import engine
 
 SLOW_TO_LISTEN = """\
 import http.server, socketserver, sys, time

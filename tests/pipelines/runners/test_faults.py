@@ -1,6 +1,5 @@
 """Reuse after damage, changes and renames, and runs that lose their disk or their folder."""
 
-import json
 import os
 import resource
 import shutil
@@ -12,8 +11,8 @@ import pytest
 from PIL import Image
 
 from shapeline.components import SpecError
+from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run
-from shapeline.pipelines.run_folder import lock
 from shapeline.pipelines.runners.local import LocalExecutor
 
 pytestmark = pytest.mark.slow
@@ -134,21 +133,22 @@ def test_messages_name_a_renamed_file_by_its_new_name(shapeline, project, row, a
 
 
 def test_a_run_whose_lease_was_taken_stops_and_leaves_the_folder_alone(bucket, project, monkeypatch):
-    taken = json.dumps({"holder": "another", "until": 1e12}).encode()
-    monkeypatch.setattr(lock, "_RENEW_SECONDS", 1)
-    with (
-        around_ingest(monkeypatch, before=lambda: bucket.put(".shapeline/lock", taken)),
-        pytest.raises(SpecError, match="taken over"),
-    ):
+    leases = Location(bucket.uri) / ".shapeline/leases"
+
+    def take_over():
+        leases.remove()
+        bucket.put(".shapeline/leases/another", b"")
+
+    with around_ingest(monkeypatch, before=take_over), pytest.raises(SpecError, match="taken over"):
         run(project.spec, bucket.uri, until="ingest")
-    assert bucket.get(".shapeline/lock") == taken
+    assert leases.names() == ["another"]
     assert not [name for name in bucket.names() if name.endswith(("run.json", "receipt.json"))]
 
 
 @pytest.mark.parametrize(
     ("setting", "limit", "step"), [("data.missing=[none]", 2_000, "ingest"), ("seed=1", 60_000, "train")]
 )
-def test_a_write_that_finds_no_room_is_the_users_to_mend(shapeline, finished, setting, limit, step):
+def test_a_write_that_finds_no_room_is_the_users_to_fix(shapeline, finished, setting, limit, step):
     results = finished.results()
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, before[1]))

@@ -78,9 +78,14 @@ assert state() == before
     assert done.returncode == 0, done.stderr
 
 
-def test_a_renamed_file_and_a_default_spelt_out_change_nothing(finished):
+def test_a_default_spelt_out_changes_nothing(finished):
+    assert rerun(finished, "seed=0") == []
+
+
+def test_a_renamed_file_is_read_again_and_trains_nothing(finished):
     (finished.folder / "train.csv").rename(finished.folder / "renamed.csv")
-    assert rerun(finished, "data.train=renamed.csv", "seed=0") == []
+    ran = rerun(finished, "data.train=renamed.csv")
+    assert ran[0] == "ingest" and not {"train", "search"} & set(ran)
 
 
 def test_only_the_steps_that_a_setting_reaches_run_again_and_old_results_go(finished):
@@ -105,7 +110,7 @@ def test_new_data_at_the_same_path_size_and_time_is_read(project):
 def test_the_key_follows_the_users_modules_and_the_folders_that_name_classes(project):
     def key():
         spec = load_spec(project.spec, ["train.model=models.py:build", "data.train=images"])
-        steps, hashed = map(load_step, ("ingest", "train")), Fingerprints(spec).of_parameters
+        steps, hashed = map(load_step, ("ingest", "train")), Fingerprints(spec, str).of_parameters
         return tuple(hashed(step, {"settings": spec.settings_for(step).model_dump_json()}) for step in steps)
 
     files = {"models.py": "import sizes", "sizes.py": "WIDTH = 1", "images/cat/a.png": "a", "images/dog/b.png": "b"}
@@ -224,7 +229,7 @@ def test_ctrl_c_stops_cleanly_and_the_rerun_resumes(shapeline, project):
 
 
 def test_a_second_run_is_kept_out_of_the_folder(project):
-    with RunFolder(Location(project.out)).claimed(), pytest.raises(SpecError, match="Another run is using"):
+    with RunFolder(Location(project.out)).locked(), pytest.raises(SpecError, match="Another run is using"):
         rerun(project, until="ingest")
     assert rerun(project, until="ingest") == ["ingest"]
 

@@ -7,7 +7,7 @@ import pytest
 from shapeline.components import ModelError
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run
-from shapeline.pipelines.run_folder.own_files import OwnFiles
+from shapeline.pipelines.run_folder.published_files import PublishedFiles
 
 MINE = ("model/notes.txt", "model/docs/card.json", "records/mine.tfrecord", "statistics/plot.png")
 
@@ -35,7 +35,7 @@ def test_a_new_model_replaces_only_what_a_run_wrote(finished, has_cache):
 
 
 def test_every_result_is_known_without_the_list_of_them(first_run, tmp_path):
-    own = OwnFiles(Location(first_run.out), list_folder=Location(tmp_path))
+    own = PublishedFiles(Location(first_run.out), list_folder=Location(tmp_path))
     assert {file.relative_to(Location(first_run.out)) for file in own.within(Location(first_run.out))} == set(
         first_run.results()
     )

@@ -17,8 +17,8 @@ SECRETS = [
 
 def test_no_secret_is_recorded(project):
     spec = load_spec(project.spec, SECRETS)
-    assert "secret-" not in json.dumps(spec.in_full())
-    assert spec.in_full()["beam"]["options"][:2] == ["--runner=FlinkRunner", "--s3_secret_access_key=(hidden)"]
+    assert "secret-" not in json.dumps(spec.for_recording())
+    assert spec.for_recording()["beam"]["options"][:2] == ["--runner=FlinkRunner", "--s3_secret_access_key=(hidden)"]
     failure = "FlinkRunner refused secret-1, secret-3 and https://me:secret-4@host/a?sig=secret-5 today"
     hidden = "FlinkRunner refused (hidden), (hidden) and https://(hidden)@host/a?(hidden) today"
     assert spec.hide_secrets(failure) == hidden

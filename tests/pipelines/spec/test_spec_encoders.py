@@ -8,7 +8,7 @@ from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.pipelines import load_spec, run
-from shapeline.pipelines.kubeflow.upload import only_on_this_machine, staged
+from shapeline.pipelines.kubeflow.upload import local_paths, staged
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints
 from shapeline.pipelines.runners.docker_mounts import container_options
 
@@ -78,4 +78,4 @@ def test_an_upload_takes_what_is_read_of_a_folder_and_leaves_a_hub_name(spec_wit
     copy = Location(staged(spec_with("encoder"), Location(tmp_path / "area")).encoders()["note"])
     assert copy.uri.startswith(f"{tmp_path}/area/")
     assert copy.names() == ["config.json", "model.safetensors", "tokenizer.json"]
-    assert list(only_on_this_machine(spec_with("some/model"))) == ["data.train"]
+    assert list(local_paths(spec_with("some/model"))) == ["data.train"]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any
 
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 
 WHAT_TO_CHECK = "the bucket's name and Google's application default credentials"
 RETRY_SECONDS = 60.0

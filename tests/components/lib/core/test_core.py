@@ -10,6 +10,7 @@ from shapeline.components.lib.core.faults import Fault, FaultExample, Place, mer
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_digest, load_function, split_reference
+from shapeline.components.lib.core.versioned_json import Stored
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_folder_whole(tmp_path):
@@ -39,6 +40,21 @@ def test_a_stored_file_that_cannot_be_read_says_why(tmp_path, content, error, me
         Contract.read(Location(tmp_path))
 
 
+@pytest.mark.parametrize(
+    "content", [{"format_version": 1, "metres": 2}, {"format_version": 2, "cm": 200}, {"format_version": 4, "mm": 2000}]
+)
+def test_an_older_file_is_upgraded_through_each_later_version_also_inside_another(content):
+    class Length(Stored):
+        upgrades = {1: lambda old: {"cm": old["metres"] * 100}, 3: lambda old: {"mm": old["cm"] * 10}}
+        format_version: int = 4
+        mm: int
+
+    class Box(Stored):
+        width: Length
+
+    assert Length.model_validate(content) == Box.model_validate({"width": content}).width == Length(mm=2000)
+
+
 def test_a_class_has_one_name_however_it_was_stored():
     assert {class_name(value) for value in (1, 1.0, "1", b"1")} == {"1"}
 
@@ -46,7 +62,8 @@ def test_a_class_has_one_name_however_it_was_stored():
 def test_faults_add_up_across_parts():
     def fault(row):
         seen = [FaultExample(place=Place(file="a.csv", row=row), found="'12a'")]
-        return Fault(column="n", problem="is no number", expected="a number", fix="mend it", rows=1, examples=seen)
+        words = {"problem": "is no number", "expected": "a number", "fix": "correct it"}
+        return Fault(column="n", reason="not_a_number", **words, rows=1, examples=seen)
 
     [merged] = merge_faults(map(fault, range(1000, 1007)))
     assert "Feature 'n' is no number in 7 of 2,145 rows." in merged.describe(2145)

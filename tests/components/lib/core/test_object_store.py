@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shapeline.components import DataError, StorageError
-from shapeline.components.lib.core.seal import Seal, find_damage
+from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.stores import s3
 from shapeline.components.lib.reading.base.options import DataOptions
@@ -145,7 +145,7 @@ def test_real_damage_is_still_damage(each_bucket):
 
 def test_a_seal_or_a_picture_that_cannot_be_fetched_is_not_damaged_or_absent(each_bucket, proxy, impatient):
     picture = Location(each_bucket.put("a.png", b"a"))
-    Seal.of(picture.parent).write(picture.parent)
+    Checksums.of(picture.parent).write(picture.parent)
     proxy.fail(DOWNLOAD, 403)
     with pytest.raises(StorageError):
         find_damage(picture.parent)

@@ -64,7 +64,7 @@ def test_a_metric_that_is_not_a_number_is_left_out_as_the_launcher_fails_on_a_nu
     evaluation = Evaluation(tmp_path / "evaluation")
     evaluation.metadata.update(accuracy=0.5, auc=float("nan"))
     given = ExecutorInput.parse(executor_input(tmp_path / "answer", outputs={"evaluation": evaluation}))
-    given.answer({"evaluation": evaluation})
+    given.write_output({"evaluation": evaluation})
     answer = json_format.Parse((tmp_path / "answer").read_text(), pipeline_spec_pb2.ExecutorOutput())
     assert dict(answer.artifacts["evaluation"].artifacts[0].metadata) == {"accuracy": 0.5}
 

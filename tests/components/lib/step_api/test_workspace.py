@@ -2,8 +2,7 @@ import pytest
 
 from shapeline.components import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
-from shapeline.components.lib.step_api.workspace import BESIDE_OUTPUTS, task_workspace
+from shapeline.components.lib.step_api.kfp_executor import BESIDE_OUTPUTS, ExecutorInput, task_workspace
 
 
 def task_of(run):

@@ -1,4 +1,4 @@
-"""Validation of settings, with pydantic's complaints reworded for someone who is looking at their own file."""
+"""Validating settings, with pydantic's errors reworded for someone who is looking at their own file."""
 
 import json
 import re
@@ -73,7 +73,7 @@ class SchemaNode:
             found = [each.get("properties", {}).get(part, each.get("additionalProperties")) for each in self.choices]
         return self._any_of([schema for schema in found if isinstance(schema, dict)])
 
-    def homes_of(self, name: str) -> list[str]:
+    def paths_of(self, name: str) -> list[str]:
         """List where a key of this name belongs, at the top or one section down."""
         nested = [f"{key}.{name}" for key in self.keys if name in self.at(key).keys]
         return [name, *nested] if name in self.keys else nested
@@ -85,8 +85,8 @@ def _unknown_key(root: SchemaNode, key: Key, where: str) -> str:
         section = section.at(part)
     name = str(key[-1])
     fix = suggestion(name, section.keys)
-    if homes := root.homes_of(name):
-        meant = filter(None, [nearest(name, section.keys), *homes])
+    if paths := root.paths_of(name):
+        meant = filter(None, [nearest(name, section.keys), *paths])
         fix = f"did you mean {' or '.join(map(repr, meant))}? Check the indentation"
     return explain(f"Unknown key {dotted(key)!r} in {where}.", fix=fix)
 
@@ -104,7 +104,7 @@ def _key_of(error: ErrorDetails, values: Any) -> Key:
     return tuple(key)
 
 
-def _wanted(error: ErrorDetails) -> str:
+def _expected(error: ErrorDetails) -> str:
     return _PLAIN_WORDS.get(error["type"]) or re.sub(r"^\w+ should (be|have) ", "", error["msg"])
 
 
@@ -119,8 +119,8 @@ def _describe(root: SchemaNode, key: Key, errors: list[ErrorDetails], where: str
     found = json.dumps(errors[0]["input"], ensure_ascii=False, default=str)
     found = found if len(found) <= 120 else f"{found[:120]}..."
     if not advice:
-        return explain(subject, expected=", or ".join(dict.fromkeys(map(_wanted, errors))), found=found)
-    choices = ", or ".join(_wanted(error) for error in errors if error["type"] == "literal_error")
+        return explain(subject, expected=", or ".join(dict.fromkeys(map(_expected, errors))), found=found)
+    choices = ", or ".join(_expected(error) for error in errors if error["type"] == "literal_error")
     fix = ("choose one of those, or " if choices else "") + "\n".join(advice)
     return explain(subject, expected=choices, found=found if key else "", fix=fix)
 
@@ -134,6 +134,6 @@ def validated(model: type[ModelT], values: object, place_of: Callable[[Key], str
         for error in failure.errors():
             by_key.setdefault(_key_of(error, values), []).append(error)
         root = SchemaNode.of(model)
-        # A union complains once for each member; the complaint that got furthest into the value is the useful one.
+        # A union gives one error for each member, and the deepest is the useful one.
         deepest = [key for key in by_key if not any(other != key and other[: len(key)] == key for other in by_key)]
         raise SpecError("\n".join(_describe(root, key, by_key[key], place_of(key)) for key in deepest)) from None

@@ -5,11 +5,10 @@ import pytest
 
 PROGRAM = """
 import gc, sys, weakref
-from shapeline.components.lib.core.memory import collect_seldom
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly, raise_gc_threshold
 before = gc.get_freeze_count()
 if sys.argv[1] == "True":
-    collect_seldom()
+    raise_gc_threshold()
 node = import_quietly("argparse").Namespace()
 node.itself = node
 watched = weakref.ref(node)

@@ -29,7 +29,7 @@ class _FileList(Stored):
     paths: list[str]
 
 
-class OwnFiles:
+class PublishedFiles:
     """The list of the published files of a run's folder. A path is added before its file is written."""
 
     def __init__(self, root: Location, list_folder: Location) -> None:
@@ -52,9 +52,9 @@ class OwnFiles:
         paths = self._paths()
         return [file for file in _entries(place) if file.relative_to(self._root) in paths]
 
-    def foreign(self, place: Location, about_to_write: Collection[Location]) -> list[Location]:
+    def foreign(self, place: Location, new_files: Collection[Location]) -> list[Location]:
         """List the user's files at or below a place."""
-        ours = {*self.within(place), *(about_to_write if self._listed() is None else ())}
+        ours = {*self.within(place), *(new_files if self._listed() is None else ())}
         return [file for file in _entries(place) if file not in ours]
 
     def add(self, files: Iterable[Location]) -> None:

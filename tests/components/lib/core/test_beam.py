@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from shapeline.components import SpecError, StorageError
-from shapeline.components.lib.core import beam_job, progress
-from shapeline.components.lib.core.beam import map_pieces
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.beam import _wait_for, map_pieces
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 
@@ -87,7 +87,7 @@ def test_dataflows_id_is_shown_and_a_cancel_that_fails_is_said(heard):
     job = DataflowPipelineResult(SimpleNamespace(id="2026-01-01_1"), runner=None)
     job.wait_until_finish = interrupt
     with pytest.raises(KeyboardInterrupt):
-        beam_job._wait_for(job, "reading")
+        _wait_for(job, "reading")
     assert heard[0] == "Beam job 2026-01-01_1 is reading."
     assert heard[1].startswith("warning: Could not cancel Beam job 2026-01-01_1, so it may still be running")
 

@@ -1,4 +1,4 @@
-"""What Kubeflow or Vertex AI would refuse only once a run has started, or would ignore."""
+"""Refusing a spec that Kubeflow or Vertex AI would ignore in part, or reject only once a run has started."""
 
 import re
 
@@ -9,13 +9,13 @@ from shapeline.pipelines.spec.model import Spec
 
 _VERTEX_GPU = re.compile(r"NVIDIA_[A-Z0-9_]+")
 _VERTEX_GPU_COUNTS = (1, 2, 4, 8, 16)
-_LONGEST_VOLUME_NAME = 63
+_MAX_VOLUME_NAME = 63
 
 
 def check_gpu_numbers(spec: Spec) -> None:
     if spec.gpu.devices and max(spec.gpu.devices) >= len(spec.gpu.devices):
         raise SpecError(
-            "gpu.devices picks GPUs by number, but a pod sees only its own, numbered from 0.",
+            "gpu.devices picks GPUs by number, but a pod sees only its own, numbered_folders from 0.",
             fix=f"write gpu.count: {len(spec.gpu.devices)} instead",
         )
 
@@ -24,10 +24,10 @@ def check_for_kubeflow(spec: Spec) -> None:
     options = spec.kubeflow
     # Kubeflow names each of a pod's volumes after what it mounts.
     mounted = [*(each.name for each in options.secrets if each.mount), *(each.claim for each in options.volumes)]
-    if names := [name for name in mounted if "." in name or len(name) > _LONGEST_VOLUME_NAME]:
+    if names := [name for name in mounted if "." in name or len(name) > _MAX_VOLUME_NAME]:
         raise SpecError(
             "Kubeflow cannot mount all of kubeflow.secrets and kubeflow.volumes.",
-            expected=f"names with no dot and at most {_LONGEST_VOLUME_NAME} characters",
+            expected=f"names with no dot and at most {_MAX_VOLUME_NAME} characters",
             found=listed(names),
             fix="use another name; a Secret that only fills variables may have any name",
         )
