@@ -136,7 +136,7 @@ def _plugin_digest(entry: EntryPoint) -> str:
     """Hash a plug-in's version, and its package's Python files, which an editable install changes under one version."""
     # Finding a top-level package does not import it.
     found = find_spec(entry.module.partition(".")[0])
-    paths = (found.submodule_search_locations or [found.origin]) if found else []
+    paths = (found.submodule_search_locations or [found.origin or ""]) if found else []
     roots = [Location(path) for path in paths if path]
     files = [
         (file.relative_to(root), file.sha256()) for root in roots for file in root.files() if file.name.endswith(".py")
@@ -159,7 +159,7 @@ def program_digest(step: Step) -> str:
 class Fingerprints:
     """The content of a spec's data and of its user's code. It raises if a file is missing."""
 
-    def __init__(self, spec: Spec, shown_name: Callable[[Location], str]) -> None:
+    def __init__(self, spec: Spec, shown_name: Callable[[Location], str] = str) -> None:
         """`shown_name` gives a data file's name as the steps write it in their messages."""
         self._references = spec.user_code()
         self._code_digests()

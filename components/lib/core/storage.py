@@ -15,8 +15,8 @@ from typing import IO, TypeVar
 
 import xxhash
 
+from . import object_store
 from .errors import SpecError, StorageError
-from .stores import object_store
 from .threads import REQUESTS_AT_ONCE, map_in_threads
 
 Result = TypeVar("Result")

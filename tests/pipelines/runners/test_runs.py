@@ -110,7 +110,7 @@ def test_new_data_at_the_same_path_size_and_time_is_read(project):
 def test_the_key_follows_the_users_modules_and_the_folders_that_name_classes(project):
     def key():
         spec = load_spec(project.spec, ["train.model=models.py:build", "data.train=images"])
-        steps, hashed = map(load_step, ("ingest", "train")), Fingerprints(spec, str).of_parameters
+        steps, hashed = map(load_step, ("ingest", "train")), Fingerprints(spec).of_parameters
         return tuple(hashed(step, {"settings": spec.settings_for(step).model_dump_json()}) for step in steps)
 
     files = {"models.py": "import sizes", "sizes.py": "WIDTH = 1", "images/cat/a.png": "a", "images/dog/b.png": "b"}

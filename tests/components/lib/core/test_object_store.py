@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from shapeline.components import DataError, StorageError
+from shapeline.components.lib.core import object_store
 from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.core.stores import s3
 from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.streams import chunks
 from shapeline.components.lib.reading.formats.registry import open_source
@@ -231,12 +231,12 @@ class TestRegions:
 
         self.asked = []
         monkeypatch.setattr("pyarrow.fs.resolve_s3_region", resolve)
-        monkeypatch.setattr(s3, "_client", lambda endpoint, region, attempts: region)
+        monkeypatch.setattr(object_store, "_s3_client", lambda endpoint, region, attempts: region)
         for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("AWS_REGION", "eu-west-1")
-        yield lambda bucket: s3.S3Path(bucket, "key")._store
-        s3._region_of.cache_clear()
+        yield lambda bucket: object_store._S3Path(bucket, "key")._store
+        object_store._region_of.cache_clear()
 
     def test_each_bucket_is_asked_for_once(self, region_for):
         regions = [region_for(bucket) for bucket in ("a", "b", "a", "hidden")]

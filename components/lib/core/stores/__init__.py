@@ -1,1 +1,0 @@
-"""Object storage, which `storage.Location` calls for a URI."""
