@@ -51,11 +51,11 @@ class Candidate:
         (self.evaluation / Metrics.file_name).copy_to(content / Metrics.file_name)
         if self.report:
             self.report.copy_to(content / "report.html")
-        (content / REQUEST_FILE).write_text(_example_request(ModelCard.read(content), content / "statistics"))
+        (content / REQUEST_FILE).write_text(example_request(ModelCard.read(content), content / "statistics"))
         Version(name=self.name, pushed=utc_now(), lineage=self.lineage).write(content)
 
 
-def _example_request(card: ModelCard, statistics: Location) -> str:
+def example_request(card: ModelCard, statistics: Location) -> str:
     """Write a body for the REST `predict` call of TensorFlow Serving and KServe.
 
     Its one row is made of each feature's median or most frequent value, so it is nobody's real row.

@@ -10,8 +10,8 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.encoders.files import files_in
-from shapeline.components.lib.reading.base.sources import locate, root_of
 from shapeline.components.lib.reading.pictures.paths import is_absolute
+from shapeline.components.lib.sources.paths import locate, root_of
 from shapeline.pipelines.graph.object_store import launcher_root, root_location, steps_have_endpoint
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.spec.model import Spec

@@ -26,7 +26,9 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.encoders.files import content_digest
-from shapeline.components.lib.reading.base.sources import resolve, root_of
+from shapeline.components.lib.sources.files import digest_files
+from shapeline.components.lib.sources.paths import root_of
+from shapeline.components.lib.sources.registry import files_of, is_path, open_source
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.pipelines.spec.model import Spec, with_text_replaced
 from shapeline.pipelines.spec.pictures import named_pictures, pictures_digest
@@ -45,7 +47,7 @@ def source_files(spec: Spec, name: str) -> list[Location]:
             return part.files() + (files_beside_model(part) if name == "predict_model" else [])
         if spec.names_own_pushes(name):
             return []
-        return resolve(source)
+        return files_of(source)
     except SpecError as error:
         raise SpecError(f"{declared.key}: {error}") from error
 
@@ -60,13 +62,6 @@ def _files_of_versions(path: Location) -> list[Location]:
     files = [file for version in read for file in (*version.files(), *private_folder(version).files())]
     # A model is also compared with earlier versions, so it matters which of them are there.
     return files + [file for version in pushed if version not in read for file in (version / Version.file_name).files()]
-
-
-def _content_digest(files: list[Location]) -> str:
-    shared = len(os.path.commonpath([file.parent.uri for file in files] or [""]))
-    # A suffix decides how a file is read, and a subfolder's name can be its images' class.
-    forms = ((os.path.normpath(file.parent.uri)[shared:], Path(file.name).suffixes[-2:]) for file in files)
-    return digest(list(zip(forms, map_files(Location.sha256, files), strict=True)))
 
 
 class _Stamp(NamedTuple):
@@ -84,7 +79,7 @@ class _Stamp(NamedTuple):
 
 
 class _Source:
-    """The files of one of the pipeline's parameters, and the hash of their content when they were last looked at."""
+    """What one of the pipeline's parameters names, and the latest hash of its content."""
 
     def __init__(self, spec: Spec, name: str, shown_name: Callable[[Location], str]) -> None:
         self._spec, self._name, self.location = spec, name, spec.sources()[name]
@@ -106,7 +101,10 @@ class _Source:
         return {file: _Stamp(listed[file]) if file in listed else stamps[file] for file in files}
 
     def refresh(self) -> bool:
-        """Hash the files again if they may have changed, and say whether any has been written to."""
+        """Hash the data again if it may have changed, and say whether it has been written to."""
+        if not is_path(self.location):
+            earlier, self.digest = self.digest, digest(self.location, open_source(self.location).fingerprint())
+            return self.digest != earlier
         files = source_files(self._spec, self._name)
         stamps = self._stamps_of([*files, *self._pictures])
         if stamps == self._stamps:
@@ -116,7 +114,7 @@ class _Source:
         self._stamps = self._stamps_of(self._pictures) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
         names = map(self._shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
-        self.digest = digest(_content_digest(files), pictures_digest(self._spec, self._name), list(names))
+        self.digest = digest(digest_files(files), pictures_digest(self._spec, self._name), list(names))
         return before != self._state()
 
     def has_changed(self) -> bool:

@@ -117,7 +117,7 @@ class RunFolder:
     def __init__(self, root: Location, sources: Iterable[str] = ()) -> None:
         """`sources` are the spec's own files. A schema or a baseline among the results is not deleted."""
         self.root = root
-        self._sources = [Location(source) for source in sources if source]
+        self._sources = [Location(source) for source in sources]
         self._private = root / _PRIVATE
         self.steps = StepCache(self._private / "steps")
         self.workspaces = StepCache(self._private / "workspaces")

@@ -8,7 +8,7 @@ from docker.types import Mount
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.encoders.files import files_in, is_hub_name
-from shapeline.components.lib.reading.base.sources import root_of
+from shapeline.components.lib.sources.paths import root_of
 from shapeline.pipelines.console.events import EVENTS_VARIABLE
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.spec.model import Spec
@@ -22,8 +22,8 @@ _HOME_IN_IMAGE = "/tmp"
 
 def _paths_read(spec: Spec) -> set[str]:
     paths = set()
-    for name, source in spec.sources().items():
-        if source and not Location(source).is_remote:
+    for name, source in spec.source_paths().items():
+        if not Location(source).is_remote:
             root = root_of(source).uri
             paths.add(root)
             # A link in a mounted folder leads nowhere unless its target is mounted too.

@@ -4,11 +4,15 @@ from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.encoders.choice import kind_read_by
-from shapeline.components.lib.reading.base.sources import resolve, root_of
+from shapeline.components.lib.sources.paths import resolve, root_of
 from shapeline.components.push.step import check_destination
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.run_folder.publish import RunFolder
 from shapeline.pipelines.spec.model import Spec
+
+
+def _data_paths(spec: Spec) -> list[str]:
+    return [path for name, path in spec.source_paths().items() if name in spec.tables()]
 
 
 def _would_read(source: str, out: Location) -> bool:
@@ -21,7 +25,7 @@ def _would_read(source: str, out: Location) -> bool:
 
 def check_run_folder(spec: Spec, folder: RunFolder) -> None:
     folder.refuse_if_foreign()
-    for source in spec.tables().values():
+    for source in _data_paths(spec):
         if _would_read(source, folder.root):
             raise SpecError(
                 f"The run's folder {folder.root} lies inside the data, {source}.",
@@ -42,7 +46,7 @@ def check_encoders(spec: Spec) -> None:
 def check_push(spec: Spec, out: Location) -> None:
     folder = Location(spec.destinations()["push_to"])
     check_destination(folder)
-    is_read = any(_would_read(source, folder) for source in spec.tables().values())
+    is_read = any(_would_read(source, folder) for source in _data_paths(spec))
     if is_read or folder.lies_within(out) or out.lies_within(folder):
         raise SpecError(
             f"push.to, {folder}, overlaps {'the data' if is_read else f'the run in {out}'}.",
@@ -65,7 +69,7 @@ def check_scoring(spec: Spec, folder: RunFolder) -> None:
         find_model(model)
     source_files(spec, "predict_data")
     file = job_target(out, spec.predict.format, places["predict_data"]).file
-    for source in spec.tables().values():
+    for source in _data_paths(spec):
         refuse_as_output(file, source)
     if folder.may_delete(file):
         raise SpecError(f"predict.out, {out}, is among the run's own results.", fix="choose another place")

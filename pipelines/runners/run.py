@@ -15,7 +15,7 @@ from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import NoSpaceError, ShapelineError, SpecError, suggestion
 from shapeline.components.lib.core.process import process_state_restored
 from shapeline.components.lib.core.storage import Location, display_path
-from shapeline.components.lib.reading.base.sources import shown_name
+from shapeline.components.lib.sources.paths import shown_name
 from shapeline.pipelines.console.library_logs import libraries_quiet
 from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import tasks_in_order
@@ -61,7 +61,7 @@ class Run:
         self._steps = _steps_until(spec, self._until)
         self._spec = spec if spec.only_scores or "predict" in self._steps else spec.without_scoring()
         self._runner, self._display = runner, display
-        self._folder = RunFolder(out, spec.sources().values())
+        self._folder = RunFolder(out, spec.source_paths().values())
         self._local = LocalExecutor(spec.gpu if "train" in self._steps else None)
         self._started = datetime.datetime.now(datetime.UTC)
         self._began = time.monotonic()

@@ -20,6 +20,7 @@ from shapeline.components.lib.models.base.decision_options import (
 )
 from shapeline.components.lib.models.base.options import GpuSettings
 from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.registry import is_path
 from shapeline.components.lib.step_api.signature import Step
 
 from .kubeflow import KubeflowOptions
@@ -150,6 +151,10 @@ class Spec(StepSections):
         """Give the parameters that are read."""
         return {name: location for name, location in self.parameters().items() if not SOURCES[name].is_written}
 
+    def source_paths(self) -> dict[str, str]:
+        """Give the parameters that are read from files, leaving out those that are empty or name another source."""
+        return {name: location for name, location in self.sources().items() if location and is_path(location)}
+
     def tables(self) -> dict[str, str]:
         """Give the parameters that name rows, to train on or to score."""
         sources = {name: location for name, location in self.sources().items() if location}
@@ -189,7 +194,7 @@ class Spec(StepSections):
         """Copy the spec with `locate(key, path)` in place of each path, of data, encoders and Python files."""
         values = self.as_written()
         for key in (source.path for source in SOURCES.values()):
-            if path := _value_at(values, key):
+            if (path := _value_at(values, key)) and is_path(path):
                 _section(values, key)[key[-1]] = locate(key, path)
         for key in CODE_KEYS:
             if written := _value_at(values, key):

@@ -8,7 +8,7 @@ import pytest
 from shapeline.components import SpecError, load_dataset
 from shapeline.components.lib.core import locks
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.sources import resolve
+from shapeline.components.lib.sources.paths import resolve
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.kubeflow.upload import staged
 from shapeline.pipelines.run_folder.publish import RunFolder

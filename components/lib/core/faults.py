@@ -33,7 +33,7 @@ class Fault(BaseModel):
 
     column: str | None
     reason: str = ""
-    """A code for the kind of fault, such as `wrong_length`. Faults of one column and reason are merged."""
+    """A code for the kind of fault, such as `wrong_length`. It is empty only in a file that was stored without it."""
     problem: str
     """Completes "Feature 'x' ...", or "A row ..." where there is no column: "has the wrong length"."""
     expected: str
@@ -53,12 +53,10 @@ class Fault(BaseModel):
 
 
 def merge_faults(faults: Iterable[Fault]) -> list[Fault]:
-    """Add up the faults that differ only in where they were seen."""
+    """Add up the faults of one column and reason."""
     merged: dict[tuple[str | None, str], Fault] = {}
     for fault in faults:
-        known = merged.setdefault(
-            (fault.column, fault.reason or fault.problem), fault.model_copy(update={"rows": 0, "examples": []})
-        )
+        known = merged.setdefault((fault.column, fault.reason), fault.model_copy(update={"rows": 0, "examples": []}))
         known.rows += fault.rows
         known.examples = [*known.examples, *fault.examples][:EXAMPLES_KEPT]
     return list(merged.values())

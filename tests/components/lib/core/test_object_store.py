@@ -20,10 +20,9 @@ from shapeline.components import DataError, StorageError
 from shapeline.components.lib.core import object_store
 from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.reading.base.streams import chunks
-from shapeline.components.lib.reading.formats.registry import open_source
 from shapeline.components.lib.reading.pictures.content import Unreadable, read_file
+from shapeline.components.lib.sources.registry import open_source
 
 pytestmark = pytest.mark.slow
 
@@ -125,8 +124,8 @@ def test_no_parser_turns_a_failed_request_into_damage(each_bucket, proxy, impati
     uri = each_bucket.put(f"t.{suffix}", table_as(suffix))
 
     def rows():
-        [reader] = open_source(uri, DataOptions())[0]
-        return sum(len(batch.rows) for span in reader.spans() for batch in reader.read(span))
+        source = open_source(uri)
+        return sum(len(batch.rows) for piece in source.pieces() for batch in source.read(piece))
 
     proxy.fail(DOWNLOAD, times=0)
     assert rows() == (50 if suffix == "xlsx" else 40_000)
