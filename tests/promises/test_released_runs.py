@@ -127,7 +127,8 @@ def test_a_released_folder_takes_another_run(release):
 @pytest.mark.parametrize("release", ["fba64e3"], indirect=True)
 def test_a_released_version_predicts_serves_as_champion_and_can_be_rolled_back_to(release, shapeline):
     project = release / "loans"
-    served, rows, then = project / "served", str(project / "d.csv"), pd.read_csv(project / "predictions.csv")
+    served, then = project / "served", pd.read_csv(project / "predictions.csv")
+    rows = pd.read_csv(project / "d.csv", sep=";", dtype=str)
     pd.testing.assert_frame_equal(load_model(served).predict(rows), then, rtol=1e-4, atol=1e-5, check_dtype=False)
 
     another = load_spec(project / "spec.yaml", ["seed=1", "validation.baseline=served", "evaluate.champion=served"])
