@@ -17,9 +17,9 @@ import pandas as pd
 
 from shapeline.components import load_model
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.models.features.raw import from_arrow
 from shapeline.components.lib.models.load import TrainedModel
-from shapeline.components.lib.reading.for_model import table_for_model
 
 from .tables import read_csv
 
@@ -37,7 +37,7 @@ def median_milliseconds(call: Callable[[Any], Any], arguments: Sequence[Any]) ->
 
 def one_row_milliseconds(model: TrainedModel, saved_model: Path, frame: pd.DataFrame) -> dict[str, float]:
     frames = [frame.iloc[[number % len(frame)]] for number in range(SINGLE_ROWS)]
-    table, saved = table_for_model(model.card, pd.concat(frames)), tf.saved_model.load(str(saved_model))
+    table, saved = ModelReader(model.card).table(pd.concat(frames)), tf.saved_model.load(str(saved_model))
     columns = {
         each.key: tf.constant(from_arrow(feature, table[feature.name]), each.dtype)
         for each, feature in zip(model.card.inputs, model.card.contract.inputs, strict=True)
@@ -52,7 +52,7 @@ def one_row_milliseconds(model: TrainedModel, saved_model: Path, frame: pd.DataF
 
 def main(run: str, csv: str) -> None:
     model, frame, saved_model = load_model(run), read_csv(Path(csv)), Path(run, "model", "saved_model")
-    table = table_for_model(model.card, frame)
+    table = ModelReader(model.card).table(frame)
     rows = table.take(np.arange(ROWS) % len(table))
     model.outputs(rows[:100])
     started = time.process_time()

@@ -20,10 +20,10 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from shapeline.components.lib.artifacts.types import Model, Records
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.models.base.labels import label_values
 from shapeline.components.lib.models.base.options import TrainSettings
 from shapeline.components.lib.models.load import load_model
 from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.tasks import task_of
 from shapeline.components.search.settings import SearchSettings
 from shapeline.components.search.step import search
 from shapeline.components.train.step import train
@@ -67,7 +67,7 @@ def ours(data: Problem, scratch: Path, **changes: object) -> dict[str, object]:
     clock, memory = zip(*meter.readings, strict=True)
     return {
         "cpu_seconds": round(seconds, 2),
-        "loss": score(label_values(test, loaded.card.contract), loaded.outputs(test)),
+        "loss": score(task_of(loaded.card.contract).label_values(test, loaded.card.contract), loaded.outputs(test)),
         "members": loaded.members,
         "cpu_seconds_by_iteration": [round(after - before, 2) for before, after in itertools.pairwise(clock)],
         "peak_megabytes_by_iteration": memory[1:],

@@ -1,22 +1,31 @@
-"""Shapeline's public functions, errors, search extension points and KFP components.
+"""Shapeline's public functions, errors, extension points and KFP components.
 
 Each name is imported on first use, so that importing this package loads neither TensorFlow nor KFP.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .api.catalog import EXPORTED_STEPS, load_step
+from .lib.core.errors import DataError, ModelError, ShapelineError, SpecError, StorageError
 
-_HOMES = {
-    "ShapelineError": ".lib.core.errors",
-    "SpecError": ".lib.core.errors",
-    "ModelError": ".lib.core.errors",
-    "DataError": ".lib.core.errors",
-    "StorageError": ".lib.core.errors",
+# For editors, which cannot follow `__getattr__`.
+if TYPE_CHECKING:
+    from .api.check_family import check_family
+    from .api.load_dataset import load_dataset
+    from .api.write_records import write_records
+    from .lib.models.learners.learner import Learner
+    from .lib.models.load import load_model
+    from .lib.sources.formats.plugin import Format
+    from .search.candidates import Candidate, SearchState
+
+_MODULES = {
+    "check_family": ".api.check_family",
     "load_dataset": ".api.load_dataset",
     "write_records": ".api.write_records",
+    "Learner": ".lib.models.learners.learner",
     "load_model": ".lib.models.load",
+    "Format": ".lib.sources.formats.plugin",
     "Candidate": ".search.candidates",
     "SearchState": ".search.candidates",
 }
@@ -24,7 +33,22 @@ _HOMES = {
 # The components carry KFP's customary suffix because the steps' own names are those of the folders here.
 _COMPONENTS = [f"{name}_op" for name in EXPORTED_STEPS]
 
-__all__ = sorted([*_HOMES, *_COMPONENTS])
+__all__ = [
+    "Candidate",
+    "DataError",
+    "Format",
+    "Learner",
+    "ModelError",
+    "SearchState",
+    "ShapelineError",
+    "SpecError",
+    "StorageError",
+    "check_family",
+    "load_dataset",
+    "load_model",
+    "write_records",
+]
+__all__ += _COMPONENTS
 
 
 def __getattr__(name: str) -> Any:
@@ -32,9 +56,9 @@ def __getattr__(name: str) -> Any:
         from .lib.step_api.kfp_component import StepComponent
 
         return globals().setdefault(name, StepComponent(load_step(name.removesuffix("_op"))))
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    return getattr(import_module(_MODULES[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -1,14 +1,21 @@
 """The spec, the graph, its runners and the command line. Each public name is imported on first use."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_HOMES = {"load_spec": ".spec.load", "build_pipeline": ".graph.build", "run": ".runners.run", "fit": ".runners.fit"}
+# For editors, which cannot follow `__getattr__`.
+if TYPE_CHECKING:
+    from .graph.build import build_pipeline
+    from .runners.fit import fit
+    from .runners.run import run
+    from .spec.load import load_spec
 
-__all__ = sorted(_HOMES)
+_MODULES = {"build_pipeline": ".graph.build", "fit": ".runners.fit", "run": ".runners.run", "load_spec": ".spec.load"}
+
+__all__ = ["build_pipeline", "fit", "load_spec", "run"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -25,6 +26,24 @@ def test_generated_files_are_current():
 def test_every_public_name_is_there():
     assert pipelines.__all__ == ["build_pipeline", "fit", "load_spec", "run"]
     assert all(callable(getattr(package, name)) for package in (components, pipelines) for name in package.__all__)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (ROOT / ".venv").exists(), reason="needs the .venv of `make install`")
+def test_an_editor_follows_imports_of_public_and_inner_names(tmp_path):
+    lines = ["from shapeline.components.lib.core.contract import Contract", "reveal_type(Contract)"]
+    for package in (components, pipelines):
+        for name in package.__all__:
+            if not name.endswith("_op"):
+                lines += [f"from {package.__name__} import {name}", f"reveal_type({name})"]
+    (tmp_path / "program.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", ROOT / ".venv/bin/python", "program.py"]
+    # The second variable stops pyright from looking for a newer release of itself.
+    environment = os.environ | {"PYTHONPATH": "", "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    printed = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment).stdout
+    messages = [each["message"] for each in json.loads(printed)["generalDiagnostics"]]
+    assert len(messages) == len(lines) // 2
+    assert [each for each in messages if not re.match(r'Type of "\w+" is "(type\[|\()', each)] == []
 
 
 def test_help_and_the_steps_declarations_load_no_heavy_library():

@@ -1,0 +1,1 @@
+"""A model family and a file format for Shapeline. A module each, so that reading data imports no TensorFlow."""
