@@ -24,8 +24,9 @@ from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.dataset.dataset import Chunk
 from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.reader import BadRow, FileSpan
+from shapeline.components.lib.reading.base.reader import BadRow
 from shapeline.components.lib.reading.for_model import (
     open_for_model,
     reading_options_for,
@@ -104,7 +105,7 @@ class ScoringJob:
         `how_to_allow` tells the user how to allow bad rows.
         """
         schema, counts = self.schema, PredictionCounts()
-        pieces = [(chunk, self._staging / f"{number:06}") for number, chunk in enumerate(self.opened.spans)]
+        pieces = [(chunk, self._staging / f"{number:06}") for number, chunk in enumerate(self.opened.chunks)]
         write_part = functools.partial(self._write_part, on_batch)
         try:
             # TensorFlow spreads one batch over the cores by itself.
@@ -119,7 +120,7 @@ class ScoringJob:
             _loaded.cache_clear()
 
     def _write_part(
-        self, on_batch: Callable[[Converted], None] | None, piece: tuple[FileSpan, Location]
+        self, on_batch: Callable[[Converted], None] | None, piece: tuple[Chunk, Location]
     ) -> PredictionCounts:
         (chunk, part), counts = piece, PredictionCounts()
 
