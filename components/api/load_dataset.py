@@ -127,7 +127,7 @@ def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[M
     size = _batch_size(manifest, batch_size)
 
     def batches() -> Iterator[list[bytes]]:
-        for table in description.sound_rows():
+        for table in description.valid_rows():
             yield from encode_examples(table, manifest)
 
     examples = tf.data.Dataset.from_generator(batches, output_signature=tf.TensorSpec([None], tf.string))

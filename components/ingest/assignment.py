@@ -1,4 +1,4 @@
-"""Assigning splits from a few bytes of each row: its codes, its time and its label."""
+"""Assigning every row to a split, from a few bytes of each: the hashes that identify it, its time and its label."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -26,15 +26,16 @@ from shapeline.components.lib.schema.row_identity import (
     find_records,
     keys_or,
 )
-from shapeline.components.lib.schema.task import MAX_CLASSES, Label, holds_classes
+from shapeline.components.lib.schema.task import holds_classes
 from shapeline.components.lib.sources.options import IngestSettings
+from shapeline.components.lib.tasks.labels import MAX_CLASSES, LabelCounts
 
-from .splits import EVAL, TRAIN, Splitter, moments_of_keys
+from .splits import EVAL, TRAIN, Splitter, first_times_of_groups
 
 
 @dataclass(frozen=True)
-class Summarizer:
-    """Stages what the assignment needs of each batch."""
+class SplitKeys:
+    """The columns that decide a row's split."""
 
     identity: RowIdentity
     champions: Sequence[RowIdentity]
@@ -56,26 +57,26 @@ class Summarizer:
             save_table(pa.table(labels), folder / "labels")
 
 
-class Summary(NamedTuple):
-    """What a Summarizer staged of one batch."""
+class StagedKeys(NamedTuple):
+    """Where `SplitKeys.stage` wrote those columns of one batch."""
 
     folder: Location
     rows: int
 
 
 @dataclass(frozen=True)
-class _Staged:
-    """One table of each summary, read anew on each pass."""
+class _StagedTables:
+    """One staged table of each batch, read again on each pass."""
 
-    summaries: Sequence[Summary]
+    batches: Sequence[StagedKeys]
     name: str
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return (load_table(summary.folder / self.name) for summary in self.summaries)
+        return (load_table(batch.folder / self.name) for batch in self.batches)
 
 
 def open_champions(model: Location | None) -> list[SeenRows]:
-    """List the champion's rows and then, if it was refitted, those of the fit that it was judged by."""
+    """List the champion's training rows and then, if it was refitted, those of the fit that was evaluated."""
     folders = filter(None, [model, judged_fit(model)] if model else [])
     return [seen for folder in folders if (seen := SeenRows.of(folder))]
 
@@ -89,36 +90,36 @@ class Assignment(NamedTuple):
 
 
 def assign_splits(
-    train: Sequence[Summary],
-    eval_: Sequence[Summary],
-    summarizer: Summarizer,
+    train: Sequence[StagedKeys],
+    eval_: Sequence[StagedKeys],
+    keys: SplitKeys,
     champions: Sequence[SeenRows],
     settings: IngestSettings,
     given: set[str],
 ) -> Assignment:
     """`given` are the splits that have files of their own."""
-    count, total = (sum(summary.rows for summary in each) for each in (train, [*train, *eval_]))
-    records = find_records(_Staged([*train, *eval_], "codes"), total, has_declared_id=settings.id is not None)
-    originals = _originals(records, count, settings.id is not None)
-    is_moved, options, notes = originals >= 0, settings.split, []
-    keeps_eval = "eval" in given and not (len(is_moved) and is_moved.all())
-    shares = 0 if keeps_eval else options.eval, 0 if "test" in given else options.test
-    if is_moved.any():
-        shared = counted(is_moved.sum(), "row")
+    count, total = (sum(batch.rows for batch in each) for each in (train, [*train, *eval_]))
+    records = find_records(_StagedTables([*train, *eval_], "codes"), total, has_declared_id=settings.id is not None)
+    originals = _duplicates_in_train(records, count, settings.id is not None)
+    is_duplicate, options, notes = originals >= 0, settings.split, []
+    keeps_eval = "eval" in given and not (len(is_duplicate) and is_duplicate.all())
+    fractions = 0 if keeps_eval else options.eval, 0 if "test" in given else options.test
+    if is_duplicate.any():
+        shared = counted(is_duplicate.sum(), "row")
         notes.append(f"data.eval shares {shared} with data.train. Each such row went to the split of its copy.")
     splits = np.full(count, TRAIN, np.int8)
-    if any(shares):
-        splitter = Splitter(*shares, *_groups_and_moments(train, records.names[:count], summarizer))
-        splits, seen = _around_champion(splitter, train, summarizer.identity, records.are_common[:count], champions)
-        if splitter.moments is None:
-            classes = _class_rows(train, splits, summarizer.label, settings)
-            splitter.fill(splits, seen, classes)
+    if any(fractions):
+        splitter = Splitter(*fractions, *_groups_and_times(train, records.names[:count], keys))
+        splits, seen = _split_around_champion(splitter, train, keys.identity, records.are_common[:count], champions)
+        if splitter.times is None:
+            classes = _class_rows(train, splits, keys.label, settings)
+            splitter.cover_classes_and_splits(splits, seen, classes)
         if records.are_common.all() and not (options.key or options.time):
             notes.append("So many rows are alike that equal rows were taken for different cases, and split apart.")
-    return Assignment(np.append(splits, np.where(is_moved, splits[originals], np.int8(EVAL))), keeps_eval, notes)
+    return Assignment(np.append(splits, np.where(is_duplicate, splits[originals], np.int8(EVAL))), keeps_eval, notes)
 
 
-def _originals(records: Records, count: int, has_declared_id: bool) -> np.ndarray:
+def _duplicates_in_train(records: Records, count: int, has_declared_id: bool) -> np.ndarray:
     """Give, for each row after the first `count`, one of those that it is a copy of, or -1."""
     if count == len(records.hashes):
         return np.empty(0, int)
@@ -128,37 +129,38 @@ def _originals(records: Records, count: int, has_declared_id: bool) -> np.ndarra
     return np.where(first < count, first, -1)
 
 
-def _groups_and_moments(
-    summaries: Sequence[Summary], names: np.ndarray, summarizer: Summarizer
+def _groups_and_times(
+    batches: Sequence[StagedKeys], names: np.ndarray, keys: SplitKeys
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    has_key = KEY in summarizer.identity.columns
+    has_key = KEY in keys.identity.columns
     if has_key:
-        names = keys_or(_Staged(summaries, "codes"), names)
-    if not summarizer.time:
+        names = keys_or(_StagedTables(batches, "codes"), names)
+    if not keys.time:
         return names, None
-    times = pa.concat_tables(_Staged(summaries, "times"))["time"].to_numpy()
-    return names, moments_of_keys(names, times) if has_key else times
+    times = pa.concat_tables(_StagedTables(batches, "times"))["time"].to_numpy()
+    return names, first_times_of_groups(names, times) if has_key else times
 
 
-def _time_alone(identity: RowIdentity) -> list[str] | None:
+def _time_columns_without_key(identity: RowIdentity) -> list[str] | None:
     return None if KEY in identity.columns else identity.columns.get(TIME)
 
 
-def _around_champion(
+def _split_around_champion(
     splitter: Splitter,
-    summaries: Sequence[Summary],
+    batches: Sequence[StagedKeys],
     identity: RowIdentity,
     are_common: np.ndarray,
     champions: Sequence[SeenRows],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Split so that test has no row that the champion learnt from. Give the splits, and mark those rows.
+    """Split so that test has no row that the champion trained on. Give the splits, and mark those rows.
 
-    What is said here stays out of the table, so that a rerun after a push makes the same table.
+    These messages are not stored as the table's notes, so that a rerun after a push writes the same table.
     """
+    time = _time_columns_without_key(identity)
     for number, champion in enumerate(champions if splitter.test else ()):
-        codes = _Staged(summaries, f"champion{number}")
-        if _time_alone(identity) and _time_alone(identity) == _time_alone(champion.identity):
-            seen = splitter.with_older_new_rows(champion.at_known_moments(codes), champion.tested_rows)
+        codes = _StagedTables(batches, f"champion{number}")
+        if time and time == _time_columns_without_key(champion.identity):
+            seen = splitter.with_older_half_of_new_rows(champion.at_known_moments(codes), champion.tested_rows)
         else:
             seen = Groups.of(splitter.hashes).having(champion.among(codes, len(are_common), are_common))
         splits = splitter.split(seen)
@@ -175,12 +177,12 @@ def _around_champion(
 
 
 def _class_rows(
-    summaries: Sequence[Summary], splits: np.ndarray, label: Feature | None, settings: IngestSettings
+    batches: Sequence[StagedKeys], splits: np.ndarray, label: Feature | None, settings: IngestSettings
 ) -> list[np.ndarray]:
-    """List the rows of each class, or nothing if the label is a quantity."""
+    """List the rows of each class, or nothing if the label is continuous."""
     if label is None or label.is_timestamp:
         return []
-    parts, starts = list(_Staged(summaries, "labels")), np.cumsum([0, *(each.rows for each in summaries)])
+    parts, starts = list(_StagedTables(batches, "labels")), np.cumsum([0, *(each.rows for each in batches)])
     rows = np.concatenate([part["row"].to_numpy() + start for part, start in zip(parts, starts, strict=False)])
     values = pa.concat_tables(parts)["value"].combine_chunks().dictionary_encode()
     if not 0 < len(values.dictionary) <= MAX_CLASSES:
@@ -190,9 +192,9 @@ def _class_rows(
 
     def look_like_classes(chosen: np.ndarray) -> bool:
         counts = Counter({name: size for name, size in zip(names, np.bincount(chosen), strict=False) if size})
-        return bool(counts) and holds_classes(Label(label, kind, counts))
+        return bool(counts) and holds_classes(LabelCounts(label, kind, counts))
 
-    # infer_schema judges by the train split alone.
+    # infer_schema decides by the train split alone.
     if not (settings.task or look_like_classes(numbers) or look_like_classes(numbers[splits[rows] == TRAIN])):
         return []
     return np.split(rows[np.argsort(numbers, kind="stable")], np.cumsum(np.bincount(numbers))[:-1])

@@ -21,7 +21,7 @@ def ingest(
 ) -> None:
     """Read data files into typed, split Parquet that remembers each row's file and line.
 
-    The rows that the champion learnt from stay out of the test split.
+    The rows that the champion trained on stay out of the test split.
     """
     from shapeline.components.lib.artifacts.lineage import SourceHashes
     from shapeline.components.lib.artifacts.model_folder import find_model

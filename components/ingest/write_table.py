@@ -37,8 +37,9 @@ from shapeline.components.lib.dataset.plan import InferencePlanner
 from shapeline.components.lib.schema.row_identity import ROWS_TO_CHOOSE_COLUMNS, RowIdentity
 from shapeline.components.lib.sources.options import DataOptions, IngestSettings, ReadOptions
 from shapeline.components.lib.sources.registry import open_source
+from shapeline.components.lib.tasks import TASKS
 
-from .assignment import Summarizer, Summary, assign_splits, open_champions
+from .assignment import SplitKeys, StagedKeys, assign_splits, open_champions
 from .splits import check_time_feature
 
 _STAGING = ".staging"
@@ -119,7 +120,7 @@ def _open(
 ) -> Dataset:
     images = [name for name, feature in declared.items() if feature.kind == "image"]
     options = ReadOptions.of(settings, image_columns=images, declared_columns=settings.features, label=settings.label)
-    planner = InferencePlanner(options, declared, labels_are_classes=settings.task not in (None, "regression"))
+    planner = InferencePlanner(options, declared, labels_are_classes=_is_classification(settings) is True)
     (table / TableIndex.file_name).remove()
     on_workers = functools.partial(map_pieces, scratch=table / _STAGING, settings=settings.beam)
     dataset = open_dataset([open_source(each, options) for each in locations], planner, on_workers, table / _STAGING)
@@ -132,6 +133,11 @@ def _open(
         require_columns("data.split", [settings.split.key, settings.split.time], names)
     dataset.raise_ambiguities()
     return dataset
+
+
+def _is_classification(settings: IngestSettings) -> bool | None:
+    """None if the spec leaves the task to be inferred."""
+    return None if settings.task is None else TASKS[settings.task].is_classification
 
 
 def _write_splits(
@@ -147,37 +153,37 @@ def _write_splits(
     may_move = "eval" in given or options.eval or (options.test and "test" not in given)
     to_split = [piece for piece in pieces if may_move and piece.split != "test"]
     champions = open_champions(None if "test" in given else champion)
-    summarizer = _summarizer(dataset, to_split, settings, declared, [each.identity for each in champions])
-    work = functools.partial(_convert_piece, table, dataset, summarizer)
+    keys = _split_keys(dataset, to_split, settings, declared, [each.identity for each in champions])
+    work = functools.partial(_convert_piece, table, dataset, keys)
     written = map_pieces("converting", work, pieces, _Written, table, settings.beam)
-    waiting = [
+    to_assign = [
         (piece, result) for piece, result in zip(pieces, written, strict=True) if result.rows and not result.parts
     ]
-    if summarizer is None:
+    if keys is None:
         return written, None if "eval" in given else options.method, []
     train, eval_ = (
-        [Summary(_folder_of(table, piece), result.rows) for piece, result in waiting if piece.split == split]
+        [StagedKeys(_folder_of(table, piece), result.rows) for piece, result in to_assign if piece.split == split]
         for split in ("train", "eval")
     )
-    assignment = assign_splits(train, eval_, summarizer, champions, settings, given)
-    ends = np.cumsum([result.rows for _, result in waiting])
-    for (piece, _), splits in zip(waiting, np.split(assignment.splits, ends[:-1]), strict=True):
+    assignment = assign_splits(train, eval_, keys, champions, settings, given)
+    ends = np.cumsum([result.rows for _, result in to_assign])
+    for (piece, _), splits in zip(to_assign, np.split(assignment.splits, ends[:-1]), strict=True):
         (_folder_of(table, piece) / "splits").write_bytes(splits.tobytes())
     split_piece = functools.partial(_split_piece, table)
-    parts = map_pieces("splitting", split_piece, [piece for piece, _ in waiting], list[Part], table, settings.beam)
-    for (_, result), own in zip(waiting, parts, strict=True):
+    parts = map_pieces("splitting", split_piece, [piece for piece, _ in to_assign], list[Part], table, settings.beam)
+    for (_, result), own in zip(to_assign, parts, strict=True):
         result.parts = own
     return written, None if assignment.keeps_eval else options.method, assignment.notes
 
 
-def _summarizer(
+def _split_keys(
     dataset: Dataset,
     pieces: Sequence[_Piece],
     settings: IngestSettings,
     declared: Mapping[str, FeatureSettings],
     champions: Sequence[RowIdentity],
-) -> Summarizer | None:
-    """Choose, from the first rows, the columns that identify a row. None if no rows are to be split."""
+) -> SplitKeys | None:
+    """Choose the columns that identify a row, from the first rows. Give None if no rows are to be split."""
     features, options = {feature.name: feature for feature in dataset.features}, settings.split
     if options.time in features:
         check_time_feature(features[options.time])
@@ -191,9 +197,10 @@ def _summarizer(
     kinds = {name: feature.kind for name, feature in declared.items() if feature.kind}
     roles = {"id": settings.id, "key": options.key, "time": options.time}
     identity = RowIdentity.infer(dataset.features, sample, kinds, settings.label, **roles)
-    label = features.get(settings.label[0]) if len(settings.label) == 1 and settings.task != "regression" else None
+    is_single_label = len(settings.label) == 1
+    label = features.get(settings.label[0]) if is_single_label and _is_classification(settings) is not False else None
     may_hold_classes = label and (label.is_textual or label.shape in ((), (1,)))
-    return Summarizer(identity, champions, options.time, label if may_hold_classes else None)
+    return SplitKeys(identity, champions, options.time, label if may_hold_classes else None)
 
 
 def _folder_of(table: Location, piece: _Piece) -> Location:
@@ -206,7 +213,7 @@ def _converted(dataset: Dataset, piece: _Piece) -> Converted:
     return converted
 
 
-def _convert_piece(table: Location, dataset: Dataset, summarizer: Summarizer | None, piece: _Piece) -> _Written:
+def _convert_piece(table: Location, dataset: Dataset, keys: SplitKeys | None, piece: _Piece) -> _Written:
     """Convert a piece. Write it if its split is known, and otherwise stage it."""
     converted = _converted(dataset, piece)
     rows, count, parts = converted.table, len(converted.rows), []
@@ -214,8 +221,8 @@ def _convert_piece(table: Location, dataset: Dataset, summarizer: Summarizer | N
         files, places = np.divmod(converted.rows, FILE_STEP)
         rows = rows.append_column(FILE_COLUMN, pa.array(files.astype(np.int32)))
         rows = rows.append_column(ROW_COLUMN, pa.array(places))
-        if summarizer and piece.split != "test":
-            summarizer.stage(rows, _folder_of(table, piece))
+        if keys and piece.split != "test":
+            keys.stage(rows, _folder_of(table, piece))
             save_table(rows, _folder_of(table, piece) / "rows")
         else:
             parts = [_write_part(table, piece, piece.split, rows)]

@@ -163,7 +163,7 @@ def check_files(
 ) -> FindingsIndex:
     """Write the findings, the bad rows and what the report needs to a folder that the workers can write too."""
     options = reading_options_for(check.model, overrides)
-    dataset = open_for_model(check.reference.card, data, options, map_spans=map_pieces, strict=False)
+    dataset = open_for_model(check.reference.card, data, options, map_pieces=map_pieces, strict=False)
     dataset.announce()
     for note in check.skipped_checks():
         progress.warn(note)

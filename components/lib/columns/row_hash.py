@@ -10,9 +10,6 @@ import pyarrow as pa
 from .names import fold
 from .nested import Nested, is_list, is_present
 
-_LONG_VALUE_BYTES = 4096
-"""Values of this size, such as photos, are not worth copying to find those that repeat."""
-
 
 def mix(values: np.ndarray) -> np.ndarray:
     """Hash uint64 values with the SplitMix64 finalizer."""
@@ -38,8 +35,6 @@ def hash_rows(
 
 def value_codes(values: pa.Array) -> np.ndarray:
     """Give a number the same code in every dtype, so that rows keep their split when new data widens a column."""
-    if values.type == pa.binary() and values.get_total_buffer_size() > _LONG_VALUE_BYTES * len(values):
-        return np.array([zlib.crc32(cell.as_buffer()) if cell.is_valid else 0 for cell in values], np.uint64)
     if values.type in (pa.string(), pa.binary()):
         encoded = values.view(pa.binary()).fill_null(b"").dictionary_encode()
         contents = encoded.dictionary.to_numpy(zero_copy_only=False)

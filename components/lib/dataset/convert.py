@@ -40,9 +40,6 @@ class Converted:
     """The batch that these rows came from."""
     partitions: Sequence[Partition]
 
-    uncut = property(lambda self: self.with_bad_rows)  # ALIAS
-    uncut_rows = property(lambda self: self.all_rows)  # ALIAS
-
     def place(self, row: int) -> Place:
         return place_of(row, self.partitions)
 

@@ -56,7 +56,6 @@ class Chunk:
     pieces: Sequence[FilePiece] = ()
     cached: str = ""
     """The name of a batch in the cache, in place of pieces."""
-    file = property(lambda self: self.group)  # ALIAS
 
 
 class _Prepared(NamedTuple):
@@ -175,10 +174,6 @@ class Dataset:
             table, rows = whole.take(valid), rows[valid]
         bad_rows = sorted([*batch.bad_rows, *invalid], key=lambda bad: bad.row)
         return Converted(table, rows, whole, batch.rows, bad_rows, group.absent, as_read, self.partitions)
-
-    spans = property(lambda self: self.chunks)  # ALIAS
-    files = readers = property(lambda self: self.groups)  # ALIAS
-    plan = property(lambda self: self)  # ALIAS
 
     def announce(self) -> None:
         for note in self.notes:

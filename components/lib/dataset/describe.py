@@ -34,8 +34,6 @@ class Description:
         """Read the rows again, without the bad ones."""
         return (batch.table for batch in self.dataset.batches() if len(batch.rows))
 
-    sound_rows = valid_rows  # ALIAS
-
 
 def describe(location: str, options: DataOptions = _DEFAULTS) -> Description:
     """Infer the features from all of the rows, and find the rows that do not fit them."""

@@ -158,10 +158,10 @@ def open_for_model(
     overrides: DataOptions = _NO_OVERRIDES,
     also: Sequence[str] = (),
     keep: Sequence[str] = (),
-    map_spans: MapPieces = in_this_process,
+    map_pieces: MapPieces = in_this_process,
     strict: bool = True,
 ) -> Dataset:
-    return ModelReader(card, overrides, also, keep).open(data, map_spans, strict)
+    return ModelReader(card, overrides, also, keep).open(data, map_pieces, strict)
 
 
 def table_for_model(card: ModelCard, data: object) -> pa.Table:  # ALIAS

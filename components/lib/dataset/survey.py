@@ -18,7 +18,6 @@ from shapeline.components.lib.sources.source import Partition
 
 from .joining import place_of
 
-_Rule = __import__("types").SimpleNamespace  # ALIAS
 NOT_COUNTED = ColumnCounts()
 
 
@@ -57,12 +56,6 @@ class FileGroup:
     survey: Survey
     parsers: Sequence[ColumnParser] = ()
     """One for each feature, once it is planned."""
-
-    sources = property(lambda self: [self.partition])  # ALIAS
-    may_omit_columns = property(lambda self: self.partition.omits_missing)  # ALIAS
-    rules = property(
-        lambda s: [_Rule(feature=p.feature, column=s.column_of.get(p.feature.name)) for p in s.parsers]
-    )  # ALIAS
 
     @property
     def first_name(self) -> str:

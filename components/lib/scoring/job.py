@@ -97,7 +97,7 @@ class ScoringJob:
         card = ModelCard.read(model)
         refuse_training_data(target, card.contract)
         options, keep = reading_options_for(model, overrides), list(dict.fromkeys(keep))
-        self.opened = open_for_model(card, data, options, keep=keep, map_spans=self._map)
+        self.opened = open_for_model(card, data, options, keep=keep, map_pieces=self._map)
 
     def run(self, how_to_allow: str, on_batch: Callable[[Converted], None] | None = None) -> Scoring:
         """Score each chunk into a part, and join the parts. The target changes only once every row is done.

@@ -90,7 +90,7 @@ def test_a_warning_shows_the_first_cell_whichever_piece_is_read_first(tmp_path):
     for file in range(3):
         pd.DataFrame({"c": [file + 1]}).to_parquet(tmp_path / f"{file}.parquet")
     card = card_of([Feature(name="c", dtype="string", kind="category")], spellings={"c": ("007",)})
-    joined, alone = joined_and_alone(lambda: open_for_model(card, str(tmp_path), map_spans=backwards).warnings)
+    joined, alone = joined_and_alone(lambda: open_for_model(card, str(tmp_path), map_pieces=backwards).warnings)
     assert joined == alone
     assert "holds 1," in joined[0]
 
