@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions
 from shapeline.components.lib.scoring.job import ScoringJob
 from shapeline.components.lib.scoring.target import file_target
+from shapeline.components.lib.sources.options import DataOptions
 
 
 def write_predictions(

@@ -18,7 +18,7 @@ from shapeline.components.lib.models.data.seen_rows import SeenRows
 from shapeline.components.lib.models.decisions.class_matching import default_positive_class
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.load import TrainedModel
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.records.tf_reader import read_tables
 from shapeline.components.lib.report import concerns
 from shapeline.components.lib.tasks import task_of
 

@@ -16,15 +16,15 @@ from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak
 from shapeline.components.lib.artifacts.versions import standing_versions
+from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.dataset.convert import whole_tables
+from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.models.decisions.class_matching import matching_classes
 from shapeline.components.lib.models.load import TrainedModel
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.conversion import whole_tables
-from shapeline.components.lib.reading.for_model import open_for_model
 from shapeline.components.lib.tasks import task_of
 
 from . import uncertainty

@@ -9,17 +9,18 @@ import pyarrow.compute as pc
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.checks.new_data import NewDataCheck
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature, class_name
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.conversion import whole_tables
-from shapeline.components.lib.reading.for_model import ModelInput, open_for_model, reading_options_for
-from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.dataset.convert import Converted, whole_tables
+from shapeline.components.lib.dataset.dataset import Dataset
+from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.lib.report.page import write_report
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.tasks import task_of
 
 from .gates import check_settings
@@ -68,7 +69,7 @@ def evaluate_new_data(
     return metrics
 
 
-def _extra_columns(opened: ModelInput, wanted: Sequence[str]) -> list[str]:
+def _extra_columns(opened: Dataset, wanted: Sequence[str]) -> list[str]:
     """List those of the wanted columns that every file has, and that are not read yet."""
     read = {feature.name for feature in opened.features}
     found = [match_names(wanted, group.columns) for group in opened.groups]
@@ -103,7 +104,7 @@ def _checked(model: Location, batches: Iterable[Converted]) -> Iterator[Converte
     check.warn_of_changes()
 
 
-def _labelled(model: Location, opened: ModelInput, contract: Contract) -> Iterator[pa.Table]:
+def _labelled(model: Location, opened: Dataset, contract: Contract) -> Iterator[pa.Table]:
     """Give the rows that have a label, and a weight if the model needs one."""
     done = kept = 0
     opened.announce()

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from shapeline.components.lib.columns.dates import as_times
+from shapeline.components.lib.columns.row_hash import hash_rows
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.models.load import TrainedModel
-from shapeline.components.lib.reading.base.row_hash import hash_rows
-from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.tasks import Task, task_of
 from shapeline.components.lib.tasks.labels import row_weights
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.metrics import Slice, Slicing
 from shapeline.components.lib.checks.history import MIN_VALUE_COUNT
+from shapeline.components.lib.columns.dates import as_times
 from shapeline.components.lib.core.contract import Feature, class_name
 from shapeline.components.lib.core.wording import counted
-from shapeline.components.lib.reading.cells.dates import as_times
 from shapeline.components.lib.report import numbers
 from shapeline.components.lib.schema.kinds import is_entity_id
 

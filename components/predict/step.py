@@ -16,7 +16,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.settings import BeamSettings, Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 
 _OUT_HELP = (
     "A `.csv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions are replaced."

@@ -14,7 +14,7 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import printable
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.pipelines.console.summary import metrics_summary
 from shapeline.pipelines.console.terminal import open_display
 from shapeline.pipelines.run_folder.paths import display_path

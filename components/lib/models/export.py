@@ -11,21 +11,24 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, MemberCar
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.networks import encoder_of
 from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.data.prepare import raw_parser
-from shapeline.components.lib.models.data.preprocessor import Preprocessor
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.decisions.rule import decision_rule, save_with_signatures, serving_outputs
-from shapeline.components.lib.models.features.blocks import Blocks
-from shapeline.components.lib.models.features.markers import without_markers
-from shapeline.components.lib.models.features.raw import Tensors, raw_dtype, raw_shape, raw_spec
-from shapeline.components.lib.models.features.written_dates import iso_dates
-from shapeline.components.lib.models.forms.categories import Categories
-from shapeline.components.lib.models.forms.form import Specs
-from shapeline.components.lib.models.forms.tokens import Tokens
+from shapeline.components.lib.models.features.dates import iso_dates
+from shapeline.components.lib.models.features.preprocessor import Preprocessor
+from shapeline.components.lib.models.features.raw import (
+    PackedInputs,
+    Specs,
+    Tensors,
+    raw_dtype,
+    raw_shape,
+    raw_spec,
+    without_markers,
+)
 from shapeline.components.lib.models.learners.ensemble import Ensemble, member_modules, with_ancestors
+from shapeline.components.lib.pretrained.backbones import encoder_of
 
 Traced = Callable[..., tf.Tensor]
 
@@ -64,11 +67,11 @@ def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
 def _member_inputs(
     module: tf.Module, contract: Contract, preprocessor: Preprocessor, with_raw: bool
 ) -> tuple[Traced, Specs]:
-    """Give the function from the raw features' blocks to all that the members read, and the specs of its result.
+    """Give the function from the packed raw features to all that the members read, and the specs of its result.
 
     The module gets any pretrained encoders, and a function of raw features for a caller who has their embeddings.
     """
-    keys, blocks = preprocessor.raw_keys if with_raw else {}, Blocks(contract.inputs)
+    keys, packed = preprocessor.raw_keys if with_raw else {}, PackedInputs(contract.inputs)
     encoders = {feature.name: encoder_of(feature) for feature in preprocessor.embeddings.features}
 
     def prepare(request: Tensors, embeddings: Tensors | None = None) -> Tensors:
@@ -82,7 +85,7 @@ def _member_inputs(
         module.prepare_embedded = tf.function(prepare, input_signature=signature, autograph=False)
 
     raw_specs = {key: preprocessor.raw_specs[name] for name, key in keys.items()}
-    return _traced(lambda request: prepare(blocks.by_name(request)), blocks.specs), preprocessor.specs | raw_specs
+    return _traced(lambda request: prepare(packed.unpack(request)), packed.specs), preprocessor.specs | raw_specs
 
 
 def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path) -> None:
@@ -102,17 +105,11 @@ def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path)
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
     module.decide = decision_rule(card)
-    blocks, parse = Blocks(features), raw_parser(data.manifest)
-    serve_blocks = _traced(serve, blocks.specs)
+    packed, parse = PackedInputs(features), raw_parser(data.manifest)
+    serve_packed = _traced(serve, packed.specs)
     inputs = {feature.name: raw_spec(feature, each.key) for feature, each in zip(features, card.inputs, strict=True)}
-    module.serve = _traced(lambda raw: serve_blocks(blocks.of(raw)), inputs)
-    save_with_signatures(module, lambda examples: serve_blocks(blocks.of(parse(examples)[0])), folder)
-
-
-def _spellings(preprocessor: Preprocessor) -> dict[str, tuple[str, ...]]:
-    encoders = [*preprocessor.column_encoders, *preprocessor.tensor_encoders]
-    by_feature = [each.spellings for each in encoders if isinstance(each, Categories | Tokens)]
-    return {name: tuple(found) for spellings in by_feature for name, found in spellings.items() if found}
+    module.serve = _traced(lambda raw: serve_packed(packed.pack(raw)), inputs)
+    save_with_signatures(module, lambda examples: serve_packed(packed.pack(parse(examples)[0])), folder)
 
 
 def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], folder: Path) -> None:
@@ -128,7 +125,7 @@ def _model_card(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow]) -
     keys = serving_keys(data.contract.inputs)
     return ModelCard(
         contract=data.contract,
-        spellings=_spellings(data.preprocessor),
+        spellings=data.preprocessor.spellings,
         inputs=[
             ServingInput(feature=each.name, key=keys[each.name], dtype=raw_dtype(each), shape=raw_shape(each))
             for each in data.contract.inputs

@@ -4,7 +4,7 @@ import functools
 import html
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,16 +18,18 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.embeddings import Embeddings
+from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.decisions.rule import decision_rule
-from shapeline.components.lib.models.features.blocks import Blocks
-from shapeline.components.lib.models.features.markers import without_markers
-from shapeline.components.lib.models.features.raw import Tensors, rows_within, undecodable
+from shapeline.components.lib.models.features.raw import (
+    PackedInputs,
+    Tensors,
+    rows_within,
+    undecodable,
+    without_markers,
+)
+from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
-
-if TYPE_CHECKING:
-    from shapeline.components.lib.dataset.for_model import ModelReader
 
 _BATCH_BYTES = 2 << 20
 
@@ -58,11 +60,11 @@ class TrainedModel:
         if member is not None and member not in self.members:
             raise SpecError(f"The model has no member {member!r}.", fix=suggestion(member, self.members))
         self._member = member
-        self._embeddings: Embeddings | None = None
+        self._embeddings: EmbeddingCache | None = None
         self._task = task_of(self.card.contract)
         self.output_names = self._task.output_names(self.card.contract)
         inputs = self.card.contract.inputs
-        self._blocks = Blocks(inputs)
+        self._inputs = PackedInputs(inputs)
         # A batch costs Python time for each input, which the rows of a wide table must outweigh.
         self._batch_size = min(8192, max(32, 4 * len(inputs), rows_within(inputs, _BATCH_BYTES)))
         # A pushed version is the SavedModel itself.
@@ -76,7 +78,7 @@ class TrainedModel:
                     found=str(error).strip().partition("\n")[0],
                     fix="restore it, or run the pipeline again",
                 ) from error
-        add_missing_functions(self._saved, self._blocks.by_name, decision_rule(self.card))
+        add_missing_functions(self._saved, self._inputs.unpack, decision_rule(self.card))
 
     def _repr_html_(self) -> str | None:
         """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
@@ -94,7 +96,7 @@ class TrainedModel:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
         if features := [each for each in self.card.contract.inputs if each.pretrained]:
             encoders = dict(zip(features, self._saved.encoders, strict=True))
-            self._embeddings = Embeddings(features, lambda feature, values: encoders[feature].embed(values))
+            self._embeddings = EmbeddingCache(features, lambda feature, values: encoders[feature].embed(values))
 
     def _scores_of(self, prepared: Tensors) -> _Scores:
         if self._member is not None:
@@ -107,15 +109,15 @@ class TrainedModel:
 
     @functools.cached_property
     def _score(self) -> Callable[[list[tf.Tensor]], _Scores]:
-        """All from blocks to scores as one function, since a call costs more than a few rows do."""
-        score = tf.function(lambda blocks: self._scores_of(self._saved.prepare_blocks(blocks)), autograph=False)
-        return score.get_concrete_function(self._blocks.specs)
+        """One function from packed inputs to scores, since a call costs more than a few rows do."""
+        score = tf.function(lambda packed: self._scores_of(self._saved.prepare_blocks(packed)), autograph=False)
+        return score.get_concrete_function(self._inputs.specs)
 
     def _score_batch(self, rows: pa.Table) -> _Scores:
-        blocks = self._blocks.from_arrow(rows)
+        packed = self._inputs.from_arrow(rows)
         if not self._embeddings:
-            return self._score(blocks)
-        raw = dict(self._blocks.by_name(blocks))
+            return self._score(packed)
+        raw = dict(self._inputs.unpack(packed))
         embedded = self._embeddings(without_markers(self.card.contract, raw))
         return self._scores_of(self._saved.prepare_embedded(raw, embedded))
 
@@ -163,9 +165,7 @@ class TrainedModel:
         return self._task.prediction_columns(outputs, self.decide(outputs), self.output_names)
 
     @functools.cached_property
-    def _reader(self) -> "ModelReader":
-        from shapeline.components.lib.dataset.for_model import ModelReader
-
+    def _reader(self) -> ModelReader:
         return ModelReader(self.card)
 
     def predict(self, data: Any) -> Any:

@@ -10,9 +10,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shapeline.components.lib.columns.cells import cell_text
 from shapeline.components.lib.core.spreadsheet import SpreadsheetWriter
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.arrays import cell_text
 
 REASON_COLUMN = "no_prediction_reason"
 _LONGEST_FIRST_LINE = 16 << 20

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import OutputSummary, Scoring
+from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.disk import full_disk_explained
@@ -24,14 +25,11 @@ from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
+from shapeline.components.lib.dataset.convert import Converted
 from shapeline.components.lib.dataset.dataset import Chunk
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.reading.base.reader import BadRow
-from shapeline.components.lib.reading.for_model import (
-    open_for_model,
-    reading_options_for,
-)
-from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.dataset.for_model import open_for_model
+from shapeline.components.lib.sources.batch import BadRow
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.tasks import task_of
 
 from .formats import REASON_COLUMN

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.reading.base.arrays import cell_text
-from shapeline.components.lib.reading.base.names import match_names
-from shapeline.components.lib.reading.base.reader import BadRow
-from shapeline.components.lib.reading.types.convert import Converted
+from shapeline.components.lib.columns.cells import cell_text
+from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.dataset.convert import Converted
+from shapeline.components.lib.sources.batch import BadRow
 
 from .formats import python_values
 

@@ -7,7 +7,7 @@ from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.format import has_suffix
+from shapeline.components.lib.sources.formats.base import has_suffix
 from shapeline.components.lib.sources.formats.registry import table_suffixes
 from shapeline.components.lib.sources.registry import files_of, would_read
 

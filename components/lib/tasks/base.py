@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from .labels import LabelCounts
 from .losses import Loss, Tensor
 
 
-class Task(str, ABC):
+class Task(ABC):
     name: TaskName
     loss: Loss
     is_classification: bool
@@ -34,7 +33,7 @@ class Task(str, ABC):
     options: tuple[str, ...] = ()
     """The keys of the spec that apply to some tasks only, and to this one."""
 
-    title: str  # type: ignore[assignment]
+    title: str
     output_noun: tuple[str, str]
     """What one output stands for, in the singular and the plural."""
     logit_meaning: str
@@ -45,9 +44,6 @@ class Task(str, ABC):
     baseline_answer: str
     """What a model that knows only the train labels outputs, and what it then answers."""
     never_predicted_fix = ""
-
-    def __new__(cls, *_: object) -> Self:
-        return super().__new__(cls, cls.name)
 
     @abstractmethod
     def classes(self, labels: Sequence[LabelCounts]) -> tuple[str, ...]:

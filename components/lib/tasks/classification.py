@@ -44,7 +44,7 @@ class Multiclass(Classification):
     is_single_label = True
     selection_metrics: tuple[str, ...] = ("accuracy",)
     options: tuple[str, ...] = ("train.class_weights",)
-    title = "classification"  # type: ignore[assignment]
+    title = "classification"
     logit_meaning = "one logit per class"
     expected_label = "one column with one class in each row"
     baseline_answer = "the commonest class"
@@ -114,7 +114,7 @@ class Multilabel(Classification):
     loss = SigmoidCrossEntropy()
     metrics = (*Classification.metrics, "exact_match")
     selection_metrics = ("accuracy", "auc")
-    title = "multi-label classification"  # type: ignore[assignment]
+    title = "multi-label classification"
     logit_meaning = "one logit per label"
     expected_label = "one list of class names, one vector of 0 and 1, or several columns of 0 and 1"
     baseline_answer = "the usual labels"

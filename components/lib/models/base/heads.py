@@ -9,7 +9,7 @@ import numpy as np
 from shapeline.components.lib.core.contract import Contract, class_name
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.tasks import TASKS, Task, task_of
+from shapeline.components.lib.tasks import Task, task_of
 from shapeline.components.lib.tasks.losses import Loss
 
 from .options import ClassWeights
@@ -60,10 +60,6 @@ class Head:
     class_weights: list[float] | None = None
     """They choose the predicted class. In the loss they would bend the probabilities."""
     mean_weight: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.task, Task):
-            object.__setattr__(self, "task", TASKS[self.task])
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
@@ -142,8 +138,6 @@ class Head:
         shares = weights / (weights.sum(dtype=np.float64) or 1)
         losses, gradient = self.loss.row_losses_and_gradient(logits.astype(np.float64, copy=False), targets)
         return float((shares * losses).sum()), gradient * shares[:, None]
-
-    loss_and_slope = loss_and_gradient  # ALIAS
 
     def outputs(self, logits: tf.Tensor) -> tf.Tensor:
         """Turn logits into float64 probabilities, one per name, or into predictions in the labels' own unit."""

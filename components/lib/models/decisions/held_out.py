@@ -12,7 +12,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.heads import mix_logits
 from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, size_of
 from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.members import Ensemble
+from shapeline.components.lib.models.learners.ensemble import Ensemble
 
 _MOST_OUTPUTS = 1_000_000
 """A limit for tasks with no threshold or intervals to choose, whose rows only serve the test against guessing."""
