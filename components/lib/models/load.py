@@ -79,6 +79,7 @@ class TrainedModel:
                     fix="restore it, or run the pipeline again",
                 ) from error
         add_missing_functions(self._saved, self._inputs.unpack, decision_rule(self.card))
+        self._decide = self._saved.decide.get_concrete_function()
 
     def _repr_html_(self) -> str | None:
         """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
@@ -158,7 +159,7 @@ class TrainedModel:
 
     def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         """Apply the exported decision rule to `outputs`: its threshold, class weights or intervals."""
-        return {key: values.numpy() for key, values in self._saved.decide(tf.constant(outputs)).items()}
+        return {key: values.numpy() for key, values in self._decide(tf.constant(outputs)).items()}
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
         outputs = self.outputs(rows)
