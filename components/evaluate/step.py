@@ -1,8 +1,7 @@
 """The evaluate step."""
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.model_folder import find_model
-from shapeline.components.lib.artifacts.run_parts import unless_empty
+from shapeline.components.lib.artifacts.run_parts import find_model, unless_empty
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.types import (
     Artifact,

@@ -55,8 +55,8 @@ def predict(
     new_findings: Input[NewFindings | None] = None,
 ) -> None:
     """Score new rows into one file that has a row for each, in order, and appears whole or not at all."""
-    from shapeline.components.lib.artifacts.model_folder import find_model
     from shapeline.components.lib.artifacts.predictions import CheckedModel
+    from shapeline.components.lib.artifacts.run_parts import find_model
     from shapeline.components.lib.report.page import write_report
     from shapeline.components.lib.scoring.job import ScoringJob
     from shapeline.components.lib.scoring.target import job_target, remove_other_formats

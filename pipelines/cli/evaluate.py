@@ -7,17 +7,16 @@ from shapeline.components.evaluate.gates import raise_if_stopped
 from shapeline.components.evaluate.settings import EvaluationOptions, EvaluationSettings
 from shapeline.components.lib.artifacts.metrics import Diagnostics, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.model_folder import find_model, run_record_in
+from shapeline.components.lib.artifacts.run_parts import find_model, run_record_in
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.settings import Settings
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.components.lib.core.wording import printable
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.pipelines.console.summary import metrics_summary
 from shapeline.pipelines.console.terminal import open_display
-from shapeline.pipelines.run_folder.paths import display_path
 from shapeline.pipelines.spec.load import set_by_flags
 
 from .out_folder import check_out_folder

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shapeline.components.lib.artifacts.model_folder import find_model
+from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.artifacts.versions import numbered
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.storage import Location

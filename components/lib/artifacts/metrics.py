@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
-from shapeline.components.lib.core.contract import SPLITS, Task
+from shapeline.components.lib.core.contract import SPLITS, TaskName
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -132,7 +132,7 @@ class Metrics(Stored):
     file_name = "metrics.json"
 
     format_version: int = 3
-    task: Task
+    task: TaskName
     split: str
     rows: int
     seen_rows: int = 0

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from shapeline.components.lib.core.contract import Task
+from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.faults import Fault
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -38,7 +38,7 @@ class Scoring(Stored):
     blank_rows: int
     """Those of `rows` that have no prediction, because of `faults`."""
     faults: list[Fault]
-    task: Task | None
+    task: TaskName | None
     outputs: list[OutputSummary]
     """Empty if no row has a prediction."""
     notes: list[str]

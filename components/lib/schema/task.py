@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import Task as TaskName
+from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed, quoted
 from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.tasks.labels import MAX_CLASSES, LabelCounts
 from shapeline.components.lib.tasks.labels import LabelCounts as Label  # noqa # ALIAS
-from shapeline.components.lib.tasks.labels import count_values as count_values  # ALIAS
 
 from .kinds import name_words
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapeline.components.lib.columns.cells import cell_text
-from shapeline.components.lib.core.spreadsheet import SpreadsheetWriter
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import SpreadsheetWriter
 
 REASON_COLUMN = "no_prediction_reason"
 _LONGEST_FIRST_LINE = 16 << 20

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.core.contract import Contract, Kind
-from shapeline.components.lib.core.contract import Task as TaskName
+from shapeline.components.lib.core.contract import Contract, Kind, TaskName
 from shapeline.components.lib.core.errors import SpecError
 
 from .labels import LabelCounts

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapeline.components.lib.core.contract import Contract
-from shapeline.components.lib.core.contract import Task as TaskName
+from shapeline.components.lib.core.contract import Contract, TaskName
 from shapeline.components.lib.core.errors import DataError, SpecError
 
 from .base import Task

@@ -17,7 +17,7 @@ from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.base.options import TrainSettings
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.train.step import train
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 from shapeline.components.lib.artifacts.predictions import CheckedModel
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models import load
-from shapeline.components.lib.reading.formats import csv
+from shapeline.components.lib.sources.formats import csv
 from tests.fixtures.scoring import read_rows
 
 

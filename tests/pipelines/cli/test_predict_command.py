@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shapeline.components import load_model
-from shapeline.components.lib.reading import conversion
+from shapeline.components.lib.dataset import dataset
 from shapeline.components.lib.schema import tfdv
 from tests.fixtures.scoring import IDS, NewRows, read_rows
 
@@ -77,7 +77,7 @@ def test_a_column_that_files_give_different_types_is_kept_as_text(predict, new_r
 
 
 def test_bad_rows_stop_the_command_or_stay_blank_in_their_place(predict, new_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversion, "BATCH_ROWS", 100)
+    monkeypatch.setattr(dataset, "BATCH_ROWS", 100)
     predict(new_rows.file, "p.csv", "--keep=id")
     clean = read_rows(tmp_path / "p.csv")
     for place in (0, 200):
