@@ -55,7 +55,7 @@ def infer_schemas(statistics: "DatasetFeatureStatistics", names: Iterable[str]) 
 def find_anomalies(
     statistics: "DatasetFeatureStatistics", schema: "Schema", **controls: "DatasetFeatureStatistics"
 ) -> Iterator[tuple[str | None, "AnomalyInfo.Reason"]]:
-    """Yield each way in which a split breaks a schema, with the feature's name, or None if it is the whole split's.
+    """Yield each way in which a split violates a schema, with the feature's name, or None if it is the whole split's.
 
     `controls` are `previous_statistics` for the schema's drift comparators and `serving_statistics` for its skew ones.
     """

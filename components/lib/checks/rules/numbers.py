@@ -14,7 +14,7 @@ _LENGTH_FACTOR = 2.5
 
 
 def _min_outlier_share(column: ColumnComparison) -> float:
-    """A column that was nearly always 0 has hardly quote its range, so it takes more rows to leave it."""
+    """A column that was nearly always 0 has hardly shown its range, so it takes more rows to leave it."""
     history = column.history
     return 0.03 if history.filled * (1 - history.metric("mode").usual) >= 30 else 0.15
 
