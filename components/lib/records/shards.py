@@ -180,12 +180,6 @@ def _clear(folder: Location, keep: Location | None) -> None:
             (folder / name).remove()
 
 
-def verify_splits(records: Location, manifest: Manifest, splits: Iterable[str]) -> None:
-    for split in splits:
-        for shard in manifest.splits.get(split, ()):
-            verify_shard(shard, records / shard.path, records / shard.path)
-
-
 def verify_shard(shard: Shard, file: Location, original: Location) -> None:
     """Check that `file`, which is the original or a copy of it, is the shard that a manifest lists."""
     if not file.is_file():

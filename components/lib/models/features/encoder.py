@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -70,13 +70,6 @@ class DataSummary:
     @property
     def is_small(self) -> bool:
         return self.rows < 3_000
-
-    @property  # ALIAS
-    def main_form(self) -> Any:  # ALIAS
-        from types import SimpleNamespace as S  # noqa # ALIAS
-        from shapeline.components.lib.models.families.networks.design import first_design as f  # ALIAS
-
-        return S(is_slow=self.has_images, first_design=f, iterations=lambda s: 1 + (s.is_small or not s.has_images))  # fmt: skip # noqa # ALIAS
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,6 @@ class Preprocessor:
                 self.tensor_encoders.append(cls(feature, batches, key, image_size))
         self._encoders: list[FeatureEncoder] = [*self.tensor_encoders, *self.table_encoders]
         self.modalities = tuple(each for each in Modality if any(cls.modality is each for cls in classes.values()))
-        self.forms, self.column_encoders = self.modalities, self.table_encoders  # ALIAS
         self.raw_keys = {feature.name: f"raw_{index}" for index, feature in enumerate(features)}
         """Where a learner that reads raw features finds each. A feature's own name could be any other key."""
         self.raw_specs = {feature.name: raw_spec(feature, self.raw_keys[feature.name]) for feature in features}

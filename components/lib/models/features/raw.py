@@ -143,17 +143,6 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
     return dense.reshape(sizes)
 
 
-def concatenate(feature: Feature, batches: Sequence[np.ndarray]) -> np.ndarray:
-    """Join raw batches, padding each to the longest."""
-    sizes = np.max([batch.shape[1:] for batch in batches], axis=0).astype(int)
-    joined = np.full([sum(map(len, batches)), *sizes], _fill(feature), batches[0].dtype)
-    start = 0
-    for batch in batches:
-        joined[start : start + len(batch), *map(slice, batch.shape[1:])] = batch
-        start += len(batch)
-    return joined
-
-
 def undecodable(error: Exception) -> DataError:
     return DataError(
         "An image could not be decoded.", found=cause_of(error), fix="use whole PNG, JPEG, GIF or BMP files"
@@ -238,5 +227,4 @@ class PackedInputs:
                 columns.set_stacked([feature.name for feature in group], tensor)
         return columns
 
-    of = pack  # ALIAS
     by_name = unpack  # ALIAS

@@ -124,7 +124,8 @@ def fit_ridge(head: Head, train: Dataset) -> Solution:
     """Fit ridge regression, tuned and calibrated on its own leave-one-out predictions.
 
     These have a closed form for every penalty, and judge far better than a few dozen held-out rows can. For classes
-    this is the prevalidated ridge of Dempster, Webb and Schmidt.
+    this is the prevalidated ridge of Dempster, Webb and Schmidt. scikit-learn's RidgeCV gives the same result, but
+    takes a single matrix, and is 20 times slower on dense columns that a few sparse ones make it store as sparse.
     """
     weights = train.weights.astype(np.float64)
     shares, root_weights = weights / weights.sum(), np.sqrt(weights)[:, None]
@@ -156,7 +157,7 @@ def fit_ridge(head: Head, train: Dataset) -> Solution:
 def _lbfgs(objective: Objective, point: np.ndarray, curvature: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the iterates of L-BFGS, preconditioned by an estimate of the Hessian's diagonal, until they converge.
 
-    SciPy's works in float64, and on millions of coefficients is several times slower.
+    SciPy's works in float64, and on millions of coefficients takes 2.5 times the time and 3 times the memory.
     """
     value, gradient = objective(point)
     history: deque[tuple[np.ndarray, np.ndarray, np.floating]] = deque(maxlen=_LBFGS_MEMORY)

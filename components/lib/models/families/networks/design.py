@@ -40,16 +40,16 @@ class Design(BaseModel):
     """Multiplies the default epochs."""
 
 
-def _default_width(data: DataSummary) -> int:
-    if data.is_small and data.outputs < 32:
+def _default_width(summary: DataSummary) -> int:
+    if summary.is_small and summary.outputs < 32:
         return 64
-    return 256 if data.outputs >= 16 else 128
+    return 256 if summary.outputs >= 16 else 128
 
 
-def first_design(data: DataSummary) -> Design:
+def first_design(summary: DataSummary) -> Design:
     """Return the network of the train step."""
-    width = _default_width(data)
-    match data.main_modality:
+    width = _default_width(summary)
+    match summary.main_modality:
         case Modality.IMAGE:
             return Design(width=128, depth=1, dropout=0.3, learning_rate=5e-3, weight_decay=0.1)
         case Modality.TOKENS:
@@ -60,18 +60,18 @@ def first_design(data: DataSummary) -> Design:
             return Design(width=512, depth=1, dropout=0.4, learning_rate=2e-3, weight_decay=0.1)
         case Modality.VECTOR:
             return Design(width=width, depth=2, dropout=0.2, learning_rate=2e-3)
-    if data.values > _WIDE_TABLE_VALUES:
+    if summary.values > _WIDE_TABLE_VALUES:
         return Design(width=64, dropout=0.3, learning_rate=5e-3, weight_decay=1, duration=0.3)
-    if data.is_small:
+    if summary.is_small:
         return Design(width=width, dropout=0.1, learning_rate=5e-3, weight_decay=0.1)
     return Design(numbers="periodic", resolution=3, width=width, dropout=0.05, learning_rate=0.02, weight_decay=0.1)
 
 
-def _table_alternatives(data: DataSummary) -> list[Changes]:
-    if data.values > _WIDE_TABLE_VALUES:
+def _table_alternatives(summary: DataSummary) -> list[Changes]:
+    if summary.values > _WIDE_TABLE_VALUES:
         return [{"numbers": "piecewise", "resolution": 2}, {"width": 128, "depth": 1, "dropout": 0.5}]
-    if data.is_small:
-        wider: Changes = {"width": 2 * _default_width(data), "weight_decay": 0.3, "duration": 0.6}
+    if summary.is_small:
+        wider: Changes = {"width": 2 * _default_width(summary), "weight_decay": 0.3, "duration": 0.6}
         return [
             wider | {"numbers": "periodic", "resolution": 2, "learning_rate": 0.02},
             wider | {"numbers": "piecewise", "resolution": 16, "levels": True, "dropout": 0.15},
@@ -87,10 +87,10 @@ def _table_alternatives(data: DataSummary) -> list[Changes]:
     ]
 
 
-def _alternatives(data: DataSummary) -> list[Changes]:
+def _alternatives(summary: DataSummary) -> list[Changes]:
     linear: Changes = {"depth": 0, "weight_decay": 0.3}
-    wide: Changes = {"width": 2 * _default_width(data), "depth": 1, "dropout": 0.4}
-    match data.main_modality:
+    wide: Changes = {"width": 2 * _default_width(summary), "depth": 1, "dropout": 0.4}
+    match summary.main_modality:
         case Modality.IMAGE:
             return [{"convolutions": 3}, {"width": 256, "dropout": 0.4}]
         case Modality.TOKENS:
@@ -101,39 +101,39 @@ def _alternatives(data: DataSummary) -> list[Changes]:
             return [linear, wide]
         case Modality.VECTOR:
             # The vector may be an embedding, on which convolutions are wasted, so they start with a short trial.
-            return [linear, DILATED | {"duration": round(max(0.1, min(1, 400 / data.rows)), 2)}, wide]
-    return _table_alternatives(data)
+            return [linear, DILATED | {"duration": round(max(0.1, min(1, 400 / summary.rows)), 2)}, wide]
+    return _table_alternatives(summary)
 
 
-def search_space(data: DataSummary) -> list[Design]:
+def search_space(summary: DataSummary) -> list[Design]:
     """List the designs worth trying, best first. They encode the data differently, so that their errors differ too."""
-    first, alternatives = first_design(data), _alternatives(data)
-    if Modality.NUMBERS in data.modalities[1:]:
+    first, alternatives = first_design(summary), _alternatives(summary)
+    if Modality.NUMBERS in summary.modalities[1:]:
         alternatives[0] = alternatives[0] | {"numbers": "piecewise", "resolution": 16}
     return [first, *(first.model_copy(update=changes) for changes in alternatives)]
 
 
-def _is_dense(design: Design, data: DataSummary) -> bool:
+def _is_dense(design: Design, summary: DataSummary) -> bool:
     """Tell whether the dense layers do the work, rather than a tower."""
-    if data.main_modality in (Modality.EMBEDDING, Modality.VECTOR):
+    if summary.main_modality in (Modality.EMBEDDING, Modality.VECTOR):
         return design.sequences != "dilated"
-    return data.is_tabular
+    return summary.is_tabular
 
 
-def enlargements(design: Design, data: DataSummary) -> list[Changes]:
+def enlargements(design: Design, summary: DataSummary) -> list[Changes]:
     """List the changes to try on a network that was still improving when its training ended."""
-    if _is_dense(design, data):
+    if _is_dense(design, summary):
         return [{"depth": min(5, design.depth + 1), "duration": 1.5}, {"width": min(512, 2 * design.width)}]
-    duration = round(2 * design.duration, 2) if data.main_modality is Modality.VECTOR else 1.3
+    duration = round(2 * design.duration, 2) if summary.main_modality is Modality.VECTOR else 1.3
     return [{"duration": duration}, {"filters": min(64, design.filters + 16)}]
 
 
-def name_of(design: Design, data: DataSummary) -> str:
+def name_of(design: Design, summary: DataSummary) -> str:
     """Name a design for the leaderboard. Its seed derives from the name."""
-    if data.is_tabular:
+    if summary.is_tabular:
         tower = f"{design.numbers}{design.resolution:g}" if design.resolution else design.numbers
-    elif data.has_images:
+    elif summary.has_images:
         tower = f"conv{design.convolutions}x{design.filters}"
     else:
-        tower = "dense" if _is_dense(design, data) else f"{design.sequences}{design.filters}"
+        tower = "dense" if _is_dense(design, summary) else f"{design.sequences}{design.filters}"
     return f"{tower}-{design.depth}x{design.width}" if design.depth else f"{tower}-linear"

@@ -90,29 +90,29 @@ def useful_epochs(outcome: Outcome) -> int:
     return round(1.5 * outcome.history.best_epoch) + 2
 
 
-def _default_batch_size(data: DataSummary) -> int:
-    largest = 64 if data.has_images else 128
-    if data.is_tabular:
-        largest = 1024 if data.rows >= 200_000 else 256
-    return int(np.clip(2 ** round(math.log2(data.rows / _STEPS_PER_EPOCH)), 32, largest))
+def _default_batch_size(summary: DataSummary) -> int:
+    largest = 64 if summary.has_images else 128
+    if summary.is_tabular:
+        largest = 1024 if summary.rows >= 200_000 else 256
+    return int(np.clip(2 ** round(math.log2(summary.rows / _STEPS_PER_EPOCH)), 32, largest))
 
 
-def default_epochs(data: DataSummary, duration: float) -> int:
-    rows, row_size = _TRAINING_ROWS[data.main_modality]
-    rows_to_see = rows * min(1, row_size / data.values) ** 0.75
-    epochs = int(np.clip(round(rows_to_see / data.rows), _MIN_EPOCHS, _MAX_EPOCHS))
+def default_epochs(summary: DataSummary, duration: float) -> int:
+    rows, row_size = _TRAINING_ROWS[summary.main_modality]
+    rows_to_see = rows * min(1, row_size / summary.values) ** 0.75
+    epochs = int(np.clip(round(rows_to_see / summary.rows), _MIN_EPOCHS, _MAX_EPOCHS))
     return max(_MIN_EPOCHS, round(epochs * duration))
 
 
 def fit_config_for(
-    data: DataSummary, options: FitOptions, design: Design | None, order_seed: int, earlier_iterations: int
+    summary: DataSummary, options: FitOptions, design: Design | None, order_seed: int, earlier_iterations: int
 ) -> FitConfig:
     """Fill in defaults for what the options do not set. `design` is None for a user's model."""
-    batch_size = options.batch_size or _default_batch_size(data)
+    batch_size = options.batch_size or _default_batch_size(summary)
     if options.max_steps and not options.epochs:
-        epochs = math.ceil(options.max_steps / math.ceil(data.rows / batch_size))
+        epochs = math.ceil(options.max_steps / math.ceil(summary.rows / batch_size))
     else:
-        epochs = options.epochs or default_epochs(data, design.duration if design else 1)
+        epochs = options.epochs or default_epochs(summary, design.duration if design else 1)
     return FitConfig(
         epochs=epochs,
         batch_size=batch_size,

@@ -14,7 +14,7 @@ _CLASSIC = Design(width=128, classic=True, weight_decay=0.0)
 
 
 def _design_of(learner: Learner) -> Design | None:
-    """Give the design of a built-in network, or None for any other learner."""
+    """Return the design of a built-in network, or None for any other learner."""
     design = getattr(learner, "design", None)
     return design if isinstance(design, Design) else None
 
@@ -37,11 +37,11 @@ def _shortened(design: Design, search: SearchSoFar) -> Design:
     return design.model_copy(update={"duration": min(design.duration, math.ceil(20 * needed) / 20)})
 
 
-def _variants(design: Design, outcome: Outcome, scale: DataSummary) -> list[Design]:
+def _variants(design: Design, outcome: Outcome, summary: DataSummary) -> list[Design]:
     """Vary a design by how it trained: more capacity if it was still improving at the end, less if it overfitted."""
     history = outcome.history
     if history.best_epoch > 0.7 * len(history.eval_loss) and outcome.stop_cause is not StopCause.NO_GAIN:
-        changes = enlargements(design, scale)
+        changes = enlargements(design, summary)
     else:
         regularised: Changes = {
             "dropout": round(min(0.5, design.dropout + 0.15), 2),
@@ -75,6 +75,3 @@ def classic_designs(search: SearchSoFar, shallowest: int) -> list[Design]:
     newest = _designs_of([each.learner for each in search.ensemble if each.iteration][-1:])
     depth = max([shallowest, *(design.depth for design in newest)])
     return [_CLASSIC.model_copy(update={"depth": each}) for each in (depth, depth + 1)]
-
-
-from shapeline.components.lib.models.families.networks.design import name_of as name_of  # noqa # ALIAS

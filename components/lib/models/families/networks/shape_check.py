@@ -113,6 +113,3 @@ def show_trace(trace: Sequence[TraceRow]) -> None:
         if len(rows) > _ROWS_SHOWN_PER_STAGE:
             lines.append([stage, f"and {len(rows) - _ROWS_SHOWN_PER_STAGE:,} more", "", "", "all are in the report"])
     progress.table("Shapes of one row", ["stage", "name", "shape", "dtype", "note"], lines)
-
-
-trace_of = lambda data, name, network: checked_trace(data, name, lambda _: network)  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.features.categories import CategoryEncoder as Categories  # noqa # ALIAS

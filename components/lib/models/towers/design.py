@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.families.networks.design import Design as Design  # ALIAS
