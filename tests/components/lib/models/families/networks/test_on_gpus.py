@@ -74,7 +74,7 @@ def test_recurrent_layers_are_exported_without_cudnn(steps, trained, user_code, 
 def test_a_gpu_trains_with_cudnn_unless_there_is_a_mask(
     data, user_code, keras_sees_a_gpu, trains_on_a_gpu, layers, uses_cudnn, monkeypatch
 ):
-    monkeypatch.setattr(data, "probed", {})
+    monkeypatch.setattr(data, "links", {})
     learner = NetworkLearner(user_model_at(user_code(MODEL.format(layers)))).configured(
         FitOptions(), data.summary, 0, 0
     )

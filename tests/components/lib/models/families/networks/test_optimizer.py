@@ -29,7 +29,7 @@ def test_steps_with_weight_decay_are_those_of_keras(constraint):
     for step in range(1, STEPS + 1):
         # Keras decays the weights before its step.
         optimizer.decay_and_average(ours.get_weights(), 1 - RATE * DECAY, 0.0)
-        optimizer.resume()
+        optimizer.swap_in_training_weights()
         optimizer.apply(gradients(step), RATE, float(step))
         reference.apply(gradients(step), theirs.trainable_weights)
     for found, expected, start in zip(ours.get_weights(), theirs.get_weights(), new_model().get_weights(), strict=True):
@@ -43,7 +43,7 @@ def test_the_averaged_weights_are_the_moving_average_of_keras():
     reference = keras.optimizers.Adam(RATE, beta_2=0.99, epsilon=1e-7, use_ema=True, ema_momentum=MOMENTUM)
     optimizer.reset()
     for step in range(1, STEPS + 1):
-        averages = optimizer.resume()
+        averages = optimizer.swap_in_training_weights()
         optimizer.apply(gradients(step), RATE, float(step))
         optimizer.decay_and_average(averages, 1.0, 1.0 if step == 1 else 1 - MOMENTUM)
         reference.apply(gradients(step), theirs.trainable_weights)
@@ -51,6 +51,6 @@ def test_the_averaged_weights_are_the_moving_average_of_keras():
     reference.finalize_variable_values(theirs.trainable_weights)
     for found, expected in zip(ours.get_weights(), theirs.get_weights(), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
-    optimizer.resume()
+    optimizer.swap_in_training_weights()
     for found, expected in zip(ours.get_weights(), last, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
