@@ -226,5 +226,3 @@ class PackedInputs:
             else:
                 columns.set_stacked([feature.name for feature in group], tensor)
         return columns
-
-    by_name = unpack  # ALIAS

@@ -25,8 +25,8 @@ from shapeline.components.lib.models.learners.training import train_job
 CONFIG = FitConfig(epochs=3, batch_size=4, learning_rate=0.01, patience=100)
 
 
-def stream(rows, recipe, steps):
-    return [np.concatenate([block["id"] for block in blocks]) for blocks in _epochs(rows, ["id"], recipe, steps, 2)]
+def stream(rows, config, steps):
+    return [np.concatenate([block["id"] for block in blocks]) for blocks in _epochs(rows, ["id"], config, steps, 2)]
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +37,9 @@ def data(rings, open_data):
 
 @pytest.fixture
 def fitted(data, tmp_path):
-    def run(source=None, budget=None, seed=0, **recipe):
+    def run(source=None, budget=None, seed=0, **config):
         learner = NetworkLearner(
-            source or Design(width=32, dropout=0.1), replace(CONFIG, **{"batch_size": 64} | recipe)
+            source or Design(width=32, dropout=0.1), replace(CONFIG, **{"batch_size": 64} | config)
         )
         job = Job("net", learner, seed, "")
         return train_job(
@@ -77,9 +77,9 @@ def test_ten_rows_in_batches_of_four_take_three_steps_and_all_reach_the_model(
 
 @given(count=st.integers(1, 60), batch_size=st.integers(1, 9), limit=st.integers(1, 9))
 def test_a_step_limit_carries_the_stream_on(count, batch_size, limit):
-    rows, recipe = RowStore.of({"id": np.arange(count)}), replace(CONFIG, batch_size=batch_size)
-    pieces = [part for turn in range(3) for part in stream(rows, replace(recipe, first_step=turn * limit), limit)]
-    unbroken = np.concatenate(stream(rows, recipe, 3 * limit))
+    rows, config = RowStore.of({"id": np.arange(count)}), replace(CONFIG, batch_size=batch_size)
+    pieces = [part for turn in range(3) for part in stream(rows, replace(config, first_step=turn * limit), limit)]
+    unbroken = np.concatenate(stream(rows, config, 3 * limit))
     assert np.concatenate(pieces).tolist() == unbroken.tolist()
     assert len(set(unbroken[:count])) == len(unbroken[:count])
 

@@ -1,1 +1,0 @@
-from shapeline.components.lib.pretrained.cache import EmbeddingCache as Embeddings  # noqa # ALIAS

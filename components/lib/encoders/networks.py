@@ -1,1 +1,0 @@
-from shapeline.components.lib.pretrained.backbones import encoder_of as encoder_of  # ALIAS

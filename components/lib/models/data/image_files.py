@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.features.image import ImageFiles as ImageFiles  # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.features.raw import PackedInputs as Blocks  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.features.raw import without_markers as without_markers  # ALIAS

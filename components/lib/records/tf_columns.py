@@ -1,1 +1,0 @@
-from shapeline.components.lib.records.tf_parser import TensorColumns as Columns  # noqa # ALIAS
