@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.core import limits
-from shapeline.components.lib.core.errors import DataError
 
 from .cells import LETTER, Cells, byte_offsets, is_text
 from .dates import DATE_ORDERS, fits_nanoseconds, parse_dates
@@ -59,8 +58,9 @@ class ValueCounts:
     ambiguous_date: str = ""
     leading_zero: str = ""
     units: dict[str, bool] = field(default_factory=dict)
-    markers: dict[str, int] = field(default_factory=dict)
-    number_markers: dict[str, int] = field(default_factory=dict)
+    markers: dict[str, bool] = field(default_factory=dict)
+    number_markers: dict[str, bool] = field(default_factory=dict)
+    """These two are the missing-value markers that were found: of any column, and of one that is not text."""
     missing_strings: int = 0
     """The typed strings that would be missing in a column of numbers."""
     strings_are_untyped: bool = False
@@ -147,59 +147,97 @@ def add_all(empty: T, parts: Iterable[T]) -> T:
     return empty if total is None else total
 
 
-def count_column(
-    name: str, column: pa.Array, markers: tuple[str, ...] | None, *, is_raw: bool, is_wrapped: bool, untyped: bool
-) -> ColumnCounts:
-    """`is_raw` marks text to be parsed, and `untyped` a format whose numbers have no set width, such as JSON."""
-    counts = _count_column(name, column, is_raw, untyped, markers)
-    counts.wrapped = is_wrapped
-    if is_wrapped and column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
-        counts.images = _count_images(name, column.flatten())
-    return counts
+@dataclass(frozen=True)
+class ColumnCounter:
+    """Counts the batches of one column. An argument `is_raw` marks text that is still to be parsed."""
 
+    name: str
+    markers: tuple[str, ...] | None
+    untyped: bool
+    """Whether the format's numbers have no set width, as in JSON."""
 
-def _count_column(
-    name: str, column: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None
-) -> ColumnCounts:
-    if is_list(column.type):
-        return ColumnCounts(lists=_count_lists(name, column, is_raw, untyped, markers))
-    if is_text(column.type) and not is_raw:
-        cells = Cells(column, markers)
-        return ColumnCounts(_count_strings(cells, column, False, untyped), bare=_count_bare(name, cells))
-    if not is_text(column.type):
-        images = _count_images(name, column) if column.type == pa.binary() else ListCounts()
-        return ColumnCounts(_count_values(column, False, untyped, markers), images=images)
-    cells = Cells(column, markers)
-    counts, is_scalar = ColumnCounts(bare=_count_bare(name, cells)), np.ones(len(cells), bool)
-    for lists in parse_lists(cells):
-        is_scalar[lists.indices] = False
-        counts.lists = add(counts.lists, _count_lists(name, _per_row(lists, cells), lists.is_raw, True, markers))
-    counts.scalars = _count_cells(cells, is_scalar)
-    return counts
+    def count(self, column: pa.Array, *, is_raw: bool, is_wrapped: bool) -> ColumnCounts:
+        counts = ColumnCounts(wrapped=is_wrapped)
+        if is_list(column.type):
+            counts.lists = self._lists(column, is_raw)
+            if is_wrapped and column.type == pa.list_(pa.binary()) and list_lengths(column).max(initial=0) == 1:
+                counts.images = self._images(column.flatten())
+        elif not is_text(column.type):
+            counts.scalars = self._values(column, False)
+            if column.type == pa.binary():
+                counts.images = self._images(column)
+        else:
+            cells = Cells(column, self.markers)
+            counts.bare = self._bare_lists(cells)
+            if is_raw:
+                counts.scalars, counts.lists = self._raw_cells(cells)
+            else:
+                counts.scalars = self._strings(cells, column, False)
+        return counts
+
+    def _raw_cells(self, cells: Cells) -> tuple[ValueCounts, dict[int, ListCounts]]:
+        of_items, is_scalar = dataclasses.replace(self, untyped=True), np.ones(len(cells), bool)
+        by_rank: dict[int, ListCounts] = {}
+        for lists in parse_lists(cells):
+            is_scalar[lists.indices] = False
+            by_rank = add(by_rank, of_items._lists(_per_row(lists, cells), lists.is_raw))
+        return _count_cells(cells, is_scalar), by_rank
+
+    def _bare_lists(self, cells: Cells) -> ListCounts:
+        of_items = ColumnCounter(self.name, markers=None, untyped=True)
+        found = (of_items._lists(_per_row(lists, cells), True)[1] for lists in parse_bare_lists(cells))
+        return add_all(ListCounts(), found)
+
+    def _lists(self, column: pa.Array, is_raw: bool) -> dict[int, ListCounts]:
+        nested = Nested.of(column)
+        if nested.rank > limits.MAX_NESTING:
+            raise limits.too_deep(f"Column {self.name!r}")
+        sizes = np.diff(nested.leaf_offsets())
+        limits.check_shape(self.name, (int(sizes.max(initial=0)),))
+        counts = ListCounts(int(nested.present.sum()), int(np.count_nonzero(sizes)))
+        for depth, lengths in enumerate(nested.lengths):
+            counts.sizes[depth] = _histogram(lengths if depth else lengths[nested.present])
+        counts.leaves = self._values(nested.leaves, is_raw)
+        return {nested.rank: counts}
+
+    def _images(self, column: pa.Array) -> ListCounts:
+        found = [header for cell in column if cell.is_valid and (header := read_image_header(self.name, cell.as_py()))]
+        if not found:
+            return ListCounts()
+        sizes = dict(enumerate(map(_histogram, np.array([header.shape for header in found]).T)))
+        return ListCounts(len(found), len(found), sizes, ValueCounts({header.dtype: 1 for header in found}))
+
+    def _values(self, values: pa.Array, is_raw: bool) -> ValueCounts:
+        count, dtype = len(values) - values.null_count, _dtype_of(values.type)
+        if dtype == "null":
+            return ValueCounts()
+        if dtype == "string":
+            return self._strings(Cells(values, self.markers), values, is_raw)
+        if dtype == "bytes" and count:
+            extremes = pc.min_max(pc.binary_length(values)).as_py()
+            return ValueCounts({dtype: count}, byte_lengths=dict.fromkeys(extremes.values(), True))
+        if pa.types.is_timestamp(values.type):
+            return ValueCounts({dtype: count}, beyond_nanoseconds=not fits_nanoseconds(values))
+        if self.untyped and dtype == "bool":
+            return ValueCounts(untyped=count, booleans=count)
+        if self.untyped and dtype in ("int64", "float64"):
+            numbers, are_floats = values.drop_null().to_numpy(), dtype == "float64"
+            large = [] if are_floats else numbers[np.abs(numbers.astype(np.float64)) >= EXACT_IN_FLOAT64].tolist()
+            counted = _count_numbers(numbers.astype(np.float64, copy=False), large, are_floats and count > 0, count)
+            return ValueCounts(untyped=count, numbers=dict.fromkeys(DECIMAL_MARKS, counted))
+        return ValueCounts({dtype: count})
+
+    def _strings(self, cells: Cells, values: pa.Array, is_raw: bool) -> ValueCounts:
+        counts, count = _count_cells(cells, np.ones(len(cells), bool)), len(values) - values.null_count
+        if not is_raw:
+            counts.typed, counts.missing_strings, counts.untyped = {"string": count}, count - counts.untyped, 0
+            counts.padded, counts.markers, counts.number_markers = False, {}, {}
+            counts.strings_are_untyped = self.untyped
+        return counts
 
 
 def _per_row(lists: Lists, cells: Cells) -> pa.Array:
     return lists.values.take(np.repeat(np.arange(len(lists.indices)), cells.counts[lists.indices]))
-
-
-def _count_bare(name: str, cells: Cells) -> ListCounts:
-    found = (_count_lists(name, _per_row(lists, cells), True, True, None)[1] for lists in parse_bare_lists(cells))
-    return add_all(ListCounts(), found)
-
-
-def _count_lists(
-    name: str, column: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None
-) -> dict[int, ListCounts]:
-    nested = Nested.of(column)
-    if nested.rank > limits.MAX_NESTING:
-        raise limits.too_deep(f"Column {name!r}")
-    sizes = np.diff(nested.leaf_offsets())
-    limits.check_shape(name, (int(sizes.max(initial=0)),), DataError)
-    counts = ListCounts(int(nested.present.sum()), int(np.count_nonzero(sizes)))
-    for depth, lengths in enumerate(nested.lengths):
-        counts.sizes[depth] = _histogram(lengths if depth else lengths[nested.present])
-    counts.leaves = _count_values(nested.leaves, is_raw, untyped, markers)
-    return {nested.rank: counts}
 
 
 def _histogram(values: np.ndarray) -> dict[int, int]:
@@ -209,52 +247,11 @@ def _histogram(values: np.ndarray) -> dict[int, int]:
     return dict(zip(sizes.tolist(), counts.tolist(), strict=True))
 
 
-def _count_images(name: str, column: pa.Array) -> ListCounts:
-    found = [header for cell in column if cell.is_valid and (header := read_image_header(name, cell.as_py()))]
-    if not found:
-        return ListCounts()
-    sizes = dict(enumerate(map(_histogram, np.array([header.shape for header in found]).T)))
-    return ListCounts(len(found), len(found), sizes, ValueCounts({header.dtype: 1 for header in found}))
-
-
-def dtype_of(values: pa.DataType) -> str:
+def _dtype_of(values: pa.DataType) -> str:
     if pa.types.is_timestamp(values):
         return f"datetime64[{values.unit}]"
     names = {"binary": "bytes", "halffloat": "float16", "float": "float32", "double": "float64"}
     return "string" if is_text(values) else names.get(str(values), str(values))
-
-
-def _count_values(values: pa.Array, is_raw: bool, untyped: bool, markers: tuple[str, ...] | None) -> ValueCounts:
-    count, dtype = len(values) - values.null_count, dtype_of(values.type)
-    if dtype == "null":
-        return ValueCounts()
-    if dtype == "string":
-        return _count_strings(Cells(values, markers), values, is_raw, untyped)
-    if dtype == "bytes" and count:
-        extremes = pc.min_max(pc.binary_length(values)).as_py()
-        return ValueCounts({dtype: count}, byte_lengths=dict.fromkeys(extremes.values(), True))
-    if pa.types.is_timestamp(values.type):
-        return ValueCounts({dtype: count}, beyond_nanoseconds=not fits_nanoseconds(values))
-    if untyped and dtype == "bool":
-        return ValueCounts(untyped=count, booleans=count)
-    if untyped and dtype in ("int64", "float64"):
-        numbers = values.drop_null().to_numpy()
-        if dtype == "int64":
-            large = numbers[(numbers >= EXACT_IN_FLOAT64) | (numbers <= -EXACT_IN_FLOAT64)].tolist()
-            counted = _count_numbers(numbers.astype(np.float64), large, False, count)
-        else:
-            counted = _count_numbers(numbers, [], count > 0, count)
-        return ValueCounts(untyped=count, numbers=dict.fromkeys(DECIMAL_MARKS, counted))
-    return ValueCounts({dtype: count})
-
-
-def _count_strings(cells: Cells, values: pa.Array, is_raw: bool, untyped: bool) -> ValueCounts:
-    counts, count = _count_cells(cells, np.ones(len(cells), bool)), len(values) - values.null_count
-    if not is_raw:
-        counts.typed, counts.missing_strings, counts.untyped = {"string": count}, count - counts.untyped, 0
-        counts.padded, counts.markers, counts.number_markers = False, {}, {}
-        counts.strings_are_untyped = untyped
-    return counts
 
 
 def _count_numbers(values: np.ndarray, large: list[int], fractional: bool, cells: int) -> NumberCounts:
@@ -278,7 +275,7 @@ def _count_parsed_numbers(cells: Cells, numbers: Numbers, among: np.ndarray) -> 
 def _needed(readable: dict[str, np.ndarray]) -> dict[str, bool]:
     """Given the cells that each of two formats parses, name the formats that alone parse some cell."""
     by_both = np.logical_and(*readable.values())
-    return {convention: True for convention, own in readable.items() if (own != by_both).any()}
+    return {name: True for name, own in readable.items() if (own != by_both).any()}
 
 
 def _count_cells(cells: Cells, among: np.ndarray) -> ValueCounts:
@@ -286,7 +283,7 @@ def _count_cells(cells: Cells, among: np.ndarray) -> ValueCounts:
     counts = ValueCounts(padded=len(cells.data) < len(byte_offsets(cells.untrimmed)[0]))
     for index in np.flatnonzero(among & cells.is_missing & (cells.lengths > 0)):
         seen = counts.markers if cells.is_missing_as_text[index] else counts.number_markers
-        seen.update(add(seen, {cells.text[index].as_py(): int(cells.counts[index])}))
+        seen[cells.text[index].as_py()] = True
     among &= ~cells.is_missing
     counts.untyped = cells.count(among)
 
@@ -304,9 +301,7 @@ def _count_number_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) ->
     counts.numbers = dict.fromkeys(DECIMAL_MARKS, _count_parsed_numbers(cells, point, among))
     if comma is not point:
         counts.numbers[","] = _count_parsed_numbers(cells, comma, among)
-        counts.needed_formats |= _needed(
-            {mark: among & ~np.isnan(parsed.by_mark[mark].values) for mark in DECIMAL_MARKS}
-        )
+        counts.needed_formats |= _needed({".": among & ~np.isnan(point.values), ",": among & ~np.isnan(comma.values)})
         is_ambiguous = among & ((point.values < comma.values) | (point.values > comma.values))
         counts.ambiguous_numbers, counts.ambiguous_number = cells.count(is_ambiguous), cells.first(is_ambiguous)
         # Read with a decimal comma, `1,234` is less than with a point, and `1.234` is more.
@@ -322,9 +317,8 @@ def _count_word_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> N
         counts.booleans = cells.count(is_boolean)
         counts.boolean_spellings = dict.fromkeys(cells.strings(np.flatnonzero(is_boolean)), True)
         starts_with_digit = (cells.byte_at(0) >= ord("0")) & (cells.byte_at(0) <= ord("9"))
-        counts.numbers_with_words = int(
-            cells.counts[cells.matching(_NUMBER_WITH_WORD, among & starts_with_digit)].sum()
-        )
+        with_words = cells.matching(_NUMBER_WITH_WORD, among & starts_with_digit)
+        counts.numbers_with_words = int(cells.counts[with_words].sum())
 
 
 def _count_date_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> None:

@@ -85,17 +85,15 @@ def _size(lengths: dict[int, int], are_numbers: bool) -> int | None:
         return None
     commonest, total = max(lengths, key=lambda length: (lengths[length], length)), sum(lengths.values())
     outliers = total - lengths[commonest]
-    is_mistake = (
-        are_numbers
-        and commonest > 1
-        and (outliers <= total / 100 or (commonest >= 16 and total >= 10 and outliers == 1))
-    )
+    are_rare = outliers <= total / 100 or (commonest >= 16 and total >= 10 and outliers == 1)
+    is_mistake = are_numbers and commonest > 1 and are_rare
     return commonest if commonest and (not outliers or is_mistake) else None
 
 
 def _value_type(
     values: ValueCounts, numbers: NumberCounts, dates: int, declared: FeatureSettings, are_classes: bool
 ) -> tuple[str, Kind]:
+    """Keep the type that the format gave the values, if it gave one. Else take the first that nearly all parse as."""
     typed = {dtype: count for dtype, count in values.typed.items() if count}
     if not typed and not values.untyped:
         typed = values.typed
@@ -124,9 +122,8 @@ def _value_type(
         return "string", "text"
     if nearly_all(values.booleans + typed.get("bool", 0)):
         return "bool", "number"
-    if nearly_all(numbers.cells + sum(typed[dtype] for dtype in numeric)) and not why_numbers_stay_text(
-        values, numbers
-    ):
+    are_numbers = nearly_all(numbers.cells + sum(typed[dtype] for dtype in numeric))
+    if are_numbers and not why_numbers_stay_text(values, numbers):
         return _number_dtype(numbers, numeric), "number"
     if declared.kind is None and not are_classes and nearly_all(dates + sum(typed[dtype] for dtype in times)):
         return "string", "datetime"

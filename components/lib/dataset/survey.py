@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.columns.cells import byte_offsets
-from shapeline.components.lib.columns.counts import ColumnCounts, add, count_column
+from shapeline.components.lib.columns.counts import ColumnCounter, ColumnCounts, add
 from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.columns.parser import ColumnParser
 from shapeline.components.lib.core import limits
@@ -93,10 +93,8 @@ def count_columns(
     """List every column, with the counts of those in `names`."""
     counts = dict.fromkeys(batch.columns, NOT_COUNTED)
     for name in names:
-        is_raw, is_wrapped = name in batch.raw, name in batch.wrapped
-        counts[name] = count_column(
-            name, batch.columns[name], markers, is_raw=is_raw, is_wrapped=is_wrapped, untyped=partition.untyped
-        )
+        counter = ColumnCounter(name, markers, partition.untyped)
+        counts[name] = counter.count(batch.columns[name], is_raw=name in batch.raw, is_wrapped=name in batch.wrapped)
     return counts
 
 

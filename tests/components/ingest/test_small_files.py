@@ -63,6 +63,13 @@ def test_faults_and_notes_of_joined_files_name_their_own_file_and_line(tmp_path,
     assert joined == alone
 
 
+def test_a_file_of_bad_rows_alone_is_accounted_for(tmp_path, save, run_ingest):
+    save("a,b\n1,2\n3,4\n", "in/1.csv")
+    save("b,a\n5\n", "in/2.csv")
+    index = run_ingest(tmp_path / "in").index
+    assert (index.rows_read, index.unreadable_rows) == ({"train": 3}, {"train": 1})
+
+
 def test_a_split_of_equal_rows_is_the_same_for_joined_files(tmp_path, save, run_ingest):
     for file in range(8):
         save("a,b\n" + "1,2\n3,4\n" * 10, f"in/{file}.csv")

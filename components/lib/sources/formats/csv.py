@@ -39,12 +39,10 @@ class CsvReader(Reader):
     block_bytes: int
 
     def spans(self) -> list[ByteRange]:
-        return byte_ranges(self.text, self.layout.body, self.layout.dialect.quoting, self.block_bytes)
+        return byte_ranges(self.text, self.layout.body, self.layout.quoting, self.block_bytes)
 
     def read(self, span: ByteRange | None) -> Iterator[Batch]:
-        for byte_range, rows in blocks(
-            self.text, span or self.layout.body, self.layout.dialect.quoting, self.block_bytes
-        ):
+        for byte_range, rows in blocks(self.text, span or self.layout.body, self.layout.quoting, self.block_bytes):
             batch = self._parse(rows, byte_range.line)
             yield without_total(batch, "line") if rows.ends_file and not self.options.keep_all_rows else batch
 
@@ -52,8 +50,8 @@ class CsvReader(Reader):
         layout, lines = self.layout, first_line + rows.lines[:-1]
         stray = np.empty(0, np.int64)
         if self.options.quoted is None:
-            stray = rows_with_stray_quotes(rows, layout.dialect.delimiter, layout.width)
-        refused = stray if distrusts_quotes(layout.dialect, self.options) else stray[:0]
+            stray = rows_with_stray_quotes(rows, layout.delimiter, layout.width)
+        refused = stray if distrusts_quotes(layout, self.options) else stray[:0]
         cells, kept_lines, irregular = self._cells(rows, lines, refused)
         batch = text_batch(layout.header, cells, kept_lines, keep_all_rows=self.options.keep_all_rows)
         column = layout.header.names[0]
@@ -70,12 +68,8 @@ class CsvReader(Reader):
     ) -> tuple[list[pa.DictionaryArray], np.ndarray, _IrregularRows]:
         """Give the columns of the rows that can be read, their lines, and what became of the irregular rows."""
         is_decodable = rows.data.isascii() or is_utf8(rows.data)
-        if (
-            is_decodable
-            and rows.is_standard
-            and self.layout.width == len(self.layout.header.names)
-            and not len(refused)
-        ):
+        has_trailing_delimiters = self.layout.width > len(self.layout.header.names)
+        if is_decodable and rows.is_standard and not has_trailing_delimiters and not len(refused):
             try:
                 cells = self._arrow_cells(rows.data)
                 if len(cells[0]) == len(rows):
@@ -103,11 +97,9 @@ class CsvReader(Reader):
         starts, ends = rows.bounds[:-1], rows.bounds[1:]
         for line_end in b"\n\r":
             ends = ends - ((codes[ends - 1] == line_end) & (ends > starts))
-        is_regular = (rows.count(self.layout.dialect.delimiter, in_quotes=False) == self.layout.width - 1) & (
-            ends > starts
-        )
+        is_regular = (rows.count(self.layout.delimiter, in_quotes=False) == self.layout.width - 1) & (ends > starts)
         for spare in range(1, self.layout.width - len(self.layout.header.names) + 1):
-            is_regular &= codes[np.maximum(ends - spare, 0)] == ord(self.layout.dialect.delimiter)
+            is_regular &= codes[np.maximum(ends - spare, 0)] == ord(self.layout.delimiter)
         if not rows.is_standard:
             is_regular &= rows.count('"', in_quotes=True) == 0
         return is_regular
@@ -121,7 +113,7 @@ class CsvReader(Reader):
                 irregular.bad.append(self.text.undecodable_row(line, content, self.layout.header.names[0]))
                 continue
             text = content.decode()
-            cells, is_closed = self.layout.dialect.split(text)
+            cells, is_closed = self.layout.split(text)
             if not used_width(cells):
                 # A blank line is how a spreadsheet saves a missing value in a lone column.
                 is_row = len(cells) > 1 or '"' in text or (width == 1 and rows.bounds[index] < end_of_text)
@@ -132,11 +124,11 @@ class CsvReader(Reader):
             elif width > 1 and CODE_FENCE.fullmatch(text):
                 irregular.skipped["Markdown fence"] += 1
             elif not is_closed:
-                irregular.bad.append(_open_quote(line, text, dict(zip(self.layout.header.names, [text], strict=False))))
+                irregular.bad.append(_open_quote(line, text, self.layout.header.names[0]))
             elif used_width(cells) <= width <= len(cells):
                 irregular.parsed[line] = cells[:width]
             else:
-                irregular.bad.append(wrong_field_count(self.layout.header, line, cells, self.layout.dialect.delimiter))
+                irregular.bad.append(wrong_field_count(self.layout.header, line, cells, self.layout.delimiter))
         return irregular
 
     def _arrow_cells(self, data: bytes) -> list[pa.DictionaryArray]:
@@ -148,8 +140,8 @@ class CsvReader(Reader):
             pa.BufferReader(data),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(
-                delimiter=self.layout.dialect.delimiter,
-                quote_char='"' if self.layout.dialect.is_quoted else False,
+                delimiter=self.layout.delimiter,
+                quote_char='"' if self.layout.is_quoted else False,
                 newlines_in_values=True,
             ),
             csv.ConvertOptions(
@@ -161,7 +153,7 @@ class CsvReader(Reader):
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
 
-def _open_quote(line: int, text: str, values: dict[str, str]) -> BadRow:
+def _open_quote(line: int, text: str, column: str) -> BadRow:
     return BadRow(
         row=line,
         reason="unclosed_quote",
@@ -169,7 +161,7 @@ def _open_quote(line: int, text: str, values: dict[str, str]) -> BadRow:
         expected="a closing quote at the end of the cell",
         found=repr(shorten(text)),
         fix="close the quote, and write a quote inside a quoted cell twice; if quotes are text, set data.quoted: false",
-        values=values,
+        values={column: text},
     )
 
 
@@ -188,9 +180,7 @@ def _stray_quote(line: int, content: bytes, column: str) -> BadRow:
 
 def _open(file: DataFile) -> CsvReader:
     layout = detect_layout(file.text, file.options)
-    partition = file.partition(
-        unit="line", notes=layout.notes, decimal="." if layout.dialect.delimiter == "," else None
-    )
+    partition = file.partition(unit="line", notes=layout.notes, decimal="." if layout.delimiter == "," else None)
     # Each column of a block has a fixed cost, which a wide file must spread over more rows.
     block_bytes = min(BATCH_BYTES, BLOCK_BYTES * max(1, layout.width // 50))
     return CsvReader(partition, file.location, file.options, file.text, layout, block_bytes)

@@ -34,8 +34,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class CsvLayout:
-    dialect: Dialect
+class CsvLayout(Dialect):
     header: Header
     body: ByteRange
     width: int
@@ -69,7 +68,7 @@ def detect_layout(text: TextFile, options: DataOptions) -> CsvLayout:
     width = max(len(header.names), max(set(lengths), key=lengths.count, default=0))
     if width > len(header.names) and any(used_width(cells) < len(cells) for _, cells in top_rows[above:]):
         notes.append("the separators at the ends of lines were skipped.")
-    return CsvLayout(dialect, header, body, width, tuple(notes))
+    return CsvLayout(dialect.delimiter, dialect.is_quoted, header, body, width, tuple(notes))
 
 
 def distrusts_quotes(dialect: Dialect, options: DataOptions) -> bool:
