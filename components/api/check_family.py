@@ -23,12 +23,12 @@ from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.learners.ensemble import Ensemble
 from shapeline.components.lib.models.learners.estimator import Budget
 from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
-from shapeline.components.lib.models.learners.training import MemberStore, train_job
+from shapeline.components.lib.models.learners.training import Estimators, MemberStore, train_job
 from shapeline.components.lib.tasks import TASKS
 
 from .write_records import write_splits
 
-_TRAIN_ROWS, _EVAL_ROWS = 200, 60
+_TRAIN_ROWS, _EVAL_ROWS = 150, 50
 _SHORT_TRAINING = FitOptions(epochs=15, learning_rate=0.01)
 _TOLERANCE = 1e-3
 
@@ -159,13 +159,14 @@ def _check_replay(learner: Learner) -> None:
 
 
 def _check_fit(data: TrainingData, job: Job, folder: Path) -> Member:
-    def fit(job: Job, store: str) -> Member:
-        member = train_job(data, job, MemberStore(Location(folder / store)), Budget())
+    def fit(job: Job, store: str, estimators: Estimators | None = None) -> Member:
+        member = train_job(data, job, MemberStore(Location(folder / store)), Budget(), None, estimators)
         if member.outcome.failure:
             raise ModelError(member.outcome.failure)
         return member
 
-    member, repeated = fit(job, "first"), fit(job, "repeated")
+    reused: Estimators = {}
+    member, repeated = fit(job, "first"), fit(job, "repeated", reused)
     logits = member.held_out_logits()
     if not np.array_equal(logits, repeated.held_out_logits()):
         raise ModelError("Two fits with the same seed differ.", fix="draw every random number from `seed`")
@@ -178,7 +179,7 @@ def _check_fit(data: TrainingData, job: Job, folder: Path) -> Member:
             found=f"{loss:.3g}",
         )
     # A later fit on other rows overwrites anything that the family keeps outside its state.
-    fit(dataclasses.replace(job, rows=Fold(1, 2, trains_on_eval=False)), "fold")
+    fit(dataclasses.replace(job, rows=Fold(1, 2, trains_on_eval=False)), "fold", reused)
     return member
 
 

@@ -1,5 +1,6 @@
 """Training jobs in parallel: one on each GPU, and one on each core."""
 
+import itertools
 import math
 import threading
 import time
@@ -49,8 +50,20 @@ def _failed_check(data: TrainingData, job: Job, store: MemberStore) -> Member | 
     return None
 
 
+def _tasks(data: TrainingData, jobs: Sequence[Job]) -> list[list[Job]]:
+    """Group the jobs that one worker runs in a row. On small data, compiling a network again costs more than a fold."""
+    if not data.summary.is_small:
+        return [[job] for job in jobs]
+    return [list(folds) for _, folds in itertools.groupby(jobs, lambda job: job.name)]
+
+
 def train_in_parallel(
-    data: TrainingData, jobs: Sequence[Job], store: MemberStore, activity: str, seconds: float = math.inf
+    data: TrainingData,
+    jobs: Sequence[Job],
+    store: MemberStore,
+    activity: str,
+    seconds: float = math.inf,
+    estimators: Estimators | None = None,
 ) -> list[Member]:
     """Train the jobs within a time limit. One that fails comes back with its failure.
 
@@ -60,16 +73,15 @@ def train_in_parallel(
     members = {job.key: failed for job in jobs if (failed := _failed_check(data, job, store))}
     done = {job.key: 0.0 for job in jobs if job.key not in members}
     gpus = [] if data.device_report.devices == [_CPU] else data.device_report.devices
-    gpu_queue: deque[Job] = deque()
-    cpu_queue: deque[Job] = deque()
-    for job in jobs:
-        if job.key in done:
-            (gpu_queue if gpus and job.learner.uses_gpu else cpu_queue).append(job)
     cpus = [_CPU] * _cpu_workers()
+    gpu_queue: deque[list[Job]] = deque()
+    cpu_queue: deque[list[Job]] = deque()
+    for task in _tasks(data, [job for job in jobs if job.key in done]):
+        (gpu_queue if gpus and task[0].learner.uses_gpu else cpu_queue).append(task)
     threads = joblib.cpu_count() // max(1, min(len(cpus), len(cpu_queue)))
     queue_lock, cancelled = threading.Lock(), threading.Event()
 
-    def run(job: Job, device: str, seconds: float, estimators: Estimators) -> None:
+    def run(job: Job, device: str, seconds: float) -> None:
         def report(share: float) -> None:
             done[job.key] = share
             progress.advance(activity, sum(done.values()), len(done))
@@ -78,16 +90,18 @@ def train_in_parallel(
         return_freed_memory()
         report(1.0)
 
-    def work(device: str, queue: deque[Job], workers: int) -> None:
-        estimators: Estimators = {}
-        while not cancelled.is_set():
+    def work(device: str, queue: deque[list[Job]], workers: int) -> None:
+        while True:
             with queue_lock:
                 if not queue:
                     return
-                # The jobs that are still queued need their share of the time too.
+                # The tasks that are still queued need their share of the time too.
                 seconds = (deadline - time.monotonic()) / math.ceil(len(queue) / workers)
-                job = queue.popleft()
-            run(job, device, seconds, estimators)
+                task = queue.popleft()
+            for job in task:
+                if cancelled.is_set():
+                    return
+                run(job, device, seconds / len(task))
 
     # The workers already fill the cores, and BLAS's rounding would depend on its threads.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(gpus) + len(cpus)) as pool:

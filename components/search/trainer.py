@@ -14,7 +14,7 @@ from shapeline.components.lib.models.data.folds import Rows
 from shapeline.components.lib.models.data.training_data import TrainingData
 from shapeline.components.lib.models.learners.estimator import StopCause
 from shapeline.components.lib.models.learners.learner import Job, Member
-from shapeline.components.lib.models.learners.training import MemberStore
+from shapeline.components.lib.models.learners.training import Estimators, MemberStore
 
 from .cross_validation import FoldPlan
 from .placement import concurrent_fits, train_in_parallel
@@ -29,6 +29,7 @@ class Trainer:
         self._data, self._store, self._deadline = data, store, deadline
         self._concurrent_fits = concurrent_fits(data.device_report.devices)
         self._collected_at = time.monotonic()
+        self._estimators: Estimators = {}
         self.plan = FoldPlan()
         self.kept: Sequence[Member] = ()
         """The members that would be exported now. Time is reserved for their refit and export."""
@@ -58,18 +59,22 @@ class Trainer:
     def _train(self, data: TrainingData, jobs: Sequence[Job], seconds: float, activity: str) -> list[Member]:
         found = {job.key: member for job in jobs if (member := self.cached(job))}
         new = [job for job in jobs if job.key not in found]
-        found |= {each.job.key: each for each in train_in_parallel(data, new, self._store, activity, seconds)}
+        trained = train_in_parallel(data, new, self._store, activity, seconds, self._estimators)
+        found |= {each.job.key: each for each in trained}
         members = [found[job.key] for job in jobs]
         for each in members:
             if each.outcome.sampled_rows and each.job.rows is None:
                 progress.say(f"{each.name} learns from a sample of {each.outcome.sampled_rows:,} rows.")
         self.ran_out_of_time |= any(each.outcome.stop_cause is StopCause.TIME_LIMIT for each in members)
+        return members
+
+    def _release_estimators(self) -> None:
+        self._estimators.clear()
         # A traced network is a reference cycle, and holds its weights until it is collected.
         if time.monotonic() - self._collected_at > _SECONDS_BETWEEN_COLLECTIONS:
             gc.collect()
             return_freed_memory()
             self._collected_at = time.monotonic()
-        return members
 
     def first_fits(self, jobs: Sequence[Job], activity: str) -> list[Member]:
         """Fit each job on the train split, and leave time for the fits that follow."""
@@ -93,11 +98,12 @@ class Trainer:
 
     def cross_validate(self, members: Sequence[Member], activity: str) -> list[Member]:
         """Fit the members on each fold. One whose fold fails comes back with that failure."""
-        if not self.plan.train_folds:
-            return list(members)
         slowest_first = sorted(members, key=lambda each: -each.outcome.seconds)
         jobs = [job for member in slowest_first for job in self._fold_jobs(member)]
         fits = {each.job.key: each for each in self._train(self._data, jobs, self.time_to_train(), activity)}
+        self._release_estimators()
+        if not self.plan.train_folds:
+            return list(members)
         return [self._with_folds(member, [fits[job.key] for job in self._fold_jobs(member)]) for member in members]
 
     def _with_folds(self, first: Member, fold_fits: list[Member]) -> Member:
@@ -144,4 +150,5 @@ class Trainer:
             else:
                 outcome = outcome.model_copy(update={"history": member.outcome.history})
                 refits[member.name] = replace(refit, outcome=outcome)
+        self._release_estimators()
         return refits

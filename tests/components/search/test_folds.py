@@ -15,6 +15,7 @@ from shapeline.components.lib.models.base.row_store import TARGET, size_of
 from shapeline.components.lib.models.data.folds import Fold
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.families.linear_head.estimator import HeadEstimator
+from shapeline.components.lib.models.families.networks.learner import NetworkLearner
 from shapeline.components.lib.models.families.trees import learner as trees
 from shapeline.components.lib.models.learners.estimator import TIME_IS_UP, Outcome
 from shapeline.components.search import adanet, placement
@@ -194,6 +195,13 @@ def test_a_harmful_candidate_gets_one_fold_and_won_means_exported(found, checker
 def test_no_result_depends_on_the_number_of_cores(found, checkers, monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
     assert grown(checkers).rounds[-1].weights == Leaderboard.read(found[0]).rounds[-1].weights
+
+
+def test_on_small_data_a_networks_folds_share_its_compiled_estimator(checkers, monkeypatch):
+    seeds, estimator = [], NetworkLearner.estimator
+    monkeypatch.setattr(NetworkLearner, "estimator", lambda *given: seeds.append(given[2]) or estimator(*given))
+    leaderboard = grown(checkers, families=["networks"], epochs=1, force_growth=True)
+    assert len(seeds) == len(set(seeds)) == len(leaderboard.entries)
 
 
 def test_a_rerun_and_a_replay_fit_nothing_again(found, checkers, fits, tmp_path):

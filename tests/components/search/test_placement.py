@@ -47,6 +47,10 @@ def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
         return job.learner.family, device
 
     monkeypatch.setattr(placement, "train_job", train_job)
-    data = SimpleNamespace(device_report=SimpleNamespace(devices=GPUS), head=SimpleNamespace(task=TASKS["binary"]))
+    data = SimpleNamespace(
+        device_report=SimpleNamespace(devices=GPUS),
+        head=SimpleNamespace(task=TASKS["binary"]),
+        summary=DataSummary(5000, (Modality.CATEGORIES,), 1, 40),
+    )
     placed = placement.train_in_parallel(data, [Job(name, learner, 0, "") for name, learner in candidates], None, "")
     assert sorted(placed) == [("networks", "GPU:0"), ("networks", "GPU:1"), ("trees", "CPU:0")]

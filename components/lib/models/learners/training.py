@@ -19,8 +19,8 @@ from .estimator import Budget, Estimator, Outcome, TrainingFailed
 from .learner import Job, Learner, Member
 
 Model = TypeVar("Model")
-Estimators = dict[tuple[Learner, int], Estimator]
-"""By learner and seed. Compiling a network takes as long as a small fit, so its folds share one estimator."""
+Estimators = dict[tuple[Learner, int, str | None], Estimator]
+"""The idle ones, by learner, seed and device. Compiling a network takes as long as a small fit, so folds reuse it."""
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 _PROCESS_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN)
@@ -101,9 +101,8 @@ def train_job(
     started = time.monotonic()
     splits = data.select(job.rows, job.learner.splits(data))
     estimators = {} if estimators is None else estimators
-    if (job.learner, job.seed) not in estimators:
-        estimators[job.learner, job.seed] = job.learner.estimator(data, job.seed, device)
-    estimator = estimators[job.learner, job.seed]
+    key = job.learner, job.seed, device
+    estimator = estimators.pop(key, None) or job.learner.estimator(data, job.seed, device)
     seconds_left = budget.seconds - (time.monotonic() - started)
     try:
         outcome = estimator.fit(splits, replace(budget, seconds=seconds_left, first_fit=job.first_fit))
@@ -112,4 +111,6 @@ def train_job(
         raise_if_machine_fault(error, job.name)
         return store.put(job, Outcome(failure=str(error), seconds=time.monotonic() - started))
     outcome.seconds = time.monotonic() - started
-    return store.put(job, outcome, estimator.state(), logits)
+    member = store.put(job, outcome, estimator.state(), logits)
+    estimators[key] = estimator
+    return member
