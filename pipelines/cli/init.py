@@ -18,6 +18,7 @@ from shapeline.components.lib.dataset.describe import Description
 from shapeline.components.lib.schema.kinds import infer_kinds
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.sources.paths import root_of
+from shapeline.components.lib.sources.registry import is_path
 
 from .inspect import describe_with_notes
 
@@ -109,6 +110,8 @@ def _bad_rows_line(description: Description, labels: Sequence[str]) -> str:
 
 
 def _path_from(folder: Location, data: str) -> str:
+    if not is_path(data):
+        return data
     source = Location(os.path.expanduser(data))
     if source.is_remote or folder.is_remote or os.path.isabs(os.path.expanduser(data)):
         return source.uri
@@ -117,7 +120,8 @@ def _path_from(folder: Location, data: str) -> str:
 
 def _name_for(data: str) -> str:
     """Name a pipeline after its data, passing over names such as train.csv that every data set has."""
-    names = (part.partition(".")[0] for part in reversed(root_of(data).uri.split("/")))
+    path = root_of(data).uri if is_path(data) else ""
+    names = (part.partition(".")[0] for part in reversed(path.split("/")))
     return next((name for name in names if name.lower() not in ("", "train", "training", "data")), "shapeline")
 
 

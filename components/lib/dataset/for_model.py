@@ -164,10 +164,6 @@ def open_for_model(
     return ModelReader(card, overrides, also, keep).open(data, map_pieces, strict)
 
 
-def table_for_model(card: ModelCard, data: object) -> pa.Table:  # ALIAS
-    return ModelReader(card).table(data)  # ALIAS
-
-
 def options_as_run(card: ModelCard, overrides: DataOptions) -> DataOptions:
     as_run = card.contract.reading.options if card.contract.reading else {}
     return DataOptions.model_validate(as_run | overrides.model_dump(exclude_unset=True) | {"keep_all_rows": True})
