@@ -113,7 +113,9 @@ class LinearEstimator:
         mean, factors = self._standardise(train.matrix.dense)
         rows, columns = train.matrix.shape
         has_time = _RIDGE_SECONDS * (rows / _MAX_RIDGE_ROWS) ** 3 <= clock.seconds
-        suits_ridge = has_time and rows <= min(_MAX_RIDGE_ROWS, 2 * columns)
+        # Ridge predicts the targets themselves, and no rescaling turns predicted counts into their logarithms.
+        suits_loss = self._head.loss.is_least_squares or self._head.task.is_classification
+        suits_ridge = suits_loss and has_time and rows <= min(_MAX_RIDGE_ROWS, 2 * columns)
         if tuned.leave_one_out if tuned else suits_ridge:
             solution = fit_ridge(self._head, train)
         elif tuned:

@@ -69,11 +69,12 @@ def _categories_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -
 
 def _image_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -> list[keras.KerasTensor]:
     image, depth = inputs[encoder.key], 0
+    layout = {"padding": "same", "data_format": "channels_last"}
     # Large images get more convolutions than the design has, so that what is flattened stays small.
     while min(image.shape[1:3]) >= 2 and (depth < design.convolutions or max(image.shape[1:3]) > 8):
         filters = min(design.filters * 2**depth, 256)
-        image = keras.layers.Conv2D(filters, 3, padding="same", kernel_initializer="he_uniform")(image)
-        image = keras.layers.ReLU()(keras.layers.MaxPooling2D(padding="same")(image))
+        image = keras.layers.Conv2D(filters, 3, kernel_initializer="he_uniform", **layout)(image)
+        image = keras.layers.ReLU()(keras.layers.MaxPooling2D(**layout)(image))
         depth += 1
     return [Dropout(design.dropout)(keras.layers.Flatten()(image))]
 

@@ -4,6 +4,7 @@ import pytest
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.model_card import ShapeTrace
 from shapeline.components.lib.artifacts.types import Schema, ShapeReport
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.models.base.options import TrainSettings
 from shapeline.components.train.step import check_model
@@ -24,7 +25,9 @@ def check(tmp_path, user_code):
     return run
 
 
-def test_a_scalar_input_and_92_logits_are_reported_together(check):
+def test_a_scalar_input_and_92_logits_are_reported_together(check, monkeypatch):
+    tables = []
+    monkeypatch.setattr(progress, "table", lambda title, header, rows: tables.append(rows))
     with pytest.raises(ModelError) as raised:
         check("""
         def build(inputs, outputs):
@@ -42,6 +45,7 @@ def test_a_scalar_input_and_92_logits_are_reported_together(check):
     ):
         assert part in str(raised.value)
     assert raised.value.exit_status == 2
+    assert [row[0] for row in tables[0]] == ["records", "preprocessing", "head", "labels"]
 
 
 @pytest.mark.parametrize(
