@@ -107,13 +107,13 @@ def test_data_past_memory_is_fitted_on_a_stated_sample_of_rows_with_weight(on_di
     np.testing.assert_allclose(on_disk.head.outputs(logits).numpy().ravel(), np.arange(480, 600) % 7, atol=0.05)
 
 
-def test_a_settled_learner_and_a_later_fold_need_no_held_out_rows(on_disk):
+def test_a_refit_and_a_later_fold_need_no_held_out_rows(on_disk):
     outcome, logits = fitted(LINEAR, on_disk)
-    settled = LINEAR.for_refit(outcome)
-    assert settled.identity != LINEAR.identity
-    assert settled.design == LINEAR.design
+    refit = LINEAR.for_refit(outcome)
+    assert refit.identity != LINEAR.identity
+    assert refit.to_design() == LINEAR.to_design()
     train_only = Splits(LINEAR.splits(on_disk).train, {})
-    np.testing.assert_array_equal(fitted(settled, on_disk, train_only)[1], logits)
+    np.testing.assert_array_equal(fitted(refit, on_disk, train_only)[1], logits)
     np.testing.assert_array_equal(fitted(LINEAR, on_disk, train_only, Budget(first_fit=outcome))[1], logits)
 
 
