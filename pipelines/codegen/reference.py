@@ -29,7 +29,7 @@ yaml-language-server complete and check a spec whose first line is `# yaml-langu
 _EXIT_STATUSES = [
     ("0", "Success. Results go to stdout, and progress and messages to stderr."),
     ("1", "A bug in Shapeline. Only this shows a traceback."),
-    ("2", "A fault in the call, the spec or the model, a missed threshold, or a file that cannot be used."),
+    ("2", "An error in the call, the spec or the model, a missed threshold, or a file that cannot be used."),
     ("3", "The data was rejected."),
     ("130, 143", "Stopped by Ctrl-C or SIGTERM. The same command resumes the run."),
 ]

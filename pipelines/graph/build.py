@@ -27,29 +27,14 @@ from .pods import Target, allow_late_retries, configure_pod, image_for
 _DESCRIPTION = "From data files to a validated, shape-checked AdaNet model."
 _SCORING_DESCRIPTION = "Check new rows against a model's training data, and score them."
 _NO_LIMIT = 2**53
-
-
-class _TrainingOutputs(NamedTuple):
-    model: dsl.Model
-    metrics: dsl.Metrics
-    report: dsl.HTML
-
-
-class _RecordsOutputs(NamedTuple):
-    records: dsl.Dataset
-
-
-class _ScoringOutputs(NamedTuple):
-    predictions: dsl.Artifact
-    report: dsl.HTML
-
-
-class _TrainingAndScoringOutputs(NamedTuple):
-    model: dsl.Model
-    metrics: dsl.Metrics
-    report: dsl.HTML
-    predictions: dsl.Artifact
-    scoring_report: dsl.HTML
+_OUTPUT_TYPES = {
+    "records": dsl.Dataset,
+    "model": dsl.Model,
+    "metrics": dsl.Metrics,
+    "report": dsl.HTML,
+    "predictions": dsl.Artifact,
+    "scoring_report": dsl.HTML,
+}
 
 
 class _Graph:
@@ -180,10 +165,12 @@ def _add_parallel_iterations(graph: _Graph, spec: Spec) -> list[dsl.PipelineTask
     return selected
 
 
-def _outputs_of(spec: Spec) -> Any:
-    if spec.predict:
-        return _ScoringOutputs if spec.only_scores else _TrainingAndScoringOutputs
-    return _TrainingOutputs if spec.label else _RecordsOutputs
+def _output_names(spec: Spec, ends_at_train: bool) -> list[str]:
+    if spec.only_scores:
+        return ["predictions", "report"]
+    if ends_at_train or not spec.label:
+        return ["records"]
+    return ["model", "metrics", "report", *(["predictions", "scoring_report"] if spec.predict else [])]
 
 
 def build_pipeline(spec: Spec) -> GraphComponent:
@@ -208,7 +195,8 @@ def pipeline_until(spec: Spec, until: str | None) -> GraphComponent:
 def _pipeline(spec: Spec, target: Target, name: str, until: str | None = None) -> GraphComponent:
     locations = spec.parameters()
     ends_at_train = until == "train" and bool(DecisionSettings.among(spec).given_keys)
-    outputs = _RecordsOutputs if ends_at_train else _outputs_of(spec)
+    fields = [(name, _OUTPUT_TYPES[name]) for name in _output_names(spec, ends_at_train)]
+    outputs: Any = NamedTuple("outputs", fields)  # type: ignore[misc]
 
     def pipeline(*parameters: PipelineChannel) -> tuple[PipelineChannel, ...]:
         graph = _Graph(spec, dict(zip(locations, parameters, strict=True)), target)

@@ -86,35 +86,35 @@ def staged(spec: Spec, area: Location) -> Spec:
     def stage(key: tuple[str, ...], path: str) -> str:
         if path not in local.get(".".join(key), ()):
             return path
-        pictures: list[Location] = []
+        images: list[Location] = []
         if key in _SOURCE_AT:
             named, files = root_of(path), source_files(spec, _SOURCE_AT[key])
-            pictures = _pictures_to_upload(spec, _SOURCE_AT[key])
+            images = _images_to_upload(spec, _SOURCE_AT[key])
         elif key[0] == "features":
             named, files = Location(path), files_in(Location(path))
         else:
             named, files = Location(path), code_files(f"{path}:function")
-        common_folder = Location(os.path.commonpath([file.parent.uri for file in (named, *pictures)]))
-        folder = _upload(list(dict.fromkeys([*files, *pictures])), common_folder, area)
-        # The copy of a glob's folder would be read with the pictures that are now in it, so the glob stays.
-        copy = folder / (locate(path) if pictures else named).relative_to(common_folder)
+        common_folder = Location(os.path.commonpath([file.parent.uri for file in (named, *images)]))
+        folder = _upload(list(dict.fromkeys([*files, *images])), common_folder, area)
+        # The copy of a glob's folder would be read with the images that are now in it, so the glob stays.
+        copy = folder / (locate(path) if images else named).relative_to(common_folder)
         progress.say(f"{'.'.join(key)} is staged at {copy}.")
         return copy.uri
 
     return spec.relocated(stage)
 
 
-def _pictures_to_upload(spec: Spec, name: str) -> list[Location]:
-    """List the pictures that must lie beside a table's copy. Those that are not there stay bad rows."""
-    pictures = named_pictures(spec, name)
-    if unreachable := [path for path, file in pictures if is_absolute(path) and not _is_reachable(spec, file.uri)]:
+def _images_to_upload(spec: Spec, name: str) -> list[Location]:
+    """List the images that must be beside a table's copy. Those that are not there stay bad rows."""
+    images = named_pictures(spec, name)
+    if unreachable := [path for path, file in images if is_absolute(path) and not _is_reachable(spec, file.uri)]:
         raise SpecError(
-            f"{SOURCES[name].key} names pictures by paths that only this machine has.",
+            f"{SOURCES[name].key} names images by paths that only this machine has.",
             expected="paths relative to the table, which are uploaded with it",
             found=listed(unreachable),
             fix="make them relative, or give s3:// or gs:// URIs, or paths on one of kubeflow.volumes",
         )
-    return [file for path, file in pictures if not is_absolute(path) and file.is_file()]
+    return [file for path, file in images if not is_absolute(path) and file.is_file()]
 
 
 def _upload(files: Sequence[Location], common_folder: Location, area: Location) -> Location:
@@ -122,7 +122,7 @@ def _upload(files: Sequence[Location], common_folder: Location, area: Location) 
     folder = area / digest([(file.relative_to(common_folder), file.sha256()) for file in files])[:20]
     present = set(folder.files())
     for file in files:
-        # An older Shapeline that was interrupted may have left a copy that is cut short.
+        # A copy of the wrong size was cut short.
         if (copy := folder / file.relative_to(common_folder)) not in present or copy.size() != file.size():
             file.copy_to(copy)
     return folder

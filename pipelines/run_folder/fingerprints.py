@@ -84,7 +84,7 @@ class _Source:
     def __init__(self, spec: Spec, name: str, shown_name: Callable[[Location], str]) -> None:
         self._spec, self._name, self.location = spec, name, spec.sources()[name]
         self._stamps: dict[Location, _Stamp] = {}
-        self._pictures: list[Location] = []
+        self._images: list[Location] = []
         self._shown_name = shown_name
         self.digest = ""
         self.refresh()
@@ -106,12 +106,12 @@ class _Source:
             earlier, self.digest = self.digest, digest(self.location, open_source(self.location).fingerprint())
             return self.digest != earlier
         files = source_files(self._spec, self._name)
-        stamps = self._stamps_of([*files, *self._pictures])
+        stamps = self._stamps_of([*files, *self._images])
         if stamps == self._stamps:
             return False
         before = self._state()
-        self._pictures = [file for _, file in named_pictures(self._spec, self._name)]
-        self._stamps = self._stamps_of(self._pictures) | {file: stamps[file] for file in files}
+        self._images = [file for _, file in named_pictures(self._spec, self._name)]
+        self._stamps = self._stamps_of(self._images) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
         names = map(self._shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
         self.digest = digest(digest_files(files), pictures_digest(self._spec, self._name), list(names))

@@ -71,9 +71,9 @@ def _mounts(read: set[str], written: set[str]) -> list[Mount]:
 
 def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str, object]:
     """Give the options of `docker run`. Every path is the same inside as outside."""
-    pictures = picture_folders(spec)
+    images = picture_folders(spec)
     encoders = spec.encoders().values()
-    places = (out.uri, *spec.parameters().values(), *spec.user_code(), *pictures, *encoders)
+    places = (out.uri, *spec.parameters().values(), *spec.user_code(), *images, *encoders)
     uses_storage, uses_hub = any("://" in each for each in places), any(map(is_hub_name, encoders))
     passed = ("SHAPELINE_VERBOSE", *(_STORAGE_VARIABLES if uses_storage else ()), *(_HUB_VARIABLES if uses_hub else ()))
     environment = {name: value for name, value in os.environ.items() if name.startswith(passed)}
@@ -82,7 +82,7 @@ def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str,
     if uses_hub:
         environment["HF_HUB_CACHE"] = _hub_cache()
         written.add(environment["HF_HUB_CACHE"])
-    mounts = _mounts(_paths_read(spec) | named_files | {each for each in pictures if "://" not in each}, written)
+    mounts = _mounts(_paths_read(spec) | named_files | {each for each in images if "://" not in each}, written)
     for folder in _CREDENTIAL_FOLDERS if uses_storage else ():
         if (Path.home() / folder).is_dir():
             mounts.append(Mount(f"{_HOME_IN_IMAGE}/{folder}", str(Path.home() / folder), "bind", read_only=True))

@@ -28,7 +28,7 @@ def check_run_folder(spec: Spec, folder: RunFolder) -> None:
     for source in _data_paths(spec):
         if _would_read(source, folder.root):
             raise SpecError(
-                f"The run's folder {folder.root} lies inside the data, {source}.",
+                f"The run's folder {folder.root} is inside the data, {source}.",
                 fix="choose an --out outside it, or the next run would read this one's results as data",
             )
     if spec.only_scores and folder.has_training_results():
@@ -62,7 +62,7 @@ def check_scoring(spec: Spec, folder: RunFolder) -> None:
     model, out = Location(places["predict_model"]), Location(places["predict_out"])
     if model.lies_within(folder.root):
         raise SpecError(
-            f"predict.model, {model}, lies in this run's own folder, which gets its model only when the run has ended.",
+            f"predict.model, {model}, is in this run's own folder, which gets its model only when the run has ended.",
             fix="add push.to, and name that folder in predict.model",
         )
     if not spec.names_own_pushes("predict_model"):

@@ -68,7 +68,7 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
                 raise SpecError(f"{port.flag} would overwrite {other_port.flag}.", fix="give it a path of its own")
         if reader := next((each for each, path in data if would_read(path, output)), None):
             raise SpecError(
-                f"{port.flag} lies inside {reader.flag}, and would be read back as data.", fix="give it a path outside"
+                f"{port.flag} is inside {reader.flag}, and would be read back as data.", fix="give it a path outside"
             )
         if not overwrite and (output.size() if output.is_file() else output.files()):
             raise SpecError(

@@ -21,7 +21,7 @@ CODE_KEYS = [(entry.section, key) for entry in STEPS.values() for key in entry.c
 
 
 def _section_type(section: str) -> type[Settings]:
-    """Extend a step's options with the keys of the sources that lie in its section."""
+    """Extend a step's options with the keys of the sources in its section."""
     options = SECTION_OPTIONS[section]
     keys: dict[str, Any] = {}
     for port, source in _SOURCE_PORTS:

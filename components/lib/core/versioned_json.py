@@ -53,14 +53,10 @@ class Stored(BaseModel):
         return cls._parse(file, file.read_bytes())
 
     @classmethod
-    def _loads(cls, text: bytes) -> Any:
-        return json.loads(text)
-
-    @classmethod
     def _parse(cls, file: Location, text: bytes) -> Self:
         newest = cls.model_fields["format_version"].default
         try:
-            content = cls._loads(text)
+            content = json.loads(text)
             if (version := content["format_version"]) > newest:
                 raise SpecError(
                     f"{file} was written by a newer Shapeline.",

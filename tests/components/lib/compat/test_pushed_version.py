@@ -9,7 +9,7 @@ import pytest
 from shapeline.components.lib.artifacts.versions import damaged_file
 from shapeline.components.lib.core.storage import Location
 
-RELEASED_MODEL = Path(__file__).parents[2] / "promises/version_2/model"
+RELEASED_MODEL = Path(__file__).parents[3] / "promises/version_2/model"
 
 
 @pytest.fixture
