@@ -40,9 +40,14 @@ def _free_bytes(folder: Location) -> int:
     return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
 
 
+def _is_scratch(folder: Location, temporary: Location) -> bool:
+    return folder.parent == temporary and folder.name.startswith("shapeline-")
+
+
 def _full_folder(error: BaseException, places: Sequence[Location], temporary: Location) -> Location:
     """Choose the innermost place that the error names, or else the one with the least room."""
-    local = [place for place in places if not place.is_remote]
+    # Our own scratch folders count as the temporary folder, which is what the user can change.
+    local = [place for place in places if not place.is_remote and not _is_scratch(place, temporary)]
     # Copying names its source first, and its target last.
     text = str(getattr(error, "filename2", None) or getattr(error, "filename", None) or error)
     if named := [place for place in local if f"{place.uri}/" in f"{text}/"]:

@@ -5,6 +5,7 @@ import json
 import resource
 import shutil
 import subprocess
+import tempfile
 from importlib.metadata import version
 
 import numpy as np
@@ -174,9 +175,11 @@ def test_a_full_destination_is_named(weeks, shapeline):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, before[1]))
     try:
-        endings = {full: shapeline(*command) for full, command in commands.items()}
+        endings = {name: shapeline(*command) for name, command in commands.items()}
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    for full, ended in endings.items():
-        assert ended.status == 2 and f"no room to write in {weeks / full}." in ended.stderr
+    # Predictions are first written in parts, in the temporary folder.
+    for name, full in (("scores", tempfile.gettempdir()), ("other", weeks / "other")):
+        assert endings[name].status == 2 and f"no room to write in {full}." in endings[name].stderr
+    assert "set TMPDIR" in endings["scores"].stderr
     assert [file.name for file in (weeks / "other").rglob("*") if file.is_file()] in ([], [".lock"])

@@ -89,13 +89,13 @@ def test_a_job_does_not_take_over_a_training_runs_folder(shapeline, job, finishe
 def test_one_spec_trains_pushes_and_scores(shapeline, finished, new_rows, tmp_path):
     sections = f"push: {{to: models}}\npredict: {{model: models, data: {new_rows.file}, out: scores.parquet}}\n"
     finished.spec.write_text(finished.spec.read_text() + sections)
-    version = finished.folder / "models/1"
+    version = "models/1"
 
     ended = shapeline("run", finished.spec, "--out", finished.out)
 
     assert ended.status == 0 and finished.ran()[-3:] == ["push", "validate_new_data", "predict"]
     assert f"version 1, {version}" in ended.stdout and f"344 rows, with {version}" in ended.stdout
-    assert ["serve", str(version)] in [line.split() for line in ended.stdout.splitlines()]
+    assert ["serve", version] in [line.split() for line in ended.stdout.splitlines()]
     assert "344 rows were scored" in (finished.out / "scoring.html").read_text()
     assert "were scored" not in (finished.out / "report.html").read_text()
 
