@@ -75,6 +75,9 @@ def stacked(search: SearchSoFar) -> Proposals:
     ]
 
 
+_FIXED_GENERATORS: dict[str, Generator] = {"simple": simple, "stacked": stacked, "none": lambda _: []}
+
+
 def pool_proposals(references: Sequence[str]) -> Proposals:
     return [(split_reference(reference)[1], NetworkLearner(user_model_at(reference))) for reference in references]
 
@@ -118,14 +121,12 @@ def _from_user(reference: str) -> Generator:
 
 
 def generator_for(options: SearchOptions, task: str, gpus: int) -> Generator:
-    named = [load_family(name) for name in family_names() if not options.families or name in options.families]
-    families = [each for each in named if task in each.tasks]
-    built_in: dict[str, Generator] = {
-        "adaptive": functools.partial(adaptive, families, gpus),
-        "simple": simple,
-        "stacked": stacked,
-        "none": lambda _: [],
-    }
-    if options.generator not in built_in:
+    generate: Generator
+    if options.generator == "adaptive":
+        named = [load_family(name) for name in family_names() if not options.families or name in options.families]
+        generate = functools.partial(adaptive, [each for each in named if task in each.tasks], gpus)
+    elif options.generator in _FIXED_GENERATORS:
+        generate = _FIXED_GENERATORS[options.generator]
+    else:
         return _from_user(options.generator)
-    return functools.partial(_repeated_to_fill, gpus, built_in[options.generator])
+    return functools.partial(_repeated_to_fill, gpus, generate)

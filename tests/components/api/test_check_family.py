@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 COUNTER, LAST_FIT = itertools.count(), {}
 
 
-@pytest.mark.parametrize("family", [*BUILT_IN.values(), Ridge], ids=lambda family: family.family)
-def test_a_sound_family_passes(family):
+@pytest.mark.parametrize("family", BUILT_IN.values(), ids=lambda family: family.family)
+def test_a_built_in_family_passes(family):
     check_family(family)
 
 

@@ -96,9 +96,8 @@ def _cached_hidden_layers(member: Member, data: TrainingData) -> Splits:
                 parts = (module.hidden_layers(part) for part in slices(batch, 1024))
                 return join([{key: values.numpy() for key, values in part.items()} for part in parts])
 
-            data.hidden_layers[member.job.key] = Splits(
-                splits.train.derive(layers, data.scratch), layers(splits.held_out)
-            )
+            train = splits.train.derive(layers, data.scratch)
+            data.hidden_layers[member.job.key] = Splits(train, layers(splits.held_out))
         return data.hidden_layers[member.job.key]
 
 

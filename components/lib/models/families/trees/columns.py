@@ -49,9 +49,8 @@ def exported_columns(
 ) -> tf.Tensor:
     """Give the columns of rows that a TreeColumns was not fitted on, from its state and in TensorFlow alone."""
     means, starts, selected = state
-    columns = tf.concat(
-        [preprocessor.columns(prepared), look_up(_category_ids(design, prepared), means, starts)], axis=1
-    )
+    encoded = look_up(_category_ids(design, prepared), means, starts)
+    columns = tf.concat([preprocessor.columns(prepared), encoded], axis=1)
     return columns if len(selected) == columns.shape[1] else tf.gather(columns, selected, axis=1)
 
 
@@ -112,7 +111,5 @@ class TreeColumns:
 
     def __call__(self, rows: Batch) -> np.ndarray:
         with tf.device("CPU:0"):
-            batches = [
-                exported_columns(self._design, self._preprocessor, self.state, batch) for batch in self._batches(rows)
-            ]
-        return np.concatenate(batches)
+            parts = [exported_columns(self._design, self._preprocessor, self.state, b) for b in self._batches(rows)]
+        return np.concatenate(parts)

@@ -1,6 +1,7 @@
 """Fitting boosted trees: symmetric ones with CatBoost, and leaf-wise ones, whose errors differ, with scikit-learn."""
 
 import itertools
+import math
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -31,7 +32,7 @@ _MIN_LEAF_SHARE, _MIN_LEAF_ROWS = 0.05, 20
 _BINS = 255
 
 
-class Clock:
+class _Clock:
     def __init__(self, budget: Budget, trees: int) -> None:
         self.budget, self.trees, self._started = budget, trees, time.monotonic()
         self.is_up = False
@@ -44,7 +45,7 @@ class Clock:
         return not self.is_up and not (budget.cancelled and budget.cancelled.is_set())
 
 
-class Boosted(NamedTuple):
+class _Boosted(NamedTuple):
     """The result of a library's fit."""
 
     forest: Sequence[np.ndarray]
@@ -82,7 +83,7 @@ class TreesEstimator(ABC):
         self._state: list[np.ndarray] = []
 
     @abstractmethod
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: Clock) -> Boosted:
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
         """Grow `clock.trees` trees, or stop early if there are held-out rows."""
 
     @abstractmethod
@@ -95,7 +96,7 @@ class TreesEstimator(ABC):
         started, seed = time.monotonic(), self._seed + splits.fold
         sample = splits.train.sample(self._columns.max_rows)
         rows, held_out = _with_every_class(self._head, sample), None if self._trees else splits.held_out
-        clock = Clock(budget, self._trees or self._max_trees)
+        clock = _Clock(budget, self._trees or self._max_trees)
         try:
             boosted = self._boost(self._columns.fit(rows, seed), rows, held_out, seed, clock)
         except (CatBoostError, ZeroDivisionError) as error:
@@ -110,14 +111,12 @@ class TreesEstimator(ABC):
             outcome.history.stop_reason += f"; fitted on a sample of {size_of(sample):,} of {splits.train.count:,} rows"
         return outcome
 
-    def _outcome(self, boosted: Boosted, clock: Clock) -> Outcome:
+    def _outcome(self, boosted: _Boosted, clock: _Clock) -> Outcome:
         kept = len(boosted.leaves)
-        history = History(steps=boosted.grown, best_epoch=-(-kept // _TREES_PER_EPOCH))
+        history = History(steps=boosted.grown, best_epoch=math.ceil(kept / _TREES_PER_EPOCH))
         if boosted.held_out_losses:
-            history.train_loss, history.eval_loss = (
-                _per_epoch(boosted.train_losses),
-                _per_epoch(boosted.held_out_losses),
-            )
+            history.train_loss = _per_epoch(boosted.train_losses)
+            history.eval_loss = _per_epoch(boosted.held_out_losses)
         cause = StopCause.NO_GAIN if boosted.grown < clock.trees else StopCause.FINISHED
         summary = f"kept {kept:,} of {counted(boosted.grown, 'tree')}, at {_TREES_PER_EPOCH} an epoch"
         history.stop_reason = TIME_IS_UP if clock.is_up else summary
@@ -137,7 +136,7 @@ class TreesEstimator(ABC):
 
 
 class SymmetricEstimator(TreesEstimator):
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: Clock) -> Boosted:
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
         import catboost
 
         design, head = self._design, self._head
@@ -171,7 +170,7 @@ class SymmetricEstimator(TreesEstimator):
             self._model.save_model(f"{folder}/trees.json", format="json")
             forest = SymmetricForest.from_catboost(Path(folder, "trees.json"))
         train_losses = self._losses("learn")
-        return Boosted(forest, forest.leaves, len(train_losses), train_losses, self._losses("validation"))
+        return _Boosted(forest, forest.leaves, len(train_losses), train_losses, self._losses("validation"))
 
     def _losses(self, part: str) -> list[float]:
         loss, width = self._head.loss, self._head.width
@@ -187,15 +186,12 @@ def _weighted_rows(columns: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.nda
     weights = rows[WEIGHT]
     if not (has_weight := weights > 0).any():
         raise TrainingFailed("too few rows have any weight")
-    return (
-        columns[has_weight],
-        rows[TARGET][has_weight, 0],
-        weights[has_weight] if np.ptp(weights[has_weight]) else None,
-    )
+    weights = weights[has_weight]
+    return columns[has_weight], rows[TARGET][has_weight, 0], weights if np.ptp(weights) else None
 
 
 def _binned(column: np.ndarray) -> np.ndarray:
-    """Move each value to the nearest of as many as there are bins. With weights, the library is slow to bin more."""
+    """Round a column to at most `_BINS` values, since scikit-learn's own binning is slow with weights."""
     levels = np.unique(column)
     if len(levels) > _BINS:
         levels = np.unique(np.quantile(column, np.linspace(0, 1, _BINS), method="nearest"))
@@ -203,7 +199,7 @@ def _binned(column: np.ndarray) -> np.ndarray:
 
 
 class LeafwiseEstimator(TreesEstimator):
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: Clock) -> Boosted:
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         if self._head.width > 1:
@@ -245,7 +241,7 @@ class LeafwiseEstimator(TreesEstimator):
         # It has no public way to read its trees.
         nodes = [tree.nodes for [tree] in model._predictors[: self._kept]]
         forest = LeafwiseForest.from_scikit_learn(nodes, model._baseline_prediction.item())
-        return Boosted(forest, forest.leaves, model.n_iter_, train_losses, held_out_losses)
+        return _Boosted(forest, forest.leaves, model.n_iter_, train_losses, held_out_losses)
 
     def _predict(self, columns: np.ndarray) -> np.ndarray:
         model, is_classification = self._model, self._head.task.is_classification

@@ -22,9 +22,8 @@ def _means(ids: np.ndarray, labels: np.ndarray, weights: np.ndarray, size: int) 
     """Give float32 [size, outputs]: the mean labels of each id."""
     flat, each_weight = ids.ravel(), np.repeat(weights, ids.shape[1])
     sums = [np.bincount(flat, each_weight * np.repeat(column, ids.shape[1]), size) for column in labels.T]
-    return (np.stack(sums, axis=1) / (np.bincount(flat, each_weight, size) + _SMOOTHING_ROWS)[:, None]).astype(
-        np.float32
-    )
+    totals = np.bincount(flat, each_weight, size) + _SMOOTHING_ROWS
+    return (np.stack(sums, axis=1) / totals[:, None]).astype(np.float32)
 
 
 def fit_target_encoding(ids: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
@@ -38,9 +37,8 @@ def fit_target_encoding(ids: np.ndarray, labels: np.ndarray, weights: np.ndarray
     out_of_fold = np.empty((*ids.shape, labels.shape[1]), np.float32)
     for fold in range(_FOLDS):
         is_train = folds != fold
-        out_of_fold[~is_train] = _means(indices[is_train], labels[is_train], weights[is_train], starts[-1])[
-            indices[~is_train]
-        ]
+        means = _means(indices[is_train], labels[is_train], weights[is_train], starts[-1])
+        out_of_fold[~is_train] = means[indices[~is_train]]
     return _means(indices, labels, weights, starts[-1]), starts, out_of_fold.reshape(len(ids), -1)
 
 
