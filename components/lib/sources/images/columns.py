@@ -14,7 +14,7 @@ from shapeline.components.lib.sources.options import ReadOptions
 from shapeline.components.lib.sources.source import Partition
 
 from .decode import NOT_AN_IMAGE, OTHER_FORMATS, Unreadable, decodable, not_found, read_file
-from .paths import Cell, holds_paths, image_cells, image_columns, locate_image, sample_cells
+from .paths import Cell, holds_paths, image_cells, image_columns, locate_image, may_hold_paths, sample_cells
 
 _FILES_AT_ONCE = 8
 
@@ -38,7 +38,7 @@ def undeclared_image_notes(batch: Batch, partition: Partition, options: ReadOpti
         if name in declared:
             continue
         column, option = batch.unwrapped(name), f"features.{name}.kind: image"
-        if holds_paths(column):
+        if may_hold_paths(column) and holds_paths(column):
             yield f"{name!r} holds names of image files. To learn from the pictures, declare {option}."
         elif column.type == pa.binary() and any(map(OTHER_FORMATS.match, sample_cells(column))):
             yield f"{name!r} holds images such as WebP or TIFF. To have them converted, declare {option}."

@@ -20,6 +20,7 @@ from shapeline.components.lib.sources.source import Partition
 from .decode import SUFFIXES
 
 _SAMPLE_CELLS = 16
+_SUFFIX = re.compile(rb"\.[A-Za-z]")
 _PIXELS = re.compile(r"[\s\[(]*[-+.\d][-+.\deE]*([\s,;\[\]()]+[-+.\w]+){3}")
 
 Cell = str | bytes | None
@@ -58,6 +59,12 @@ def sample_cells(column: pa.Array) -> list[Any]:
     filled = pc.drop_null(column)
     places = np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_CELLS), dtype=np.int64)
     return [cell for cell in filled.take(places).to_pylist() if cell]
+
+
+def may_hold_paths(column: pa.Array) -> bool:
+    """Whether the first cells have anything like a file's suffix. It spares a wide table `holds_paths`."""
+    cells = column.dictionary if pa.types.is_dictionary(column.type) else column
+    return cells.type == pa.string() and bool(_SUFFIX.search(cells.buffers()[2] or b"", 0, 2048))
 
 
 def holds_paths(column: pa.Array) -> bool:
