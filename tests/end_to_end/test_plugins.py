@@ -55,9 +55,9 @@ def test_an_installed_package_adds_a_family_and_a_format(installed, tmp_path):
     assert "1-ridge" in [member.name for member in model.card.members]
     assert model.predict({"a": [0.5], "b": [-0.25]})["prediction"][0] == pytest.approx(2, abs=0.1)
 
-    assert run_steps("--until", "ingest") == {"ingest": "reused"}
+    assert run_steps("--until", "ingest")["ingest"] == "reused"
     with (installed / "example_plugins/feather.py").open("a") as module:
         module.write("# An edit.\n")
-    assert run_steps("--until", "ingest") == {"ingest": "ran"}
+    assert run_steps("--until", "ingest")["ingest"] == "ran"
 
     python("-c", "import shapeline.components as s, example_plugins.ridge as r; s.check_family(r.Ridge)")
