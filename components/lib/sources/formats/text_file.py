@@ -50,12 +50,24 @@ class TextFile:
         line = 1
         try:
             for text in codecs.iterdecode(streams.chunks(self.file), self.encoding):
+                if self.notes:
+                    self._check_one_encoding(text, line)
                 line += text.count("\n")
                 yield text
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].decode(self.encoding, "ignore").count("\n")
             raise self.undecodable_file(line) from error
+
+    def _check_one_encoding(self, text: str, first_line: int) -> None:
+        """One stray byte makes a UTF-8 file pass for Windows-1252, which would garble every accent in it."""
+        for number, line in enumerate(text.split("\n"), first_line):
+            if not line.isascii() and is_utf8(line.encode(self.encoding)):
+                raise DataError(
+                    f"{self.file} mixes two encodings.",
+                    found=f"UTF-8 at line {number:,}, and {self.encoding} elsewhere",
+                    fix="save it in one encoding, or set data.encoding: utf-8 to list the lines that are not",
+                )
 
     def undecodable_file(self, line: int) -> DataError:
         return DataError(
@@ -86,7 +98,7 @@ def is_utf8(data: bytes) -> bool:
 
 
 def _detect_encoding(file: Location) -> str:
-    head = next(streams.chunks(file), b"")
+    head = next((chunk for chunk in streams.chunks(file) if not chunk.isascii()), b"")
     if len(head) == streams.CHUNK_BYTES:
         # The sample must end on a whole character, or it would not decode.
         head = head[: next((end for end in range(len(head), 0, -4) if head[end - 2 : end].isascii()), 0)]

@@ -146,17 +146,15 @@ def test_latin_1_is_read_where_windows_1252_has_no_character(save, read):
 LATE_ACCENT = "t,n\n" + f"{'a' * 1000},1\n" * 1100 + "Zürich,2\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_first_accent_may_come_late(encoding, pack, save, read):
     result = read(save(pack(LATE_ACCENT.encode(encoding))))
-    assert (result.values["t"][-1], result.notes) == ("Zürich", "")
+    assert result.values["t"][-1] == "Zürich"
+    assert ("cp1252" in result.notes) == (encoding == "cp1252")
 
 
-def test_the_encoding_must_be_declared_where_the_start_of_a_file_does_not_show_it(save, read):
-    (fault,) = describe(save(LATE_ACCENT.encode("cp1252"))).faults
-    assert (fault.examples[0].place.row, "data.encoding" in fault.fix) == (1102, True)
-    assert read(save(LATE_ACCENT.encode("cp1252")), encoding="cp1252").values["t"][-1] == "Zürich"
+def test_utf_16_with_no_byte_order_mark_must_be_declared(save, read):
     with pytest.raises(DataError, match=r"data\.encoding"):
         describe(save(CLEAN.encode("utf-16-be")))
     assert read(save(CLEAN.encode("utf-16-be")), encoding="utf-16-be").values == VALUES
@@ -187,6 +185,8 @@ def test_a_byte_that_is_not_utf_8_is_a_fault_of_its_line(name, lines, save):
     [
         (b"t,\xe9\na,1\n", "utf-8", "not utf-8 text.*line 1"),
         (b"t,n\na,1\n\x81,2\n", "shift_jis", "not shift_jis text.*line 3"),
+        (b"t,n\nZ\xfcrich,1\n" + "Genève,2\n".encode(), None, "two encodings.*UTF-8 at line 3"),
+        ("t,n\nGenève,2\n".encode() + b"Z\xfcrich,1\n", None, "two encodings.*UTF-8 at line 2"),
     ],
 )
 def test_a_file_that_its_encoding_does_not_fit_is_refused_with_the_line(content, declared, cause, save):
