@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.container import read_blocks
 

@@ -28,14 +28,13 @@ from shapeline.components.ingest.step import ingest
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.model_card import DeviceReport, ModelCard
 from shapeline.components.lib.artifacts.types import Findings, Schema, Statistics, Table
-from shapeline.components.lib.checks.new_data import NewDataCheck
+from shapeline.components.lib.checks.new_data import NewDataCheck, check_files
 from shapeline.components.lib.checks.reference import write_reference
-from shapeline.components.lib.checks.source import check_source
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions, IngestSettings, SplitOptions
-from shapeline.components.lib.reading.for_model import in_this_process
+from shapeline.components.lib.dataset.dataset import in_this_process
 from shapeline.components.lib.schema import tfdv
+from shapeline.components.lib.sources.options import DataOptions, IngestSettings, SplitOptions
 from shapeline.components.validate_data.settings import ValidationSettings
 from shapeline.components.validate_data.step import validate_data
 
@@ -84,7 +83,7 @@ def check_scoring(rows: pd.DataFrame, model: Path) -> set[str | None]:
     file = model.with_name("batch.csv")
     rows.to_csv(file, index=False)
     check, out = NewDataCheck(Location(model), for_report=False), Location(model.with_name("checked"))
-    return columns_that_stopped(check_source(check, str(file), DataOptions(), out, in_this_process))
+    return columns_that_stopped(check_files(check, str(file), DataOptions(), out, in_this_process))
 
 
 def peer_distances(trained: DatasetFeatureStatisticsList, rows: pd.DataFrame) -> dict[str, float]:

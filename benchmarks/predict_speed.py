@@ -18,7 +18,7 @@ import pandas as pd
 from shapeline.components import load_model
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.dataset.for_model import ModelReader
-from shapeline.components.lib.models.features.raw import from_arrow
+from shapeline.components.lib.features.raw import from_arrow
 from shapeline.components.lib.models.load import TrainedModel
 
 from .tables import read_csv

@@ -21,10 +21,10 @@ import pyarrow.csv
 
 from shapeline.components.lib.artifacts.manifest import Manifest, plan_encodings
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.encoder import encode_examples
-from shapeline.components.lib.records.writer import write_shard
+from shapeline.components.lib.records.shards import write_shard
 
 from .data_sets import VECTOR_WIDTH, flights_csv, vectors_table
 

@@ -30,9 +30,9 @@ def seconds_covered(spans: list[Span]) -> float:
 
 
 def time_fits(spans: list[Span]) -> None:
-    from shapeline.components.lib.models.families.linear_head.estimator import HeadEstimator
-    from shapeline.components.lib.models.families.networks.estimator import NetworkEstimator
-    from shapeline.components.lib.models.families.trees.estimator import TreesEstimator
+    from shapeline.components.lib.families.linear.estimator import LinearEstimator
+    from shapeline.components.lib.families.networks.estimator import NetworkEstimator
+    from shapeline.components.lib.families.trees.estimator import TreesEstimator
 
     def timed(fit: Callable[..., Any]) -> Callable[..., Any]:
         def call(*given: Any) -> Any:
@@ -44,7 +44,7 @@ def time_fits(spans: list[Span]) -> None:
 
         return call
 
-    for estimator in (HeadEstimator, NetworkEstimator, TreesEstimator):
+    for estimator in (LinearEstimator, NetworkEstimator, TreesEstimator):
         estimator.fit = timed(estimator.fit)
 
 

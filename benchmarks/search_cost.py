@@ -20,10 +20,10 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 from shapeline.components.lib.artifacts.types import Model, Records
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.models.base.options import TrainSettings
 from shapeline.components.lib.models.load import load_model
-from shapeline.components.lib.records.tables import read_tables
+from shapeline.components.lib.records.tf_reader import read_tables
 from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.training.options import TrainSettings
 from shapeline.components.search.settings import SearchSettings
 from shapeline.components.search.step import search
 from shapeline.components.train.step import train

@@ -20,9 +20,9 @@ from shapeline.components.compute_statistics.step import compute_statistics
 from shapeline.components.ingest.step import ingest
 from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile
 from shapeline.components.lib.artifacts.types import Statistics, Table
-from shapeline.components.lib.core.quiet import import_quietly
-from shapeline.components.lib.reading.base.options import IngestSettings
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.schema.statistics import profile_split
+from shapeline.components.lib.sources.options import IngestSettings
 
 from .data_sets import VECTOR_WIDTH, flights_csv, vectors
 

@@ -21,16 +21,16 @@ from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base import devices
-from shapeline.components.lib.models.base.options import GpuSettings, TrainOptions
-from shapeline.components.lib.models.data.training_data import open_training_data
-from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.families.networks.recipe import Recipe
-from shapeline.components.lib.models.families.networks.user_model import UserModel
-from shapeline.components.lib.models.learners.learner import Budget
-from shapeline.components.lib.models.learners.members import Job, MemberStore
-from shapeline.components.lib.models.learners.training import train_job
-from shapeline.components.lib.reading.frames import to_table
+from shapeline.components.lib.dataset.describe import to_table
+from shapeline.components.lib.families.networks.fit import FitConfig
+from shapeline.components.lib.families.networks.learner import NetworkLearner
+from shapeline.components.lib.families.networks.user_model import UserModel
+from shapeline.components.lib.training import devices
+from shapeline.components.lib.training.estimator import Budget
+from shapeline.components.lib.training.jobs import MemberStore, train_job
+from shapeline.components.lib.training.learner import Job
+from shapeline.components.lib.training.options import GpuSettings, TrainOptions
+from shapeline.components.lib.training.training_data import open_training_data
 
 from .data_sets import flights_csv
 from .measuring import run_spec
@@ -84,7 +84,7 @@ def speeds(scratch: Path, epochs: int) -> dict[str, Any]:
         "keras_arrays": cpu_seconds(lambda: keras_fit(x[:ROWS], y[:ROWS], batch_size=BATCH, epochs=epochs)),
         "keras_records": cpu_seconds(lambda: keras_fit(stream, epochs=epochs, shuffle=False)),
     }
-    recipe = Recipe(epochs, BATCH, 1e-3, patience=epochs)
+    recipe = FitConfig(epochs, BATCH, 1e-3, patience=epochs)
     job = Job("mlp", NetworkLearner(UserModel(mlp, "training_speed.py:mlp", ""), recipe), 0, "")
     before = time.process_time()
     with open_training_data(records, TrainOptions(), GpuSettings(count=0)) as data:

@@ -19,9 +19,9 @@ from sklearn.metrics import log_loss
 from shapeline.components import DataError, ModelError, load_model
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.versions import standing_versions
+from shapeline.components.lib.artifacts.versions import usable_versions
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.data.seen_rows import judged_fit
+from shapeline.components.lib.models.seen_rows import judged_fit
 from shapeline.pipelines import load_spec, run
 
 from . import histories
@@ -70,7 +70,7 @@ def _cause(metrics: Metrics) -> str:
 def run_week(history: History, number: int, rows: pd.DataFrame, folder: Path) -> Week:
     rows.to_csv(folder / "train.csv", index=False)
     out, started = folder / "run", time.monotonic()
-    earlier = standing_versions(Location(folder / "models"))
+    earlier = usable_versions(Location(folder / "models"))
     week: Week = {"week": number, "rows": len(rows), "outcome": "pushed", "reason": ""}
     judged = refit = None
     try:

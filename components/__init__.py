@@ -11,10 +11,11 @@ from .lib.core.errors import DataError, ModelError, ShapelineError, SpecError, S
 
 # For editors, which cannot follow `__getattr__`.
 if TYPE_CHECKING:
+    from shapeline.components.lib.training.learner import Learner
+
     from .api.check_family import check_family
     from .api.load_dataset import load_dataset
     from .api.write_records import write_records
-    from .lib.models.learners.learner import Learner
     from .lib.models.load import load_model
     from .lib.sources.formats.plugin import Format
     from .search.candidates import Candidate, SearchState
@@ -23,7 +24,7 @@ _MODULES = {
     "check_family": ".api.check_family",
     "load_dataset": ".api.load_dataset",
     "write_records": ".api.write_records",
-    "Learner": ".lib.models.learners.learner",
+    "Learner": ".lib.training.learner",
     "load_model": ".lib.models.load",
     "Format": ".lib.sources.formats.plugin",
     "Candidate": ".search.candidates",

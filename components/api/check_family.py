@@ -15,16 +15,16 @@ from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.describe import to_table
-from shapeline.components.lib.models.base.options import FitOptions, GpuSettings, TrainOptions
-from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
-from shapeline.components.lib.models.data.folds import Fold
-from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
 from shapeline.components.lib.models.export import export_model
-from shapeline.components.lib.models.learners.ensemble import Ensemble
-from shapeline.components.lib.models.learners.estimator import Budget
-from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
-from shapeline.components.lib.models.learners.training import Estimators, MemberStore, train_job
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.ensemble import Ensemble
+from shapeline.components.lib.training.estimator import Budget
+from shapeline.components.lib.training.folds import Fold
+from shapeline.components.lib.training.jobs import Estimators, MemberStore, train_job
+from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.training.options import FitOptions, GpuSettings, TrainOptions
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT
+from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .write_records import write_splits
 

@@ -109,7 +109,7 @@ def _own_batches(records: Location, manifest: Manifest, split: str, size: int) -
 
 def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[Manifest, int, tf.data.Dataset]:
     """Infer the features of other tools' records, and re-encode them on reading, so that one parser serves both."""
-    from shapeline.components.lib.reading.files import describe
+    from shapeline.components.lib.dataset.describe import describe
 
     if split != "train":
         raise SpecError(

@@ -16,7 +16,7 @@ from shapeline.components.lib.core.errors import DataError, SpecError, suggestio
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import listed
-from shapeline.components.lib.reading.frames import to_table
+from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.records.encoder import encode_examples
 from shapeline.components.lib.records.shards import (
     own_manifest,

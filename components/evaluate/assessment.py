@@ -14,10 +14,10 @@ from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.data.seen_rows import SeenRows
 from shapeline.components.lib.models.decisions.class_matching import default_positive_class
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.load import TrainedModel
+from shapeline.components.lib.models.seen_rows import SeenRows
 from shapeline.components.lib.records.tf_reader import read_tables
 from shapeline.components.lib.report import concerns
 from shapeline.components.lib.tasks import task_of

@@ -15,16 +15,16 @@ import pyarrow as pa
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Difference, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak
-from shapeline.components.lib.artifacts.versions import standing_versions
+from shapeline.components.lib.artifacts.versions import usable_versions
 from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.dataset.convert import whole_tables
 from shapeline.components.lib.dataset.for_model import open_for_model
-from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.models.decisions.class_matching import matching_classes
 from shapeline.components.lib.models.load import TrainedModel
+from shapeline.components.lib.models.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.tasks import task_of
 
 from . import uncertainty
@@ -208,7 +208,7 @@ def best_recent_version(folder: Location, champion: Location) -> Location | None
     Return None if the champion is the best. A version that was pushed with no paired comparison ends the search, so
     that a change which the user let through once is not held against later models.
     """
-    standing = {version.name: version for version in standing_versions(folder, RECENT_VERSIONS)}
+    standing = {version.name: version for version in usable_versions(folder, RECENT_VERSIONS)}
     losses, name, loss = {champion.name: 0.0}, champion.name, 0.0
     while name in standing and (metrics := Metrics.of_model(standing[name])) and (link := metrics.champion):
         difference = link.differences.get(task_of(metrics).loss.metric)

@@ -7,9 +7,9 @@ from shapeline.components.lib.artifacts.metrics import LearntNothing
 from shapeline.components.lib.artifacts.model_card import History, ModelCard
 from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.learners.estimator import TIME_IS_UP, TRACE_WARNING
 from shapeline.components.lib.report import numbers
 from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.training.estimator import TIME_IS_UP, TRACE_WARNING
 
 from .metrics import areas
 from .scored_rows import ScoredRows

@@ -43,7 +43,7 @@ def evaluate_new_data(
     options = reading_options_for(model, options)
     opened = open_for_model(card, data, options, also)
     # The mistakes above are reported before TensorFlow has taken its seconds to load.
-    from shapeline.components.lib.models.data.seen_rows import SeenRows
+    from shapeline.components.lib.models.seen_rows import SeenRows
 
     from .assessment import Training, assess, load_to_assess, warn_of_concerns
     from .champion import Rivals

@@ -1,7 +1,7 @@
 """The evaluate step."""
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.run_parts import find_model, unless_empty
+from shapeline.components.lib.artifacts.run_parts import find_model, source_unless_empty
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.types import (
     Artifact,
@@ -22,7 +22,7 @@ from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.step_api.verdict import Ruling, Verdict, deferred_to
+from shapeline.components.lib.step_api.verdict import Verdict, VerdictFile, failure_deferred_to
 
 from .settings import EvaluationSettings
 
@@ -76,13 +76,13 @@ def evaluate(
         model=model,
         evaluation=evaluation,
     )
-    with deferred_to(verdict, report):
+    with failure_deferred_to(verdict, report):
         raise_if_stopped(metrics)
 
 
 def model_gate(verdict: Input[Verdict], settings: Settings) -> None:
     """Stop the run if the model missed a threshold, or is worse than its champion."""
-    Ruling.read(verdict).enforce(ModelError)
+    VerdictFile.read(verdict).raise_if_failed(ModelError)
 
 
 def check_evaluation(schema: Input[Schema], settings: EvaluationSettings, champion: Champion = "") -> None:
@@ -96,5 +96,5 @@ def check_evaluation(schema: Input[Schema], settings: EvaluationSettings, champi
 
 
 def _find_champion(named: str, settings: EvaluationSettings) -> Location | None:
-    source = unless_empty("evaluate.champion", named, settings.allow_empty)
+    source = source_unless_empty("evaluate.champion", named, settings.allow_empty)
     return find_model(Location(source)) if source else None

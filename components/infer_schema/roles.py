@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.table import TableIndex
-from shapeline.components.lib.core.contract import Contract, Feature, Kind, Task, class_name, format_shape
+from shapeline.components.lib.core.contract import Contract, Feature, Kind, TaskName, class_name, format_shape
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import listed
-from shapeline.components.lib.encoders.choice import with_encoder
+from shapeline.components.lib.pretrained.files import with_encoder
 from shapeline.components.lib.schema import pbtxt
 from shapeline.components.lib.schema.kinds import Guess, constant_columns, guess_kinds, sample_rows, sampling_rate
 from shapeline.components.lib.schema.task import infer_task_and_classes
@@ -163,7 +163,7 @@ def _check_kind(feature: Feature, kind: Kind) -> None:
 
 def _infer_task(
     table: Location, index: TableIndex, settings: SchemaSettings, declared: Mapping[str, Kind], curated: Location | None
-) -> tuple[Task | None, tuple[str, ...]]:
+) -> tuple[TaskName | None, tuple[str, ...]]:
     if not settings.label:
         return None, ()
     features = {feature.name: feature for feature in index.features}

@@ -1,6 +1,6 @@
 """The settings of infer_schema."""
 
-from shapeline.components.lib.core.contract import Task
+from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.settings import FeatureSettings, Settings
 
 
@@ -9,7 +9,7 @@ class SchemaSettings(Settings):
 
     label: tuple[str, ...] = ()
     """The column or columns to predict."""
-    task: Task | None = None
+    task: TaskName | None = None
     """What kind of prediction it is. By default it is inferred from the label's values."""
     weight: str | None = None
     """The column that weighs each row in losses and metrics."""

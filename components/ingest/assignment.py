@@ -16,7 +16,7 @@ from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.dataset.cache import load_table, save_table
-from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
+from shapeline.components.lib.models.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.schema.row_identity import (
     KEY,
     TIME,

@@ -24,8 +24,8 @@ def ingest(
     The rows that the champion trained on stay out of the test split.
     """
     from shapeline.components.lib.artifacts.lineage import SourceHashes
-    from shapeline.components.lib.artifacts.model_folder import find_model
-    from shapeline.components.lib.artifacts.versions import newest_standing
+    from shapeline.components.lib.artifacts.run_parts import find_model
+    from shapeline.components.lib.artifacts.versions import newest_usable_version
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.sources.registry import lineage_hash
@@ -36,7 +36,7 @@ def ingest(
     in_service = None
     if champion and settings.allow_empty:
         # The evaluate step tells the user of a folder that is empty, or whose newest version is damaged.
-        in_service = newest_standing(Location(champion))
+        in_service = newest_usable_version(Location(champion))
     elif champion:
         in_service = find_model(Location(champion))
     index = write_table(table, sources, settings, declared_by(curated_schema), in_service)

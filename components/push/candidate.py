@@ -12,7 +12,7 @@ from PIL import Image
 from shapeline.components.lib.artifacts.lineage import Lineage
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard, ServingInput
-from shapeline.components.lib.artifacts.profile import FeatureProfile, ProfileFigures
+from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile
 from shapeline.components.lib.artifacts.versions import Version, private_folder
 from shapeline.components.lib.checks.reference import write_reference
 from shapeline.components.lib.core.contract import Feature
@@ -60,7 +60,7 @@ def example_request(card: ModelCard, statistics: Location) -> str:
 
     Its one row is made of each feature's median or most frequent value, so it is nobody's real row.
     """
-    profiles = ProfileFigures.read(statistics).splits["train"].features
+    profiles = Profile.read(statistics).splits["train"].features
     instance = {
         each.key: _example(each, card.contract.feature(each.feature), profiles.get(each.feature))
         for each in card.inputs

@@ -11,12 +11,12 @@ from shapeline.components.lib.artifacts.lineage import DataLineage, DateRange, L
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.table import TableIndex
+from shapeline.components.lib.columns.row_hash import hash_rows
 from shapeline.components.lib.core.arrow import min_max
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_hashes
-from shapeline.components.lib.reading.base.row_hash import hash_rows
 
 _MAX_FILE_NAMES = 20
 _MAX_DATE_COLUMNS = 8

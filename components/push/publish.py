@@ -3,7 +3,7 @@
 import math
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.profile import ProfileFigures
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.artifacts.versions import (
     PushResult,
     damaged_file,
@@ -113,7 +113,7 @@ def _totals(statistics: Location, contract: Contract) -> dict[tuple[str, str], f
     """Count and sum each numeric input over all splits."""
     totals: dict[tuple[str, str], float] = {}
     names = [feature.name for feature in contract.inputs if feature.kind == "number" and not feature.is_ragged]
-    for split in ProfileFigures.read(statistics).splits.values():
+    for split in Profile.read(statistics).splits.values():
         for name in names:
             if (profile := split.features.get(name)) and profile.mean is not None:
                 totals[name, "count"] = totals.get((name, "count"), 0) + profile.count

@@ -17,20 +17,20 @@ import numpy as np
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard, LeaderboardEntry, Round
 from shapeline.components.lib.artifacts.model_card import ModelCard, TraceRow
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.digests import derive_seed
 from shapeline.components.lib.core.errors import ModelError
+from shapeline.components.lib.core.hashing import derive_seed
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
-from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
+from shapeline.components.lib.families.first_model import STORE_FOLDER, first_job
+from shapeline.components.lib.features.encoder import DataSummary
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
-from shapeline.components.lib.models.features.encoder import DataSummary
-from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
-from shapeline.components.lib.models.learners.ensemble import with_ancestors
-from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
-from shapeline.components.lib.models.learners.learner import Job, Learner, Member, SearchSoFar
-from shapeline.components.lib.models.learners.training import MemberStore, check_all
-from shapeline.components.lib.models.tensorboard import write_tensorboard
+from shapeline.components.lib.training.ensemble import with_ancestors
+from shapeline.components.lib.training.estimator import TIME_IS_UP
+from shapeline.components.lib.training.jobs import MemberStore, check_all
+from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT
+from shapeline.components.lib.training.tensorboard import write_tensorboard
+from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .cross_validation import plan_folds
 from .generators import generator_for, pool_proposals

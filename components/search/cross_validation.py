@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from shapeline.components.lib.models.base.row_store import size_of
-from shapeline.components.lib.models.data.folds import Fold
-from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.estimator import Outcome
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.folds import Fold
+from shapeline.components.lib.training.row_store import size_of
+from shapeline.components.lib.training.training_data import TrainingData
 
 from .settings import SearchSettings
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard, LeaderboardEntry
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.wording import counted
-from shapeline.components.lib.models.learners.learner import Member
+from shapeline.components.lib.training.learner import Member
 
 from .selection import MAXIMISED, CandidateEnsemble, best_of
 

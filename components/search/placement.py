@@ -13,11 +13,11 @@ from threadpoolctl import threadpool_limits
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError
-from shapeline.components.lib.core.memory import return_freed_memory
-from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.estimator import Budget, Outcome
-from shapeline.components.lib.models.learners.learner import Job, Member
-from shapeline.components.lib.models.learners.training import Estimators, MemberStore, raise_if_machine_fault, train_job
+from shapeline.components.lib.core.process import release_unused_memory
+from shapeline.components.lib.training.estimator import Budget, Outcome
+from shapeline.components.lib.training.jobs import Estimators, MemberStore, raise_if_machine_fault, train_job
+from shapeline.components.lib.training.learner import Job, Member
+from shapeline.components.lib.training.training_data import TrainingData
 
 from .settings import SearchSettings
 
@@ -87,7 +87,7 @@ def train_in_parallel(
             progress.advance(activity, sum(done.values()), len(done))
 
         members[job.key] = train_job(data, job, store, Budget(seconds, cancelled, report, threads), device, estimators)
-        return_freed_memory()
+        release_unused_memory()
         report(1.0)
 
     def work(device: str, queue: deque[list[Job]], workers: int) -> None:

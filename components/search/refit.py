@@ -10,18 +10,18 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.heads import mix_logits
-from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT
-from shapeline.components.lib.models.data.seen_rows import judged_folder, write_seen_rows
-from shapeline.components.lib.models.data.training_data import TrainingData, open_training_data
+from shapeline.components.lib.families.first_model import STORE_FOLDER, first_job
 from shapeline.components.lib.models.decisions.apply import carry_decisions
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
-from shapeline.components.lib.models.first_model import STORE_FOLDER, first_job
-from shapeline.components.lib.models.learners.ensemble import Ensemble
-from shapeline.components.lib.models.learners.estimator import Outcome, StopCause
-from shapeline.components.lib.models.learners.learner import Job
-from shapeline.components.lib.models.learners.training import MemberStore
+from shapeline.components.lib.models.seen_rows import judged_folder, write_seen_rows
+from shapeline.components.lib.training.ensemble import Ensemble
+from shapeline.components.lib.training.estimator import Outcome, StopCause
+from shapeline.components.lib.training.heads import mix_logits
+from shapeline.components.lib.training.jobs import MemberStore
+from shapeline.components.lib.training.learner import Job
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT
+from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .adanet import candidate_job
 from .generators import pool_proposals

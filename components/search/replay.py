@@ -10,8 +10,8 @@ from shapeline.components.lib.compat import architecture as older
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored, Upgrade
-from shapeline.components.lib.models.families import load_family
-from shapeline.components.lib.models.learners.learner import Learner, Member
+from shapeline.components.lib.families import load_family
+from shapeline.components.lib.training.learner import Learner, Member
 
 
 class MemberDesign(BaseModel):

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, Po
 from shapeline.components.lib.core import plugins
 from shapeline.components.lib.core.errors import suggestion
 from shapeline.components.lib.core.user_code import UserCode
-from shapeline.components.lib.models.base.decision_options import DecisionKey, IntervalsKey, PositiveClassKey
-from shapeline.components.lib.models.base.options import Duration, FitOptions, GpuSettings, TrainOptions
+from shapeline.components.lib.training.decision_options import DecisionKey, IntervalsKey, PositiveClassKey
+from shapeline.components.lib.training.options import Duration, FitOptions, GpuSettings, TrainOptions
 
 Strategy = Literal["grow", "solo", "all"]
 MixtureKind = Literal["scalar", "vector", "matrix", "mean"]

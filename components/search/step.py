@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from shapeline.components.lib.artifacts.run_parts import unless_empty
+from shapeline.components.lib.artifacts.run_parts import source_unless_empty
 from shapeline.components.lib.artifacts.types import (
     Candidates,
     Evaluation,
@@ -20,7 +20,7 @@ from shapeline.components.lib.artifacts.types import (
     Table,
     Workspace,
 )
-from shapeline.components.lib.models.base.decision_options import DecisionSettings
+from shapeline.components.lib.training.decision_options import DecisionSettings
 
 from .settings import CandidateTaskSettings, RefitSettings, SearchSettings
 
@@ -46,8 +46,8 @@ def search(
     from shapeline.components.lib.artifacts.model_card import ModelCard
     from shapeline.components.lib.checks.reference import write_reference
     from shapeline.components.lib.core import progress
-    from shapeline.components.lib.models.data.seen_rows import write_seen_rows
     from shapeline.components.lib.models.decisions.apply import apply_decisions
+    from shapeline.components.lib.models.seen_rows import write_seen_rows
 
     from .adanet import open_search
 
@@ -55,7 +55,7 @@ def search(
     decisions.check(card.contract)
     if (card.decision or card.intervals) and not decisions.given_keys:
         progress.warn("The search exports a new model: repeat train's positive_class, decision or intervals for it.")
-    replay = unless_empty("search.replay", replay, settings.allow_empty)
+    replay = source_unless_empty("search.replay", replay, settings.allow_empty)
     with open_search(records, trained, settings, known, workspace, replay) as adanet, model.local_output() as folder:
         adanet.grow()
         adanet.export(folder)
@@ -96,7 +96,7 @@ def refit(
 
 def check_pool(schema: Input[Schema], shapes: Output[ShapeReport], settings: SearchSettings) -> None:
     """Check the models of the pool against the schema, without waiting for the records."""
-    from shapeline.components.lib.models.families.networks.shape_check import check_against_schema
+    from shapeline.components.lib.families.networks.shape_check import check_against_schema
 
     check_against_schema(schema, settings.pool, settings.train).write(shapes)
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.memory import return_freed_memory
-from shapeline.components.lib.models.data.folds import Rows
-from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.estimator import StopCause
-from shapeline.components.lib.models.learners.learner import Job, Member
-from shapeline.components.lib.models.learners.training import Estimators, MemberStore
+from shapeline.components.lib.core.process import release_unused_memory
+from shapeline.components.lib.training.estimator import StopCause
+from shapeline.components.lib.training.folds import Rows
+from shapeline.components.lib.training.jobs import Estimators, MemberStore
+from shapeline.components.lib.training.learner import Job, Member
+from shapeline.components.lib.training.training_data import TrainingData
 
 from .cross_validation import FoldPlan
 from .placement import concurrent_fits, train_in_parallel
@@ -73,7 +73,7 @@ class Trainer:
         # A traced network is a reference cycle, and holds its weights until it is collected.
         if time.monotonic() - self._collected_at > _SECONDS_BETWEEN_COLLECTIONS:
             gc.collect()
-            return_freed_memory()
+            release_unused_memory()
             self._collected_at = time.monotonic()
 
     def first_fits(self, jobs: Sequence[Job], activity: str) -> list[Member]:

@@ -4,26 +4,26 @@
 """
 
 from shapeline.components.lib.artifacts.types import Champion, Input, Model, Output, Records, Schema, ShapeReport
-from shapeline.components.lib.models.base.decision_options import DecisionSettings
-from shapeline.components.lib.models.base.options import TrainSettings
+from shapeline.components.lib.training.decision_options import DecisionSettings
+from shapeline.components.lib.training.options import TrainSettings
 
 
 def train(records: Input[Records], model: Output[Model], settings: TrainSettings) -> None:
     """Check shapes from the records to the labels, train one model, and export it."""
     from shapeline.components.lib.artifacts.manifest import Manifest
-    from shapeline.components.lib.models.data.seen_rows import write_seen_rows
-    from shapeline.components.lib.models.data.training_data import open_training_data
-    from shapeline.components.lib.models.decisions.apply import apply_decisions
-    from shapeline.components.lib.models.export import export_model
-    from shapeline.components.lib.models.first_model import (
+    from shapeline.components.lib.families.first_model import (
         STORE_FOLDER,
         check_first_model,
         first_job,
         train_first_model,
     )
-    from shapeline.components.lib.models.learners.ensemble import Ensemble
-    from shapeline.components.lib.models.learners.training import MemberStore
-    from shapeline.components.lib.models.tensorboard import write_tensorboard
+    from shapeline.components.lib.models.decisions.apply import apply_decisions
+    from shapeline.components.lib.models.export import export_model
+    from shapeline.components.lib.models.seen_rows import write_seen_rows
+    from shapeline.components.lib.training.ensemble import Ensemble
+    from shapeline.components.lib.training.jobs import MemberStore
+    from shapeline.components.lib.training.tensorboard import write_tensorboard
+    from shapeline.components.lib.training.training_data import open_training_data
 
     decisions = DecisionSettings.among(settings)
     decisions.check(Manifest.read(records).contract)
@@ -40,7 +40,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
 
 def check_model(schema: Input[Schema], shapes: Output[ShapeReport], settings: TrainSettings) -> None:
     """Check the user's model against the schema, without waiting for the records."""
-    from shapeline.components.lib.models.families.networks.shape_check import check_against_schema
+    from shapeline.components.lib.families.networks.shape_check import check_against_schema
 
     check_against_schema(schema, [settings.model] if settings.model else [], settings).write(shapes)
 

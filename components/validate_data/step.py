@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from shapeline.components.lib.artifacts.run_parts import unless_empty
+from shapeline.components.lib.artifacts.run_parts import source_unless_empty
 from shapeline.components.lib.artifacts.types import Findings, Input, Output, Report, Schema, Source, Statistics, Table
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import Settings
-from shapeline.components.lib.step_api.verdict import Ruling, Verdict, deferred_to
+from shapeline.components.lib.step_api.verdict import Verdict, VerdictFile, failure_deferred_to
 
 from .settings import ValidationSettings
 
@@ -31,10 +31,10 @@ def validate_data(
 
     from .check_table import check_table
 
-    baseline = unless_empty("validation.baseline", baseline, settings.allow_empty)
+    baseline = source_unless_empty("validation.baseline", baseline, settings.allow_empty)
     found = check_table(table, statistics, schema, baseline, findings, settings)
     found.write(findings)
-    with deferred_to(verdict, report) as ruling:
+    with failure_deferred_to(verdict, report) as ruling:
         if found.faults:
             progress.say(enforce(found, [SEE_REJECTED_FILE]))
         else:
@@ -46,4 +46,4 @@ def validate_data(
 
 def data_gate(verdict: Input[Verdict], settings: Settings) -> None:
     """Stop the run if the data was rejected."""
-    Ruling.read(verdict).enforce(DataError)
+    VerdictFile.read(verdict).raise_if_failed(DataError)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from shapeline.components.api.catalog import MAIN_STEPS
-from shapeline.components.lib.core.memory import collect_seldom
+from shapeline.components.lib.core.process import raise_gc_threshold
 from shapeline.pipelines.console.exits import exiting_on_error
 
 from . import cluster, versions
@@ -211,6 +211,6 @@ def doctor(verbose: Verbose = False) -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    collect_seldom()
+    raise_gc_threshold()
     atexit.register(gc.freeze)
     app(prog_name="shapeline")

@@ -7,9 +7,9 @@ import sys
 from importlib.resources import files
 
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.gpu_diagnosis import describe_driver, diagnose
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.wording import aligned
-from shapeline.components.lib.models.base.gpu_diagnosis import describe_driver, diagnose
 from shapeline.components.lib.schema import tfdv
 from shapeline.pipelines.run_folder.record import installed_versions
 

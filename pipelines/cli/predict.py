@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from shapeline.components.lib.artifacts.run_parts import find_model
-from shapeline.components.lib.artifacts.versions import numbered
+from shapeline.components.lib.artifacts.versions import numbered_folders
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted
@@ -15,7 +15,7 @@ def predict_file(
     model_folder: str, data: str, out: str, overrides: Sequence[str], keep: Sequence[str], allow_bad_rows: bool
 ) -> None:
     model, options = find_model(Location(model_folder)), reading_options(overrides)
-    if model in numbered(Location(model_folder)):
+    if model in numbered_folders(Location(model_folder)):
         progress.say(f"The newest version is {model.name}.")
     with open_display("Predicting") as display, progress.listening(display):
         from shapeline.components.api.predict import write_predictions

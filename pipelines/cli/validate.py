@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 
 from shapeline.components.lib.artifacts.findings import REJECTED_FILE, FindingsIndex
-from shapeline.components.lib.artifacts.model_folder import find_model
+from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.checks.gate import enforce
 from shapeline.components.lib.checks.new_data import NewDataCheck, check_files
 from shapeline.components.lib.checks.policy import Policy, ValidationOptions

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from shapeline.components.lib.core.errors import ShapelineError, explain
-from shapeline.components.lib.core.quiet import configure_own_process, is_verbose
+from shapeline.components.lib.core.process import configure_own_process, is_verbose
 from shapeline.components.lib.core.wording import printable
 
 from .events import events_wanted, write_event

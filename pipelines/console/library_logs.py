@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.quiet import is_verbose
+from shapeline.components.lib.core.process import is_verbose
 
 
 def _is_installed(file: str) -> bool:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 
+from shapeline.components.lib.core.process import is_verbose
 from shapeline.components.lib.core.progress import Listener, TextTable
-from shapeline.components.lib.core.quiet import is_verbose
 from shapeline.components.lib.core.wording import duration, printable
 from shapeline.pipelines.run_folder.record import StepRecord
 

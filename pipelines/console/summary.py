@@ -9,11 +9,10 @@ from shapeline.components.lib.artifacts.metrics import Comparison, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.artifacts.versions import PushResult
-from shapeline.components.lib.core.quiet import is_verbose
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.process import is_verbose
+from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.components.lib.core.wording import counted, duration, listed, quoted
 from shapeline.components.lib.tasks import task_of
-from shapeline.pipelines.run_folder.paths import display_path
 from shapeline.pipelines.run_folder.record import RunRecord
 
 Line = tuple[str, str]

@@ -15,8 +15,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from shapeline.components.lib.core.process import is_verbose
 from shapeline.components.lib.core.progress import TextTable
-from shapeline.components.lib.core.quiet import is_verbose
 from shapeline.components.lib.core.wording import duration, printable
 from shapeline.pipelines.run_folder.record import StepRecord
 

@@ -13,10 +13,10 @@ from kfp.dsl.pipeline_channel import PipelineChannel
 
 from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.artifacts.types import Role
-from shapeline.components.lib.models.base.decision_options import DecisionSettings
 from shapeline.components.lib.step_api.kfp_component import container_component
 from shapeline.components.lib.step_api.kfp_executor import BESIDE_OUTPUTS, PER_TASK
 from shapeline.components.lib.step_api.signature import settings_text
+from shapeline.components.lib.training.decision_options import DecisionSettings
 from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.origin import origin_of
 
@@ -206,7 +206,8 @@ def _pipeline(spec: Spec, target: Target, name: str, until: str | None = None) -
         else:
             _add_steps(graph, spec, ends_at_train, may_push=until in (None, "push", "predict"))
         channels = graph.channels | {"metrics": graph.channels.get("evaluation")}
-        return outputs(*(channels[name] for name in outputs._fields))
+        names: tuple[str, ...] = outputs._fields
+        return outputs(*(channels[name] for name in names))
 
     # KFP reads a pipeline's parameters and outputs from its function's signature.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

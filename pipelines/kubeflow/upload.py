@@ -9,13 +9,13 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.core.wording import listed
-from shapeline.components.lib.encoders.files import files_in
-from shapeline.components.lib.reading.pictures.paths import is_absolute
+from shapeline.components.lib.pretrained.files import files_in
+from shapeline.components.lib.sources.images.paths import is_absolute
 from shapeline.components.lib.sources.paths import locate, root_of
 from shapeline.pipelines.graph.object_store import launcher_root, root_location, steps_have_endpoint
 from shapeline.pipelines.run_folder.fingerprints import source_files
+from shapeline.pipelines.spec.images import named_images
 from shapeline.pipelines.spec.model import Spec
-from shapeline.pipelines.spec.pictures import named_pictures
 from shapeline.pipelines.spec.sections import SOURCES
 
 _SOURCE_AT = {source.path: name for name, source in SOURCES.items()}
@@ -106,7 +106,7 @@ def staged(spec: Spec, area: Location) -> Spec:
 
 def _images_to_upload(spec: Spec, name: str) -> list[Location]:
     """List the images that must be beside a table's copy. Those that are not there stay bad rows."""
-    images = named_pictures(spec, name)
+    images = named_images(spec, name)
     if unreachable := [path for path, file in images if is_absolute(path) and not _is_reachable(spec, file.uri)]:
         raise SpecError(
             f"{SOURCES[name].key} names images by paths that only this machine has.",

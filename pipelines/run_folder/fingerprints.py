@@ -25,13 +25,13 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.user_code import code_digest
-from shapeline.components.lib.encoders.files import content_digest
+from shapeline.components.lib.pretrained.files import content_digest
 from shapeline.components.lib.sources.files import digest_files
 from shapeline.components.lib.sources.paths import root_of
 from shapeline.components.lib.sources.registry import files_of, is_path, open_source
 from shapeline.components.lib.step_api.signature import Step
+from shapeline.pipelines.spec.images import images_digest, named_images
 from shapeline.pipelines.spec.model import Spec, with_text_replaced
-from shapeline.pipelines.spec.pictures import named_pictures, pictures_digest
 from shapeline.pipelines.spec.sections import SOURCES
 
 from .record import installed_versions
@@ -110,11 +110,11 @@ class _Source:
         if stamps == self._stamps:
             return False
         before = self._state()
-        self._images = [file for _, file in named_pictures(self._spec, self._name)]
+        self._images = [file for _, file in named_images(self._spec, self._name)]
         self._stamps = self._stamps_of(self._images) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
         names = map(self._shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
-        self.digest = digest(digest_files(files), pictures_digest(self._spec, self._name), list(names))
+        self.digest = digest(digest_files(files), images_digest(self._spec, self._name), list(names))
         return before != self._state()
 
     def has_changed(self) -> bool:

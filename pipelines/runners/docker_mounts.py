@@ -7,12 +7,12 @@ from docker.types import Mount
 
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
-from shapeline.components.lib.encoders.files import files_in, is_hub_name
+from shapeline.components.lib.pretrained.files import files_in, is_hub_name
 from shapeline.components.lib.sources.paths import root_of
 from shapeline.pipelines.console.events import EVENTS_VARIABLE
 from shapeline.pipelines.run_folder.fingerprints import source_files
+from shapeline.pipelines.spec.images import image_folders
 from shapeline.pipelines.spec.model import Spec
-from shapeline.pipelines.spec.pictures import picture_folders
 
 _STORAGE_VARIABLES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST", "NO_GCE_CHECK")
 _HUB_VARIABLES = ("HF_HUB_", "HF_TOKEN", "HF_ENDPOINT")
@@ -71,7 +71,7 @@ def _mounts(read: set[str], written: set[str]) -> list[Mount]:
 
 def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str, object]:
     """Give the options of `docker run`. Every path is the same inside as outside."""
-    images = picture_folders(spec)
+    images = image_folders(spec)
     encoders = spec.encoders().values()
     places = (out.uri, *spec.parameters().values(), *spec.user_code(), *images, *encoders)
     uses_storage, uses_hub = any("://" in each for each in places), any(map(is_hub_name, encoders))

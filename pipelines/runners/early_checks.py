@@ -3,7 +3,7 @@
 from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.choice import kind_read_by
+from shapeline.components.lib.pretrained.files import kind_read_by
 from shapeline.components.lib.sources.paths import resolve, root_of
 from shapeline.components.push.step import check_destination
 from shapeline.pipelines.run_folder.fingerprints import source_files

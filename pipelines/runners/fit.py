@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.frames import to_table
+from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.step_api.settings_errors import validated
 from shapeline.pipelines.spec.model import Spec
 

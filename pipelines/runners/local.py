@@ -4,8 +4,8 @@ import gc
 
 from shapeline.components.api.catalog import STEPS
 from shapeline.components.lib.core.process import release_unused_memory
-from shapeline.components.lib.models.base.options import GpuSettings
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
+from shapeline.components.lib.training.options import GpuSettings
 from shapeline.pipelines.graph.tasks import CompiledTask
 
 from .step_command import run_step
@@ -20,7 +20,7 @@ class LocalExecutor:
 
     def configure_devices(self) -> None:
         if self._unapplied_gpu:
-            from shapeline.components.lib.models.base.devices import configure
+            from shapeline.components.lib.training.devices import configure
 
             configure(self._unapplied_gpu)
             self._unapplied_gpu = None

@@ -6,8 +6,8 @@ from contextlib import suppress
 from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.run_parts import run_part_folder
-from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import DataError
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.sources.options import DataOptions, ReadOptions
 from shapeline.components.lib.sources.paths import resolve, root_of

@@ -8,7 +8,7 @@ from typing import Any
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.options import DataOptions
+from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.step_api.settings_errors import ModelT, SchemaNode, validated
 
 from .model import Spec

@@ -11,17 +11,17 @@ from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.encoders.files import is_hub_name
-from shapeline.components.lib.models.base.decision_options import (
+from shapeline.components.lib.pretrained.files import is_hub_name
+from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.lib.sources.registry import is_path
+from shapeline.components.lib.step_api.signature import Step
+from shapeline.components.lib.training.decision_options import (
     DecisionKey,
     DecisionSettings,
     IntervalsKey,
     PositiveClassKey,
 )
-from shapeline.components.lib.models.base.options import GpuSettings
-from shapeline.components.lib.reading.base.options import DataOptions
-from shapeline.components.lib.sources.registry import is_path
-from shapeline.components.lib.step_api.signature import Step
+from shapeline.components.lib.training.options import GpuSettings
 
 from .kubeflow import KubeflowOptions
 from .secrets import hide_secrets, without_secrets

@@ -49,7 +49,7 @@ def _section_field(section: str) -> tuple[object, object]:
 if TYPE_CHECKING:
     from shapeline.components.evaluate.settings import EvaluationOptions
     from shapeline.components.lib.checks.policy import ValidationOptions
-    from shapeline.components.lib.models.base.options import TrainOptions
+    from shapeline.components.lib.training.options import TrainOptions
     from shapeline.components.predict.step import PredictOptions
     from shapeline.components.push.step import PushOptions
     from shapeline.components.search.settings import SearchOptions

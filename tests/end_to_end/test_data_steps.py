@@ -15,7 +15,7 @@ from shapeline.components.ingest.step import ingest
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.reading.base.options import IngestSettings
+from shapeline.components.lib.sources.options import IngestSettings
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from shapeline.components import SpecError
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.formats import csv
+from shapeline.components.lib.sources.formats import csv
 from shapeline.pipelines import load_spec, run
 
 distributed = pytest.importorskip("distributed")

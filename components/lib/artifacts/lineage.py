@@ -8,7 +8,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
 from .model_card import Refit
-from .profile import ProfileFigures
+from .profile import Profile
 
 
 class GitCommit(BaseModel):
@@ -65,7 +65,7 @@ class DataLineage(BaseModel):
 
     @classmethod
     def from_statistics(cls, statistics: Location) -> Self:
-        return cls(rows={name: split.rows for name, split in ProfileFigures.read(statistics).splits.items()})
+        return cls(rows={name: split.rows for name, split in Profile.read(statistics).splits.items()})
 
 
 class Lineage(Origin):

@@ -66,6 +66,3 @@ class Profile(Stored):
     def _parse(cls, file: Location, text: bytes) -> Self:
         """Several steps read it, and a wide table's takes a second. They share the result, so none may change it."""
         return super()._parse(file, text)
-
-
-ProfileFigures = Profile  # ALIAS

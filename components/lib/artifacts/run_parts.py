@@ -95,6 +95,3 @@ def find_model(folder: Location) -> Location:
         f"There is no run in {folder}, and no model has been pushed to it.",
         fix="give the --out folder of `shapeline run`, or a spec's push.to folder",
     )
-
-
-unless_empty = source_unless_empty  # ALIAS

@@ -181,8 +181,3 @@ def describe_damage(version: Location, file: Location) -> str:
 def refuse_if_damaged(version: Location, fix: str = _DAMAGE_FIX) -> None:
     if file := damaged_file(version):
         raise ModelError(f"The version {version} is damaged.", found=describe_damage(version, file), fix=fix)
-
-
-standing_versions = usable_versions  # ALIAS
-newest_standing = newest_usable_version  # ALIAS
-numbered = numbered_folders  # ALIAS

@@ -12,8 +12,8 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 
 from shapeline.components.lib.artifacts.findings import REJECTED_FILE
-from shapeline.components.lib.core.spreadsheet import SpreadsheetWriter
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import SpreadsheetWriter
 
 _OWN_COLUMNS = ("split", "file", "row", "reasons")
 _CHUNK_ROWS = 1000

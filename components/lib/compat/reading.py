@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
-from shapeline.components.lib.artifacts.model_folder import run_record_in
+from shapeline.components.lib.artifacts.run_parts import run_record_in
 from shapeline.components.lib.columns.fit import FittedColumn, fit_formats
 from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.core.contract import Feature

@@ -8,8 +8,8 @@ import pyarrow as pa
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 
 from shapeline.components.lib.artifacts.history import Counter, DescriptorHistory, History, MetricRange
-from shapeline.components.lib.artifacts.model_folder import run_record_in
 from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, SplitProfile
+from shapeline.components.lib.artifacts.run_parts import run_record_in
 from shapeline.components.lib.checks.descriptors import value_type
 from shapeline.components.lib.checks.history import blank_rate_history, learn_history
 from shapeline.components.lib.checks.sample import Sample

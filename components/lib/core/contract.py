@@ -8,7 +8,6 @@ from .versioned_json import Stored
 
 Kind = Literal["number", "category", "text", "datetime", "image", "ignore"]
 TaskName = Literal["binary", "multiclass", "multilabel", "regression"]
-Task = TaskName  # ALIAS
 Shape = tuple[int | None, ...]
 EvalSplit = Literal["random", "key", "time"] | None
 """How the eval rows were taken from the train file. None if they have a file of their own, or it is not known."""

@@ -11,14 +11,9 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, MemberCar
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.heads import mix_logits
-from shapeline.components.lib.models.data.prepare import raw_parser
-from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.decisions.rule import decision_rule, save_with_signatures, serving_outputs
-from shapeline.components.lib.models.features.dates import iso_dates
-from shapeline.components.lib.models.features.preprocessor import Preprocessor
-from shapeline.components.lib.models.features.raw import (
+from shapeline.components.lib.features.dates import iso_dates
+from shapeline.components.lib.features.preprocessor import Preprocessor
+from shapeline.components.lib.features.raw import (
     PackedInputs,
     Specs,
     Tensors,
@@ -27,8 +22,13 @@ from shapeline.components.lib.models.features.raw import (
     raw_spec,
     without_markers,
 )
-from shapeline.components.lib.models.learners.ensemble import Ensemble, member_modules, with_ancestors
+from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.decisions.rule import decision_rule, save_with_signatures, serving_outputs
 from shapeline.components.lib.pretrained.backbones import encoder_of
+from shapeline.components.lib.training.ensemble import Ensemble, member_modules, with_ancestors
+from shapeline.components.lib.training.heads import mix_logits
+from shapeline.components.lib.training.prepare import raw_parser
+from shapeline.components.lib.training.training_data import TrainingData
 
 Traced = Callable[..., tf.Tensor]
 

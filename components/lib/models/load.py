@@ -19,17 +19,11 @@ from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import ModelReader
-from shapeline.components.lib.models.base.heads import mix_logits
+from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
 from shapeline.components.lib.models.decisions.rule import decision_rule
-from shapeline.components.lib.models.features.raw import (
-    PackedInputs,
-    Tensors,
-    rows_within,
-    undecodable,
-    without_markers,
-)
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.training.heads import mix_logits
 
 _BATCH_BYTES = 2 << 20
 

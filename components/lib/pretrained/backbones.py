@@ -10,7 +10,7 @@ import numpy as np
 from shapeline.components.lib.core.contract import Encoder, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.frameworks import keras, tf
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.records.tf_images import PARALLEL_IMAGES, decode_upright
 

@@ -12,8 +12,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from shapeline.components.lib.core.contract import Encoder, Feature, Kind, format_shape
-from shapeline.components.lib.core.digests import digest
 from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 
 from .config import TextConfig, read_config

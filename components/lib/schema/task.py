@@ -11,7 +11,6 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed, quoted
 from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.tasks.labels import MAX_CLASSES, LabelCounts
-from shapeline.components.lib.tasks.labels import LabelCounts as Label  # noqa # ALIAS
 
 from .kinds import name_words
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 
 if TYPE_CHECKING:
     from tensorflow_metadata.proto.v0.anomalies_pb2 import AnomalyInfo

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shapeline.components.lib.core.contract import EvalSplit, Task
+from shapeline.components.lib.core.contract import EvalSplit, TaskName
 from shapeline.components.lib.core.settings import BeamSettings, FeatureSettings, Settings
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -109,7 +109,7 @@ class IngestSettings(DataOptions):
     """The label's columns. Their classes stay as written, and each class is kept in `train`."""
     allow_empty: bool = False
     """Skip `champion` while no model has been pushed to it."""
-    task: Task | None = None
+    task: TaskName | None = None
     """What is predicted; by default it follows from the label."""
     features: dict[str, FeatureSettings] = Field(default_factory=dict)
     """What should differ from the inference, by feature."""

@@ -31,8 +31,6 @@ class VerdictFile(Stored):
                 error.add_note(f"The report of this run is {self.report}.")
             raise error
 
-    enforce = raise_if_failed  # ALIAS
-
 
 @contextmanager
 def failure_deferred_to(verdict: Verdict | None, report: Location | None) -> Iterator[VerdictFile]:
@@ -48,7 +46,3 @@ def failure_deferred_to(verdict: Verdict | None, report: Location | None) -> Ite
     if verdict:
         result.write(verdict)
         verdict.metadata["passed"] = not result.failure
-
-
-Ruling = VerdictFile  # ALIAS
-deferred_to = failure_deferred_to  # ALIAS

@@ -8,7 +8,7 @@ import pytest
 from shapeline.components import ModelError
 from shapeline.components.api.check_family import check_family
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.families import BUILT_IN
+from shapeline.components.lib.families import BUILT_IN
 from tests.fixtures.plugin_families import Ridge, matrix
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,7 @@ from shapeline.components import DataError, SpecError, load_dataset, write_recor
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.files import describe
+from shapeline.components.lib.dataset.describe import describe
 
 SHARD = "train-00000-of-00001.tfrecord"
 

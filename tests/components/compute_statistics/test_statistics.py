@@ -6,7 +6,7 @@ from shapeline.components.compute_statistics.step import compute_statistics
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core import beam
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.schema import tfdv
 
 pytestmark = pytest.mark.usefixtures("with_tfdv")

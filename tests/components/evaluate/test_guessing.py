@@ -9,7 +9,7 @@ from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import History, TraceRow
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
+from shapeline.components.lib.training.estimator import TIME_IS_UP
 from tests.fixtures.linear_model import scored_rows
 
 TASKS = {"binary": [[0, 3]], "multiclass": [[3, 0, -3]], "multilabel": [[3, 1, -3]], "regression": [[3, -2]]}

@@ -16,8 +16,8 @@ from shapeline.components.lib.artifacts import types
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.options import TrainSettings
 from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.lib.training.options import TrainSettings
 from shapeline.components.train.step import train
 
 pytestmark = pytest.mark.slow

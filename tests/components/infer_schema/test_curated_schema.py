@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.core.quiet import import_quietly
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema.pbtxt import read_declared
 

@@ -6,7 +6,7 @@ from sklearn import datasets
 from shapeline.components.infer_schema.leaks import find_leaks
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract
-from shapeline.components.lib.reading.frames import to_table
+from shapeline.components.lib.dataset.describe import to_table
 
 
 def leaks_in(columns, task, **roles):

@@ -16,9 +16,9 @@ from shapeline.components.lib.columns.row_hash import hash_rows
 from shapeline.components.lib.core.contract import SPLITS, Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_folder, write_seen_rows
+from shapeline.components.lib.models.seen_rows import SeenRows, judged_folder, write_seen_rows
 from shapeline.components.lib.records.encoder import encode_examples
-from shapeline.components.lib.records.writer import write_shard
+from shapeline.components.lib.records.shards import write_shard
 from shapeline.components.lib.sources.options import IngestSettings
 from tests.fixtures.reading import Ingested, card_of
 

@@ -10,13 +10,14 @@ import pytest
 from PIL import Image
 
 from shapeline.components.lib.core import arrow, beam
-from shapeline.components.lib.core.beam_job import run_job
+from shapeline.components.lib.core.beam import run_job
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.schema.task import Label, infer_task_and_classes
+from shapeline.components.lib.schema.task import infer_task_and_classes
 from shapeline.components.lib.sources.formats import csv as csv_format
 from shapeline.components.lib.sources.formats import json as json_format
 from shapeline.components.lib.sources.formats import parquet
 from shapeline.components.lib.sources.images import folder as image_folder
+from shapeline.components.lib.tasks.labels import LabelCounts
 
 
 def people(count):
@@ -87,7 +88,9 @@ def test_integer_codes_that_the_schema_takes_for_classes_are_all_in_train(save, 
     path = save(frame.to_csv(index=False))
     assert len(set(run_ingest(path, split={}).column("code"))) < 40
     result = run_ingest(path, split={}, label=["code"])
-    task, classes = infer_task_and_classes([Label(result.feature("code"), None, Counter(result.column("code")))], None)
+    task, classes = infer_task_and_classes(
+        [LabelCounts(result.feature("code"), None, Counter(result.column("code")))], None
+    )
     assert (task, len(classes)) == ("multiclass", 40)
 
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.types import Model
-from shapeline.components.lib.models.families import BUILT_IN, load_family
-from shapeline.components.lib.models.learners.learner import SearchSoFar
+from shapeline.components.lib.families import BUILT_IN, load_family
+from shapeline.components.lib.training.learner import SearchSoFar
 from shapeline.components.search.generators import generator_for
 from shapeline.components.search.refit import refit_model
 from shapeline.components.search.replay import Architecture

@@ -11,13 +11,13 @@ from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.types import Candidates, Model
 from shapeline.components.lib.core.errors import ShapelineError
-from shapeline.components.lib.models.base.row_store import TARGET, size_of
-from shapeline.components.lib.models.data.folds import Fold
+from shapeline.components.lib.families.linear.estimator import LinearEstimator
+from shapeline.components.lib.families.networks.learner import NetworkLearner
+from shapeline.components.lib.families.trees import learner as trees
 from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.families.linear_head.estimator import HeadEstimator
-from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.families.trees import learner as trees
-from shapeline.components.lib.models.learners.estimator import TIME_IS_UP, Outcome
+from shapeline.components.lib.training.estimator import TIME_IS_UP, Outcome
+from shapeline.components.lib.training.folds import Fold
+from shapeline.components.lib.training.row_store import TARGET, size_of
 from shapeline.components.search import adanet, placement
 from shapeline.components.search.cross_validation import FoldPlan, plan_folds
 from shapeline.components.search.settings import CandidateTaskSettings, SearchSettings
@@ -179,7 +179,7 @@ def test_every_row_judges_and_the_held_out_loss_is_what_new_rows_get(found):
 
 
 def test_a_harmful_candidate_gets_one_fold_and_won_means_exported(found, checkers, fits, monkeypatch):
-    monkeypatch.setattr(HeadEstimator, "logits", lambda estimator, rows: -rows[TARGET])
+    monkeypatch.setattr(LinearEstimator, "logits", lambda estimator, rows: -rows[TARGET])
     entries = {entry.name: entry for entry in grown(checkers, epochs=1).entries}
     assert "first fold" in entries["1-linear"].reason
     assert [job.rows for job in fits if job.name == "1-linear"] == [None]

@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import Lasso, LogisticRegression
 
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.heads import Head
 from shapeline.components.search.mixture import solve
 
 RANDOM = np.random.default_rng(0)

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from shapeline.components.lib.models.families.networks.learner import NetworkLearner
-from shapeline.components.lib.models.features.encoder import DataSummary, Modality
-from shapeline.components.lib.models.learners.learner import Job, SearchSoFar
+from shapeline.components.lib.families.networks.learner import NetworkLearner
+from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.learner import Job, SearchSoFar
 from shapeline.components.search import placement
 from shapeline.components.search.generators import generator_for
 from shapeline.components.search.settings import SearchOptions, SearchSettings

@@ -10,7 +10,7 @@ import pytest
 from shapeline.components import load_model
 from shapeline.components.lib.artifacts.model_card import ModelCard, Refit
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.data.seen_rows import SeenRows, judged_fit
+from shapeline.components.lib.models.seen_rows import SeenRows, judged_fit
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.graph.build import pipeline_until
 from shapeline.pipelines.graph.tasks import tasks_in_order

@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.types import Candidates, Model
-from shapeline.components.lib.models.learners.estimator import TIME_IS_UP
+from shapeline.components.lib.training.estimator import TIME_IS_UP
 from shapeline.components.search import adanet, placement
 from shapeline.components.search.settings import CandidateTaskSettings, SearchSettings
 from shapeline.components.search.step import search, select_candidate, train_candidates

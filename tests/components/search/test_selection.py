@@ -5,10 +5,10 @@ import pytest
 from sklearn.metrics import mean_absolute_error, roc_auc_score
 
 from shapeline.components import SpecError
-from shapeline.components.lib.models.base.heads import Head
-from shapeline.components.lib.models.learners.estimator import Outcome
-from shapeline.components.lib.models.learners.learner import Job, Learner, Member
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.heads import Head
+from shapeline.components.lib.training.learner import Job, Learner, Member
 from shapeline.components.search.selection import Selector, best_of
 from shapeline.components.search.settings import SearchOptions
 

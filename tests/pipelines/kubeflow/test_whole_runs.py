@@ -7,7 +7,7 @@ import os
 import pytest
 
 from shapeline.components import load_dataset, load_model
-from shapeline.components.lib.models.learners.members import MemberStore
+from shapeline.components.lib.training.jobs import MemberStore
 from tests.pipelines.kubeflow.launcher import Launcher
 
 

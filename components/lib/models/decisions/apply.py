@@ -9,7 +9,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, quoted
-from shapeline.components.lib.models.base.decision_options import DecisionSettings
+from shapeline.components.lib.training.decision_options import DecisionSettings
 
 from .class_matching import default_positive_class
 from .held_out import HeldOut

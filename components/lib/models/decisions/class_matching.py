@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.decision_options import plain_class_name
+from shapeline.components.lib.training.decision_options import plain_class_name
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 

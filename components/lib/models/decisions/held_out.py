@@ -9,10 +9,10 @@ import numpy as np
 from shapeline.components.lib.artifacts.versions import private_folder
 from shapeline.components.lib.compat.saved_model import older_held_out_file
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.base.heads import mix_logits
-from shapeline.components.lib.models.base.row_store import TARGET, WEIGHT, size_of
-from shapeline.components.lib.models.data.training_data import TrainingData
-from shapeline.components.lib.models.learners.ensemble import Ensemble
+from shapeline.components.lib.training.ensemble import Ensemble
+from shapeline.components.lib.training.heads import mix_logits
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT, size_of
+from shapeline.components.lib.training.training_data import TrainingData
 
 _MOST_OUTPUTS = 1_000_000
 """A limit for tasks with no threshold or intervals to choose, whose rows only serve the test against guessing."""

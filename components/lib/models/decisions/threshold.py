@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from shapeline.components.lib.artifacts.model_card import Decision
 from shapeline.components.lib.core.wording import counted, quoted
-from shapeline.components.lib.models.base.decision_options import DecisionGoal
+from shapeline.components.lib.training.decision_options import DecisionGoal
 
 from .held_out import HeldOut
 

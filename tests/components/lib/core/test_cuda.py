@@ -33,7 +33,7 @@ int nvmlDeviceGetMemoryInfo(long gpu, long *total) { *total = gpu * 8000 << 20; 
 PROBE = """
 import ctypes, json, os, sys
 from shapeline.components.lib.core import cuda
-from shapeline.components.lib.models.base.gpu_diagnosis import describe_driver
+from shapeline.components.lib.core.gpu_diagnosis import describe_driver
 sys.path[:] = [sys.argv[1]]
 ctypes.CDLL(sys.argv[1] + "/libcuda.so.1")
 cuda.preload_cusolver()

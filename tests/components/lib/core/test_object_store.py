@@ -20,8 +20,8 @@ from shapeline.components import DataError, StorageError
 from shapeline.components.lib.core import object_store
 from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.reading.base.streams import chunks
-from shapeline.components.lib.reading.pictures.content import Unreadable, read_file
+from shapeline.components.lib.sources.formats.streams import chunks
+from shapeline.components.lib.sources.images.decode import Unreadable, read_file
 from shapeline.components.lib.sources.registry import open_source
 
 pytestmark = pytest.mark.slow

@@ -190,7 +190,7 @@ def test_record_that_is_no_example_is_named(foreign, example, record, repeats):
 
 def test_describing_tfrecords_does_not_load_tensorflow(foreign, example):
     code = (
-        "import sys; from shapeline.components.lib.reading.files import describe;"
+        "import sys; from shapeline.components.lib.dataset.describe import describe;"
         "print(describe(sys.argv[1]).rows, 'tensorflow' in sys.modules)"
     )
     path = foreign([example(x=[1])] * 3)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from shapeline.components.lib.columns.image_header import read_image_header
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.reading.base.image_header import pixels_of
 from shapeline.components.lib.records.tf_images import decode_images, decode_resized, decoding_batch_size
 
 pytestmark = pytest.mark.slow
@@ -92,7 +92,7 @@ FILES = {
 def test_a_picture_is_what_a_viewer_shows(name, resized, full_size):
     content, rounding = FILES[name], 1
     shown = np.asarray(viewed(content))
-    assert pixels_of("photo", content).shape[:2] == shown.shape[:2]
+    assert read_image_header("photo", content).shape[:2] == shown.shape[:2]
     np.testing.assert_allclose(full_size(content).astype(int), shown, atol=rounding)
     np.testing.assert_allclose(resized(content), tf.image.resize(shown, SIZE, antialias=True), atol=rounding)
 

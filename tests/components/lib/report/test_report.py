@@ -12,11 +12,10 @@ import pytest
 
 from shapeline.components.evaluate.assessment import assess
 from shapeline.components.evaluate.settings import EvaluationSettings
-from shapeline.components.lib.artifacts.decisions import Decision, Intervals
 from shapeline.components.lib.artifacts.findings import Anomaly, FindingsIndex, Shift
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard, LeaderboardEntry, Round
 from shapeline.components.lib.artifacts.manifest import Manifest, Shard
-from shapeline.components.lib.artifacts.model_card import History
+from shapeline.components.lib.artifacts.model_card import Decision, History, Intervals
 from shapeline.components.lib.artifacts.profile import Bucket, FeatureProfile, Profile, SplitProfile, TopValue
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.faults import Fault, FaultExample, Place

@@ -10,8 +10,8 @@ import tensorflow as tf
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.models.base.heads import Head
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.heads import Head
 
 ROWS = 300
 FEATURES = np.random.default_rng(0).normal(size=(ROWS, 2))

@@ -11,8 +11,8 @@ import tensorflow as tf
 from shapeline.components import SpecError, load_model
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import Model
-from shapeline.components.lib.models.base.decision_options import DecisionSettings
 from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.training.decision_options import DecisionSettings
 from shapeline.components.search.settings import SearchSettings
 from shapeline.components.search.step import search
 from shapeline.components.train.step import decide

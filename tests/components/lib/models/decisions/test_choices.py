@@ -6,10 +6,10 @@ from scipy import special, stats
 
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.models.base.decision_options import DecisionGoal, DecisionSettings
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.decisions.intervals import choose_intervals
 from shapeline.components.lib.models.decisions.threshold import choose_decision
+from shapeline.components.lib.training.decision_options import DecisionGoal, DecisionSettings
 
 
 def decided(truth, probability, weights=None, **goal):

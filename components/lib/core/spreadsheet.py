@@ -1,1 +1,0 @@
-from shapeline.components.lib.core.wording import SpreadsheetWriter as SpreadsheetWriter  # noqa # ALIAS

@@ -1,0 +1,213 @@
+"""Keras networks as a Learner: a built-in design or a user's model, which may read earlier members' hidden layers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.frameworks import keras, tf
+from shapeline.components.lib.features.encoder import DataSummary
+from shapeline.components.lib.features.raw import Tensors
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.learner import Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.options import FitOptions
+from shapeline.components.lib.training.row_store import Batch, join, slices
+from shapeline.components.lib.training.training_data import Splits, TrainingData
+
+from .design import Design, name_of
+from .dry_run import dry_run, find_link
+from .estimator import NetworkEstimator
+from .fit import FitConfig, fit_config_for
+from .network import BUILDING, Link, Network, hidden_key, seeded
+from .proposals import adaptive_designs
+from .towers import build_design
+from .user_model import UserModel, build_user_model, title_of
+
+
+def hidden_widths(member: Member) -> list[int]:
+    """List the widths of the hidden layers that later networks may read. Only a classic design offers any."""
+    design = member.learner.design if isinstance(member.learner, NetworkLearner) else None
+    return [design.width] * design.depth if design and design.classic else []
+
+
+class NetworkModule(tf.Module):
+    """A trained network. It tracks the variables and not the Keras model, which the SavedModel must not need."""
+
+    def __init__(self, member_name: str, network: Network, parents: Sequence["NetworkModule"]) -> None:
+        super().__init__()
+        self.weights = [variable.value for variable in network.model.variables]
+        self._member_name, self._network, self._parents = member_name, network, list(parents)
+
+    def hidden_layers(self, tensors: Tensors) -> dict[str, tf.Tensor]:
+        return self._network.hidden_layers(self._member_name, tensors)
+
+    def _with_ancestors_layers(self, tensors: Tensors) -> Tensors:
+        for parent in self._parents:
+            if hidden_key(parent._member_name, 1) not in tensors:
+                tensors = parent._with_ancestors_layers(tensors)
+                tensors = {**tensors, **parent.hidden_layers(tensors)}
+        return tensors
+
+    def __call__(self, tensors: Tensors) -> tf.Tensor:
+        return self._network.logits(self._with_ancestors_layers(tensors))
+
+
+class MeanModule(tf.Module):
+    """The mean of the folds of a user's model, which may hold state besides its weights."""
+
+    def __init__(self, modules: Sequence[tf.Module]) -> None:
+        super().__init__()
+        self.parts = list(modules)
+
+    def __call__(self, tensors: Tensors) -> tf.Tensor:
+        return tf.add_n([part(tensors) for part in self.parts]) / len(self.parts)
+
+
+class FoldsModule(tf.Module):
+    """The mean of a built-in network's folds. It is traced once, as a function of its weights."""
+
+    def __init__(self, network: Network, states: Sequence[Sequence[np.ndarray]]) -> None:
+        super().__init__()
+        # Each variable costs time to save and to load, so the folds' values of a weight are stacked in one.
+        self.weights = [tf.Variable(np.stack(values), trainable=False) for values in zip(*states, strict=True)]
+        self._network = network
+
+    def __call__(self, tensors: Tensors) -> tf.Tensor:
+        @tf.function(autograph=False)
+        def logits(weights: Sequence[tf.Tensor], inputs: Tensors) -> tf.Tensor:
+            with keras.StatelessScope(list(zip(self._network.model.weights, weights, strict=True))):
+                return self._network.logits(inputs)
+
+        inputs = {key: tensors[key] for key in self._network.specs}
+        fits = list(zip(*(tf.unstack(each.value()) for each in self.weights), strict=True))
+        return tf.add_n([logits(fit, inputs) for fit in fits]) / len(fits)
+
+
+def _cached_hidden_layers(member: Member, data: TrainingData) -> Splits:
+    """Give a member's hidden layers on every row. They are computed once, however many networks read them."""
+    with BUILDING:
+        if member.job.key not in data.hidden_layers:
+            module, splits = member.learner.module(data, member, ()), member.learner.splits(data)
+
+            def layers(batch: Batch) -> Batch:
+                parts = (module.hidden_layers(part) for part in slices(batch, 1024))
+                return join([{key: values.numpy() for key, values in part.items()} for part in parts])
+
+            train = splits.train.derive(layers, data.scratch)
+            data.hidden_layers[member.job.key] = Splits(train, layers(splits.held_out))
+        return data.hidden_layers[member.job.key]
+
+
+@dataclass(frozen=True)
+class NetworkLearner(Learner):
+    family: ClassVar[str] = "networks"
+    averages_folds: ClassVar[bool] = True
+    uses_gpu: ClassVar[bool] = True
+
+    source: Design | UserModel
+    config: FitConfig | None = None
+    """None until `configured` fills it in."""
+    stacked_on: tuple[Member, ...] = ()
+    given_complexity: float | None = None
+    """This, the learning rate and the epochs come from a user's Candidate, and override the defaults and the spec."""
+    learning_rate: float | None = None
+    epochs: int | None = None
+
+    @classmethod
+    def propose(cls, search: SearchSoFar) -> Proposals:
+        return [(name_of(design, search.summary), cls(design)) for design in adaptive_designs(search)]
+
+    def to_design(self) -> dict[str, Any] | None:
+        return self.design.model_dump(mode="json") if self.design else None
+
+    @classmethod
+    def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
+        return cls(Design.model_validate(design), stacked_on=parents)
+
+    @property
+    def design(self) -> Design | None:
+        return self.source if isinstance(self.source, Design) else None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.source.model_dump_json() if isinstance(self.source, Design) else self.source.identity, self.config
+
+    @property
+    def parents(self) -> tuple[Member, ...]:
+        return self.stacked_on
+
+    def configured(self, options: FitOptions, summary: DataSummary, order_seed: int, earlier_iterations: int) -> Self:
+        own = {"learning_rate": self.learning_rate, "epochs": self.epochs}
+        options = options.model_copy(update={key: value for key, value in own.items() if value})
+        return replace(self, config=fit_config_for(summary, options, self.design, order_seed, earlier_iterations))
+
+    def for_refit(self, outcome: Outcome) -> Self:
+        assert self.config is not None
+        return replace(self, config=replace(self.config, kept_epoch=outcome.history.best_epoch))
+
+    def build(self, data: TrainingData) -> Network:
+        """Build the network with new weights, and a user's without its link. Call it inside `seeded`."""
+        if isinstance(self.source, UserModel):
+            return build_user_model(self.source, data.preprocessor, data.contract, data.head)
+        parent_layers = {
+            hidden_key(parent.name, depth): (depth, width)
+            for parent in self.parents
+            for depth, width in enumerate(hidden_widths(parent), 1)
+        }
+        return build_design(self.source, data.preprocessor, data.head, parent_layers)
+
+    def _builder(self, data: TrainingData) -> Callable[[], Network]:
+        """Give the function that builds the network with new weights. Call that inside `seeded`."""
+        source = self.source
+        if isinstance(source, Design):
+            return lambda: self.build(data)
+        # The link is found on a separate build with a fixed seed, so that training and the export agree on it.
+        with seeded(0):
+            if source.key not in data.links:
+                data.links[source.key] = find_link(self.build(data), source, data.head, data.prepared.held_out)
+        return lambda: replace(self.build(data), link=Link(data.links[source.key]))
+
+    def checked_network(self, data: TrainingData) -> Network:
+        source = self.source
+        with seeded(0):
+            network = self.build(data)
+            if isinstance(source, UserModel):
+                dry_run(network, source, data.head, data.preprocessor.user_inputs(), data.prepared.held_out)
+                data.links[source.key] = network.link
+                for warning in network.warnings:
+                    progress.warn(f"{title_of(source)}: {warning}")
+        return network
+
+    def check(self, data: TrainingData) -> None:
+        # A design is built from the data's own shapes, so it cannot fail to fit them.
+        if isinstance(self.source, UserModel) and self.source.key not in data.links:
+            self.checked_network(data)
+
+    def splits(self, data: TrainingData) -> Splits:
+        hidden = [_cached_hidden_layers(parent, data) for parent in self.parents]
+        held_out = {key: values for each in (data.prepared, *hidden) for key, values in each.held_out.items()}
+        return Splits(data.prepared.train.beside([each.train for each in hidden]), held_out)
+
+    def estimator(self, data: TrainingData, seed: int, device: str | None) -> NetworkEstimator:
+        assert self.config is not None
+        return NetworkEstimator(self._builder(data), self.config, data, seed, device, self.design is not None)
+
+    def complexity(self, outcome: Outcome) -> float:
+        if self.given_complexity is not None:
+            return self.given_complexity
+        return math.sqrt(self.design.depth if self.design else outcome.depth)
+
+    def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> tf.Module:
+        if member.fold_fits and self.design:
+            with seeded(0, is_built_in=True):
+                return FoldsModule(self.build(data), [fit.state() for fit in member.fold_fits])
+        if member.fold_fits:
+            return MeanModule([self.module(data, fit, ()) for fit in member.fold_fits])
+        build = self._builder(data)
+        with seeded(member.job.seed, is_built_in=self.design is not None):
+            network = build()
+        network.model.set_weights(member.state())
+        return NetworkModule(member.name, network, parents)

@@ -1,0 +1,251 @@
+"""Fitting boosted trees: symmetric ones with CatBoost, and leaf-wise ones, whose errors differ, with scikit-learn."""
+
+import itertools
+import math
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from shapeline.components.lib.artifacts.model_card import History
+from shapeline.components.lib.core.wording import counted
+from shapeline.components.lib.training.estimator import TIME_IS_UP, Budget, Outcome, StopCause, TrainingFailed
+from shapeline.components.lib.training.heads import Head
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT, Batch, join, size_of, take
+from shapeline.components.lib.training.training_data import Splits, TrainingData
+
+from .columns import TreeColumns, catboost_pool
+from .design import CATBOOST_DEFAULTS, TreeDesign, border_count
+from .forests import LeafwiseForest, SymmetricForest
+
+_TREES_PER_EPOCH = 20
+_SHORT_FIT_VALUES, _AMPLE_SECONDS = 10_000_000, 15
+_TREES_BETWEEN_CHECKS = 5 * _TREES_PER_EPOCH
+"""scikit-learn has no callback, so it is stopped to check the time. Resuming means scoring all rows again."""
+_MIN_LEAF_SHARE, _MIN_LEAF_ROWS = 0.05, 20
+_BINS = 255
+
+
+class _Clock:
+    def __init__(self, budget: Budget, trees: int) -> None:
+        self.budget, self.trees, self._started = budget, trees, time.monotonic()
+        self.is_up = False
+
+    def allows_more(self, grown: int) -> bool:
+        budget = self.budget
+        if grown % _TREES_PER_EPOCH == 0:
+            budget.on_progress(grown / self.trees)
+        self.is_up = grown < self.trees and time.monotonic() - self._started > budget.seconds
+        return not self.is_up and not (budget.cancelled and budget.cancelled.is_set())
+
+
+class _Boosted(NamedTuple):
+    """The result of a library's fit."""
+
+    forest: Sequence[np.ndarray]
+    leaves: np.ndarray
+    """The values in the leaves of each tree that is kept."""
+    grown: int
+    train_losses: Sequence[float]
+    held_out_losses: Sequence[float]
+    """After each tree, on the scale of the head's loss. Empty if no rows were held out."""
+
+
+def _with_every_class(head: Head, rows: Batch) -> Batch:
+    """Add a row of almost no weight for each class that a fold lacks, or a library would give it no logit."""
+    if rows[TARGET].ndim > 1:  # Only class indices have one axis.
+        return rows
+    absent = np.setdiff1d(range(head.width), rows[TARGET])
+    copies = take(rows, np.zeros(len(absent), int))
+    return join([rows, copies | {TARGET: absent.astype(np.int32), WEIGHT: np.full(len(absent), 1e-6, np.float32)}])
+
+
+def _per_epoch(losses: Sequence[float]) -> list[float]:
+    """Give the lowest loss of each epoch."""
+    return [min(losses[start : start + _TREES_PER_EPOCH]) for start in range(0, len(losses), _TREES_PER_EPOCH)]
+
+
+class TreesEstimator(ABC):
+    """Stops early on the held-out rows. Given a number of trees, it never reads them."""
+
+    def __init__(self, design: TreeDesign, trees: int | None, data: TrainingData, seed: int) -> None:
+        self._design, self._trees, self._seed = design, trees, seed
+        self._head, self._scratch = data.head, data.scratch
+        self._columns = TreeColumns(design, data)
+        self._max_trees, self._learning_rate = design.schedule(self._columns.rows, self._columns.distinct, data.head)
+        self._patience = round(np.clip(4 / self._learning_rate, 20, 200))
+        self._state: list[np.ndarray] = []
+
+    @abstractmethod
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
+        """Grow `clock.trees` trees, or stop early if there are held-out rows."""
+
+    @abstractmethod
+    def _predict(self, columns: np.ndarray) -> np.ndarray:
+        """Ask the library for the logits of the trees that were kept."""
+
+    def fit(self, splits: Splits, budget: Budget) -> Outcome:
+        from catboost import CatBoostError
+
+        started, seed = time.monotonic(), self._seed + splits.fold
+        sample = splits.train.sample(self._columns.max_rows)
+        rows, held_out = _with_every_class(self._head, sample), None if self._trees else splits.held_out
+        clock = _Clock(budget, self._trees or self._max_trees)
+        try:
+            boosted = self._boost(self._columns.fit(rows, seed), rows, held_out, seed, clock)
+        except (CatBoostError, ZeroDivisionError) as error:
+            raise TrainingFailed("Trees could not be fitted to these rows.", found=str(error)) from error
+        if budget.cancelled and budget.cancelled.is_set():
+            raise KeyboardInterrupt
+        self._state = [*self._columns.state, *boosted.forest]
+        outcome = self._outcome(boosted, clock)
+        outcome.history.seconds = time.monotonic() - started
+        if size_of(sample) < splits.train.count:
+            outcome.sampled_rows = size_of(sample)
+            outcome.history.stop_reason += f"; fitted on a sample of {size_of(sample):,} of {splits.train.count:,} rows"
+        return outcome
+
+    def _outcome(self, boosted: _Boosted, clock: _Clock) -> Outcome:
+        kept = len(boosted.leaves)
+        history = History(steps=boosted.grown, best_epoch=math.ceil(kept / _TREES_PER_EPOCH))
+        if boosted.held_out_losses:
+            history.train_loss = _per_epoch(boosted.train_losses)
+            history.eval_loss = _per_epoch(boosted.held_out_losses)
+        cause = StopCause.NO_GAIN if boosted.grown < clock.trees else StopCause.FINISHED
+        summary = f"kept {kept:,} of {counted(boosted.grown, 'tree')}, at {_TREES_PER_EPOCH} an epoch"
+        history.stop_reason = TIME_IS_UP if clock.is_up else summary
+        return Outcome(
+            history=history,
+            stop_cause=StopCause.TIME_LIMIT if clock.is_up else cause,
+            parameters=boosted.leaves.size,
+            depth=self._design.mean_depth,
+            chosen={"trees": kept},
+        )
+
+    def logits(self, rows: Batch) -> np.ndarray:
+        return self._predict(self._columns(rows)).reshape(size_of(rows), -1).astype(np.float32)
+
+    def state(self) -> list[np.ndarray]:
+        return self._state
+
+
+class SymmetricEstimator(TreesEstimator):
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
+        import catboost
+
+        design, head = self._design, self._head
+        self._model = catboost.CatBoost(
+            CATBOOST_DEFAULTS
+            | {
+                "loss_function": head.loss.catboost_name(head.width),
+                "boost_from_average": head.loss.catboost_boosts_from_average(head.width),
+                "iterations": clock.trees,
+                "learning_rate": self._learning_rate,
+                "depth": design.depth,
+                "border_count": border_count(self._columns.rows),
+                "rsm": design.column_fraction(columns.shape[1]),
+                "random_strength": design.randomness,
+                "l2_leaf_reg": design.penalty,
+                "random_seed": seed,
+                "thread_count": clock.budget.threads,
+            }
+            | ({"early_stopping_rounds": self._patience} if held_out else {})
+        )
+        # A callback costs a millisecond or more a tree. A short fit with time to spare need not be stopped.
+        is_small = columns.size * head.width < _SHORT_FIT_VALUES
+        is_short = is_small and clock.budget.seconds > _AMPLE_SECONDS * design.duration
+        callback = SimpleNamespace(after_iteration=lambda info: clock.allows_more(info.iteration))
+        validation = None
+        if held_out:
+            # CatBoost's multi-label loss divides by the weights rounded down, so weights below 1 would make it 0.
+            validation = catboost_pool(self._columns(held_out), held_out | {WEIGHT: 2**16 * held_out[WEIGHT]})
+        self._model.fit(catboost_pool(columns, rows), eval_set=validation, callbacks=None if is_short else [callback])
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            self._model.save_model(f"{folder}/trees.json", format="json")
+            forest = SymmetricForest.from_catboost(Path(folder, "trees.json"))
+        train_losses = self._losses("learn")
+        return _Boosted(forest, forest.leaves, len(train_losses), train_losses, self._losses("validation"))
+
+    def _losses(self, part: str) -> list[float]:
+        loss, width = self._head.loss, self._head.width
+        reported = self._model.get_evals_result().get(part, {}).get(loss.catboost_name(width), [])
+        return [loss.from_catboost(each, width) for each in reported]
+
+    def _predict(self, columns: np.ndarray) -> np.ndarray:
+        return self._model.predict(columns, prediction_type="RawFormulaVal", thread_count=1)
+
+
+def _weighted_rows(columns: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Leave out the rows of no weight, which would count towards a leaf's size, and uniform weights."""
+    weights = rows[WEIGHT]
+    if not (has_weight := weights > 0).any():
+        raise TrainingFailed("too few rows have any weight")
+    weights = weights[has_weight]
+    return columns[has_weight], rows[TARGET][has_weight, 0], weights if np.ptp(weights) else None
+
+
+def _binned(column: np.ndarray) -> np.ndarray:
+    """Round a column to at most `_BINS` values, since scikit-learn's own binning is slow with weights."""
+    levels = np.unique(column)
+    if len(levels) > _BINS:
+        levels = np.unique(np.quantile(column, np.linspace(0, 1, _BINS), method="nearest"))
+    return levels[np.searchsorted((levels[:-1].astype(np.float64) + levels[1:]) / 2, column)]
+
+
+class LeafwiseEstimator(TreesEstimator):
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        if self._head.width > 1:
+            raise TrainingFailed("leaf-wise trees serve two classes or one target, and no more")
+        design, loss = self._design, self._head.loss
+        is_classification = self._head.task.is_classification
+        model = self._model = (HistGradientBoostingClassifier if is_classification else HistGradientBoostingRegressor)(
+            loss=loss.scikit_learn_name,
+            learning_rate=self._learning_rate,
+            max_leaf_nodes=design.leaves,
+            min_samples_leaf=int(np.clip(_MIN_LEAF_SHARE * self._columns.rows, 1, _MIN_LEAF_ROWS)),
+            l2_regularization=design.penalty,
+            max_features=design.column_fraction(columns.shape[1]),
+            early_stopping=bool(held_out),
+            n_iter_no_change=self._patience // 2,
+            warm_start=True,
+            random_state=seed % 2**32,
+        )
+        (columns, labels, weights), validation = _weighted_rows(columns, rows), {}
+        if is_classification and not np.ptp(labels):
+            raise TrainingFailed("all its rows are of one class")
+        if weights is not None:
+            columns = np.column_stack([_binned(column) for column in columns.T])
+        if held_out:
+            names = "X_val", "y_val", "sample_weight_val"
+            validation = dict(zip(names, _weighted_rows(self._columns(held_out), held_out), strict=True))
+        # Its sums would depend on the count of threads.
+        with threadpool_limits(1, "openmp"):
+            for trees in (*range(_TREES_PER_EPOCH, clock.trees, _TREES_BETWEEN_CHECKS), clock.trees):
+                model.set_params(max_iter=trees).fit(columns, labels, weights, **validation)
+                if model.n_iter_ < trees or not clock.allows_more(trees):
+                    break
+        # Its scores start before the first tree, and are the negative loss.
+        train_losses, held_out_losses = (
+            [loss.from_scikit_learn(-float(each)) for each in scores[1:]]
+            for scores in (model.train_score_, model.validation_score_)
+        )
+        self._kept = 1 + int(np.argmin(held_out_losses)) if held_out else model.n_iter_
+        # It has no public way to read its trees.
+        nodes = [tree.nodes for [tree] in model._predictors[: self._kept]]
+        forest = LeafwiseForest.from_scikit_learn(nodes, model._baseline_prediction.item())
+        return _Boosted(forest, forest.leaves, model.n_iter_, train_losses, held_out_losses)
+
+    def _predict(self, columns: np.ndarray) -> np.ndarray:
+        model, is_classification = self._model, self._head.task.is_classification
+        stages = model.staged_decision_function if is_classification else model.staged_predict
+        with threadpool_limits(1, "openmp"):
+            predicted = next(itertools.islice(stages(columns), self._kept - 1, None))
+        return predicted if is_classification else self._head.loss.link(predicted)

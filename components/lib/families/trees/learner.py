@@ -1,0 +1,105 @@
+"""Boosted trees as a Learner, and which of them the search tries."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.features.preprocessor import Preprocessor
+from shapeline.components.lib.features.raw import Tensors
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.learner import Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.training_data import TrainingData
+
+from .columns import TreeColumns, exported_columns
+from .design import TreeDesign
+from .estimator import LeafwiseEstimator, SymmetricEstimator, TreesEstimator
+from .forests import MAX_DEPTH, MAX_LEAVES, LeafwiseForest, LeafwiseModule, SymmetricForest, SymmetricModule
+
+FIRST_DESIGNS = (
+    TreeDesign(),
+    TreeDesign(depth=4, randomness=0.3, levels=True),
+    TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1),
+)
+_LEAFWISE = TreeDesign(leaves=MAX_LEAVES, column_share=0.3, penalty=0.01)
+_MAX_OUTPUTS = 50
+"""A tree's cost grows with the logits, and beyond this no useful number of trees fits in a search's time."""
+_REFIT_TREES = 1.15
+"""A refit has more rows, and gets this many times the trees."""
+_MIN_SHARE = 0.1
+"""With less of the ensemble's weight, no more trees are proposed."""
+
+
+def _variant(design: TreeDesign, iteration: int) -> TreeDesign:
+    """Draw a design near a good one. The longer the search has run, the more slowly it learns."""
+    random = np.random.default_rng(iteration)
+    return TreeDesign(
+        depth=int(np.clip(design.depth + random.integers(-1, 2), 2, MAX_DEPTH)),
+        leaves=random.choice([8, 16, MAX_LEAVES]) if design.leaves else None,
+        column_share=random.choice([0.15, 0.3, 0.6]),
+        randomness=random.choice([0.1, 1, 3]),
+        penalty=random.choice([0.5, 3, 15]),
+        levels=design.levels != (random.random() < 0.25),
+        duration=min(4, 1 + iteration // 3),
+    )
+
+
+class TreesModule(tf.Module):
+    def __init__(self, design: TreeDesign, preprocessor: Preprocessor, state: Sequence[np.ndarray]) -> None:
+        super().__init__()
+        of_columns, forest = state[: TreeColumns.STATE_SIZE], state[TreeColumns.STATE_SIZE :]
+        self._columns = functools.partial(exported_columns, design, preprocessor, of_columns)
+        self._forest = (
+            LeafwiseModule(LeafwiseForest(*forest)) if design.leaves else SymmetricModule(SymmetricForest(*forest))
+        )
+
+    def __call__(self, prepared: Tensors) -> tf.Tensor:
+        return self._forest(self._columns(prepared))
+
+
+@dataclass(frozen=True)
+class TreesLearner(Learner):
+    family: ClassVar[str] = "trees"
+
+    design: TreeDesign
+    trees: int | None = None
+    """None for early stopping."""
+
+    @classmethod
+    def propose(cls, search: SearchSoFar) -> Proposals:
+        if not search.summary.has_columns or search.summary.outputs > _MAX_OUTPUTS:
+            return []
+        proposed = [each.design for each in search.proposed if isinstance(each, cls)]
+        if proposed and search.share_of(cls) < _MIN_SHARE:
+            return []
+        design = next((each for each in FIRST_DESIGNS if each not in proposed), None)
+        if design is None:
+            in_ensemble = {each.name: each.learner for each in search.ensemble if isinstance(each.learner, cls)}
+            heaviest = max(in_ensemble, key=lambda name: search.weights[name])
+            design = _variant(in_ensemble[heaviest].design, search.iteration)
+        designs = [design, _LEAFWISE] if not proposed and search.summary.outputs == 1 else [design]
+        return [(each.name, cls(each)) for each in designs]
+
+    def to_design(self) -> dict[str, Any]:
+        return self.design.model_dump(mode="json")
+
+    @classmethod
+    def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
+        return cls(TreeDesign.model_validate(design))
+
+    def for_refit(self, outcome: Outcome) -> Self:
+        return replace(self, trees=round(_REFIT_TREES * outcome.chosen["trees"]))
+
+    def estimator(self, data: TrainingData, seed: int, device: str | None) -> TreesEstimator:
+        return (LeafwiseEstimator if self.design.leaves else SymmetricEstimator)(self.design, self.trees, data, seed)
+
+    def complexity(self, outcome: Outcome) -> float:
+        """Count three levels of a tree as one hidden layer."""
+        return math.sqrt(self.design.mean_depth / 3)
+
+    def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> TreesModule:
+        return TreesModule(self.design, data.preprocessor, member.state())

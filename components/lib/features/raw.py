@@ -1,0 +1,228 @@
+"""Raw features: the dense tensors that the SavedModel takes, and that preprocessing starts from.
+
+Numbers are floats, with NaN for a missing value and for padding. Text and image files are strings, with "" for both.
+Pixels of a fixed size stay uint8. Category ids that a float would round are strings of their digits.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shapeline.components.lib.columns.missing import in_either_width, text_markers
+from shapeline.components.lib.core.arrow import whole
+from shapeline.components.lib.core.contract import Contract, Feature, Shape
+from shapeline.components.lib.core.errors import DataError
+from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.core.gpu_diagnosis import cause_of
+from shapeline.components.lib.records.tf_parser import Parsed, TensorColumns
+
+Tensors = Mapping[str, tf.Tensor]
+Specs = Mapping[str, tf.TensorSpec]
+
+LONGEST_SEQUENCE = 1024
+_EXACT_IN_FLOAT32 = {"bool", "int8", "int16", "uint8", "uint16", "float16", "float32"}
+_GUESSED_LENGTH = 256
+_SPACES = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]+"
+_IMAGE_FILE_VALUES = 1 << 19
+"""A camera's file takes about as much memory as this many float64 values."""
+
+
+def _is_digits(feature: Feature) -> bool:
+    return feature.has_long_integers and feature.is_integer and feature.kind == "category"
+
+
+def raw_dtype(feature: Feature) -> str:
+    if feature.is_textual or feature.encoded_image or _is_digits(feature):
+        return "string"
+    if feature.kind == "image" and feature.dtype == "uint8" and not feature.is_ragged:
+        return "uint8"
+    return "float32" if feature.dtype in _EXACT_IN_FLOAT32 else "float64"
+
+
+def raw_shape(feature: Feature) -> Shape:
+    return () if feature.encoded_image else feature.shape
+
+
+def raw_spec(feature: Feature, name: str | None = None) -> tf.TensorSpec:
+    return tf.TensorSpec([None, *raw_shape(feature)], raw_dtype(feature), name=name)
+
+
+def _guessed_values(feature: Feature) -> int:
+    values = math.prod(size or _GUESSED_LENGTH for size in feature.shape)
+    return min(values, _IMAGE_FILE_VALUES) if feature.encoded_image else values
+
+
+def rows_within(features: Sequence[Feature], budget_bytes: int) -> int:
+    """Guess how many rows of these features fit in a budget."""
+    values = sum(map(_guessed_values, features))
+    texts = sum(feature.kind == "text" for feature in features)
+    return max(1, budget_bytes // (8 * (values + _GUESSED_LENGTH * texts) + 1))
+
+
+def _fill(feature: Feature) -> bytes | float:
+    fills: dict[str, bytes | float] = {"string": b"", "uint8": 0}
+    return fills.get(raw_dtype(feature), np.nan)
+
+
+def _max_length(feature: Feature) -> int:
+    # Padding a batch to its longest row would let one enormous row exhaust memory; nothing reads past this length.
+    return 1 << 30 if feature.kind == "image" else LONGEST_SEQUENCE
+
+
+def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
+    """Convert ExampleParser's output to a raw tensor."""
+    dtype = tf.as_dtype(raw_dtype(feature))
+    if _is_digits(feature):
+        values = tf.strings.as_string(parsed.values)
+    else:
+        values = parsed.values if dtype == tf.string else tf.cast(parsed.values, dtype)
+    if not raw_shape(feature):
+        # The parser has filled floats and strings.
+        is_filled = feature.is_textual or feature.encoded_image or feature.is_float
+        return values if is_filled else tf.where(parsed.missing, tf.constant(_fill(feature), dtype), values)
+    fill = tf.constant(_fill(feature), dtype)
+    if isinstance(values, tf.RaggedTensor):
+        bounds = values.bounding_shape(out_type=tf.int64)
+        sizes = [
+            tf.minimum(bounds[axis], _max_length(feature)) if size is None else tf.constant(size, tf.int64)
+            for axis, size in enumerate(feature.shape, 1)
+        ]
+        values = values.to_tensor(fill, shape=tf.stack([bounds[0], *sizes]))
+    missing = tf.reshape(parsed.missing, [-1] + [1] * len(raw_shape(feature)))
+    return tf.ensure_shape(tf.where(missing, fill, values), [None, *raw_shape(feature)])
+
+
+def all_from_parsed(features: Sequence[Feature], values: TensorColumns, missing: TensorColumns) -> TensorColumns:
+    """Convert parsed features to raw tensors. Columns of one dtype share operations, to keep the graph small."""
+    raw = TensorColumns()
+    groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
+    for feature in features:
+        if feature.shape:
+            raw[feature.name] = _from_parsed(feature, Parsed(values[feature.name], missing[feature.name]))
+        else:
+            groups[feature.dtype, raw_dtype(feature)].append(feature)
+    for group in groups.values():
+        names = [feature.name for feature in group]
+        raw.set_stacked(names, _from_parsed(group[0], Parsed(values.stacked(names), missing.stacked(names))))
+    return raw
+
+
+def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarray:
+    """Convert a feature table's column to a raw array."""
+    array = whole(column) if isinstance(column, pa.ChunkedArray) else column
+    dtype = object if raw_dtype(feature) == "string" else np.dtype(raw_dtype(feature))
+    sizes = [len(array)]
+    lengths_by_axis = []
+    for size in raw_shape(feature):
+        lengths = pc.fill_null(pc.list_value_length(array), 0).to_numpy()
+        sizes.append(min(int(lengths.max(initial=0)), _max_length(feature)) if size is None else size)
+        lengths_by_axis.append(lengths)
+        array = array.flatten()
+    if dtype is object:
+        array = array.cast(pa.string()) if _is_digits(feature) else array
+        contents = array.view(pa.binary()) if array.type == pa.string() else array.cast(pa.binary())
+        values = (contents.fill_null(b"") if array.null_count else contents).to_numpy(zero_copy_only=False)
+    else:
+        array = array.cast(pa.int64()) if pa.types.is_timestamp(array.type) else array
+        values = array.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+    if all((lengths == size).all() for lengths, size in zip(lengths_by_axis, sizes[1:], strict=True)):
+        return values.reshape(sizes)
+    positions, inside = np.arange(sizes[0]), np.ones(sizes[0], bool)
+    for lengths, size in zip(lengths_by_axis, sizes[1:], strict=True):
+        offsets = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        positions, inside = (
+            np.repeat(positions, lengths) * size + offsets,
+            np.repeat(inside, lengths) & (offsets < size),
+        )
+    dense = np.full(math.prod(sizes), _fill(feature), dtype)
+    dense[positions[inside]] = values[inside]
+    return dense.reshape(sizes)
+
+
+def undecodable(error: Exception) -> DataError:
+    return DataError(
+        "An image could not be decoded.", found=cause_of(error), fix="use whole PNG, JPEG, GIF or BMP files"
+    )
+
+
+def without_markers(contract: Contract, raw: Tensors) -> TensorColumns:
+    """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, but inside the graph."""
+    cleaned = TensorColumns(raw)
+    # Columns with the same markers share their operations, which keeps the graph of a wide table small.
+    groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
+    for feature in contract.inputs:
+        reading, dtype = contract.reading_of(feature), raw_dtype(feature)
+        if feature.kind == "image" or feature.dtype == "bytes":
+            continue
+        if feature.shape:
+            if feature.kind == "number" and reading.missing_numbers:
+                cleaned[feature.name] = _without_numbers(raw[feature.name], reading.missing_numbers)
+        elif dtype == "string":
+            groups[dtype, text_markers(feature, reading.missing)].append(feature.name)
+        elif reading.missing_numbers:
+            groups[dtype, reading.missing_numbers].append(feature.name)
+    for (dtype, markers), names in groups.items():
+        clean = _without_texts if dtype == "string" else _without_numbers
+        cleaned.set_stacked(names, clean(cleaned.stacked(names), markers))
+    return cleaned
+
+
+def _is_in(values: tf.Tensor, markers: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_any(tf.equal(values[..., None], markers), axis=-1)
+
+
+def _without_numbers(values: tf.Tensor, markers: Sequence[float]) -> tf.Tensor:
+    is_marker = _is_in(tf.cast(values, tf.float64), tf.constant(in_either_width(markers)))
+    return tf.where(is_marker, tf.constant(np.nan, values.dtype), values)
+
+
+def _without_texts(values: tf.Tensor, markers: Sequence[str]) -> tf.Tensor:
+    distinct, positions = tf.unique(tf.reshape(values, [-1]))
+    trimmed = tf.strings.regex_replace(distinct, f"^{_SPACES}|{_SPACES}$", "")
+    kept = tf.where(_is_in(trimmed, tf.constant(markers, tf.string)), "", trimmed)
+    return tf.ensure_shape(tf.reshape(tf.gather(kept, positions), tf.shape(values)), values.shape)
+
+
+class PackedInputs:
+    """Raw features packed into few tensors. Each argument of a tf.function costs time, and a table can have thousands.
+
+    The scalar features of one dtype are stacked as [features, rows]. Any other feature keeps its own tensor.
+    A SavedModel has functions that take these tensors, so their order is part of its format.
+    """
+
+    def __init__(self, features: Sequence[Feature]) -> None:
+        groups: dict[object, list[Feature]] = defaultdict(list)
+        for feature in features:
+            groups[feature if feature.shape else raw_dtype(feature)].append(feature)
+        self._groups = list(groups.values())
+        self.specs = [
+            raw_spec(group[0]) if group[0].shape else tf.TensorSpec([len(group), None], raw_dtype(group[0]))
+            for group in self._groups
+        ]
+
+    def from_arrow(self, rows: pa.Table) -> list[tf.Tensor]:
+        packed = []
+        for group, spec in zip(self._groups, self.specs, strict=True):
+            columns = [from_arrow(feature, rows[feature.name]) for feature in group]
+            packed.append(tf.constant(columns[0] if group[0].shape else np.stack(columns), spec.dtype))
+        return packed
+
+    def pack(self, raw: Tensors) -> list[tf.Tensor]:
+        columns = TensorColumns(raw)
+        return [
+            columns[group[0].name] if group[0].shape else columns.stacked([feature.name for feature in group])
+            for group in self._groups
+        ]
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> TensorColumns:
+        columns = TensorColumns()
+        for group, tensor in zip(self._groups, packed, strict=True):
+            if group[0].shape:
+                columns[group[0].name] = tensor
+            else:
+                columns.set_stacked([feature.name for feature in group], tensor)
+        return columns

@@ -1,1 +1,0 @@
-"""Options, devices, heads and stored rows, which belong to no family of models."""

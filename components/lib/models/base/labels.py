@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.base.heads import check_class_weights as check_class_weights  # ALIAS

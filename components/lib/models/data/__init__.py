@@ -1,1 +1,0 @@
-"""The train and eval splits, read and prepared once for every model that trains on them."""

@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.families.linear.estimator import LinearEstimator as HeadEstimator  # noqa # ALIAS

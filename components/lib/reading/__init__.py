@@ -1,1 +1,0 @@
-from shapeline.components.lib.dataset import dataset as conversion  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.columns.cells import cell_text as cell_text  # noqa # ALIAS

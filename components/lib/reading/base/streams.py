@@ -1,1 +1,0 @@
-from shapeline.components.lib.sources.formats.streams import chunks as chunks  # noqa # ALIAS

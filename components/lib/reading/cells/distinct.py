@@ -1,1 +1,0 @@
-from shapeline.components.lib.columns.cells import Cells as Cells  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.columns.numbers import PLAIN as PLAIN  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.columns.retyped import retypable as retypable  # noqa # ALIAS

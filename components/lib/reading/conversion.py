@@ -1,1 +1,0 @@
-from shapeline.components.lib.dataset.convert import whole_tables as whole_tables  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.sources.formats import csv as csv  # noqa # ALIAS

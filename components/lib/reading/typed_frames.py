@@ -1,1 +1,0 @@
-from shapeline.components.lib.dataset.for_model import ModelReader as TypedFrames  # noqa # ALIAS

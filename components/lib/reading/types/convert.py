@@ -1,1 +1,0 @@
-from shapeline.components.lib.dataset.convert import Converted as Converted  # noqa # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.records.shards import write_shard as write_shard  # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.core.storage import display_path as display_path  # noqa # ALIAS
