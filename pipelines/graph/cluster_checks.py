@@ -15,7 +15,7 @@ _MAX_VOLUME_NAME = 63
 def check_gpu_numbers(spec: Spec) -> None:
     if spec.gpu.devices and max(spec.gpu.devices) >= len(spec.gpu.devices):
         raise SpecError(
-            "gpu.devices picks GPUs by number, but a pod sees only its own, numbered_folders from 0.",
+            "gpu.devices picks GPUs by number, but a pod sees only its own, numbered from 0.",
             fix=f"write gpu.count: {len(spec.gpu.devices)} instead",
         )
 

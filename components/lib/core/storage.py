@@ -24,6 +24,9 @@ Result = TypeVar("Result")
 REMOTE_SCHEMES = ("s3", "gs", "minio")
 """minio:// is Kubeflow's name for its own store, which speaks S3."""
 
+PROJECT_VARIABLE = "SHAPELINE_PROJECT"
+"""Holds the folder that `shown_name` starts from. A variable reaches containers and Beam's local workers too."""
+
 _CREDENTIALS = re.compile(r"[^/]*(:.*)?@")
 """A secret key may hold a slash."""
 _COPY_BYTES = 1 << 20
@@ -273,3 +276,21 @@ def display_path(location: Location) -> str:
         return location.uri
     relative = os.path.relpath(location.uri)
     return location.uri if relative.startswith("..") else relative
+
+
+def shown_name(file: Location) -> str:
+    """Name a data file in a message: from the spec's folder during a run, and otherwise from the working folder."""
+    return file.uri.removeprefix(f"{os.environ.get(PROJECT_VARIABLE) or os.getcwd()}/")
+
+
+@contextmanager
+def names_shown_from(folder: Location) -> Iterator[None]:
+    """Have `shown_name` start from a folder, so that stored messages hold wherever that is moved or run from."""
+    earlier = os.environ.get(PROJECT_VARIABLE)
+    os.environ[PROJECT_VARIABLE] = folder.uri
+    try:
+        yield
+    finally:
+        del os.environ[PROJECT_VARIABLE]
+        if earlier:
+            os.environ[PROJECT_VARIABLE] = earlier
