@@ -18,6 +18,7 @@ from .storage import Location
 
 LEASE_SECONDS = 90.0
 _RENEWALS_PER_LEASE = 6
+_RENEWAL_SUFFIX = ".renewed"
 
 
 class Lock(ABC):
@@ -74,11 +75,16 @@ class _FileLock(Lock):
 
 
 class _Lease(Lock):
-    """An object that its holder keeps rewriting. It expires if the holder is killed, and the next holder deletes it."""
+    """An object that stands for the lock, and another that its holder keeps rewriting to show that it is alive.
+
+    Once both have expired, the next holder deletes them. The first is never written again, so a renewal that arrives
+    late cannot bring back a lease that was taken.
+    """
 
     def __init__(self, leases: Location, lost_error: ShapelineError) -> None:
         super().__init__(lost_error)
         self._file = leases / f"process-{os.getpid()}-on-{socket.gethostname()}-{uuid.uuid4().hex[:12]}"
+        self._renewal = leases / f"{self._file.name}{_RENEWAL_SUFFIX}"
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
@@ -90,11 +96,12 @@ class _Lease(Lock):
         if (now := written.pop(self._file, None)) is None:
             self._file.remove()
             return False
-        for other, renewed in written.items():
-            if (left := renewed + LEASE_SECONDS - now) >= 0:
-                self.other_holder = f"{other.name}; if it was killed, its lease expires in {left:.0f} s"
-                self._file.remove()
-                return False
+        newest = max(written, key=written.__getitem__, default=None)
+        if newest and (left := written[newest] + LEASE_SECONDS - now) >= 0:
+            holder = newest.name.removesuffix(_RENEWAL_SUFFIX)
+            self.other_holder = f"{holder}; if it was killed, its lease expires in {left:.0f} s"
+            self._file.remove()
+            return False
         for expired in written:
             expired.remove()
         self._renewer.start()
@@ -110,7 +117,7 @@ class _Lease(Lock):
             with suppress(OSError, StorageError):
                 if not self.is_held():
                     return
-                self._file.write_text("")
+                self._renewal.write_text("")
 
     def release(self) -> None:
         self._released.set()
@@ -118,6 +125,7 @@ class _Lease(Lock):
             self._renewer.join()
         with suppress(OSError, StorageError):
             self._file.remove()
+            self._renewal.remove()
 
 
 @contextmanager

@@ -176,14 +176,34 @@ def test_the_next_push_clears_what_a_killed_one_left(each_bucket, proxy, monkeyp
     assert not [name for name in each_bucket.names() if name.startswith((".staging", ".leases"))]
 
 
-def test_a_slow_push_renews_its_lease(gcs_bucket, gcs_proxy, monkeypatch):
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
-    renewed = threading.Event()
-    with open_for_push(Location(gcs_bucket.uri)):
-        [lease] = gcs_bucket.names()
-        gcs_proxy.fail("^POST .*uploadType", how=renewed.set)
-        assert renewed.wait(60) and gcs_bucket.names() == [lease]
+def test_a_slow_push_renews_its_lease(gcs_bucket, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 2.0)
+    folder = Location(gcs_bucket.uri)
+    with open_for_push(folder), locks.open_lock(folder / ".lock", folder / ".leases", StorageError("Lost.")) as other:
+        assert not other.acquire(wait_seconds=2.5)
     assert gcs_bucket.names() == []
+
+
+def test_a_renewal_that_arrives_after_a_takeover_does_not_bring_the_lease_back(gcs_bucket, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.3)
+    folder, write_text = Location(gcs_bucket.uri), Location.write_text
+    delayed, taken_over, arrived = threading.Event(), threading.Event(), threading.Event()
+
+    def write_the_first_renewal_late(file, text):
+        if threading.current_thread() is threading.main_thread() or delayed.is_set():
+            return write_text(file, text)
+        delayed.set()
+        taken_over.wait(60)
+        write_text(file, text)
+        return arrived.set()
+
+    monkeypatch.setattr(Location, "write_text", write_the_first_renewal_late)
+    with open_for_push(folder) as slow:
+        assert delayed.wait(60)
+        with open_for_push(folder) as other:
+            taken_over.set()
+            assert arrived.wait(60)
+            assert (slow.lock.is_held(), other.lock.is_held()) == (False, True)
 
 
 def test_a_push_whose_lease_was_taken_commits_nothing(each_bucket):
