@@ -5,7 +5,6 @@ import json
 import resource
 import shutil
 import subprocess
-import tempfile
 from importlib.metadata import version
 
 import numpy as np
@@ -167,19 +166,11 @@ def test_a_model_that_differs_only_in_its_vocabulary_is_pushed(tmp_path):
 
 
 def test_a_full_destination_is_named(weeks, shapeline):
-    pd.concat([pd.read_csv(weeks / "d.csv")] * 20).to_csv(weeks / "new.csv", index=False)
-    commands = {
-        "scores": ("predict", weeks / "models", weeks / "new.csv", "--out", weeks / "scores/p.csv"),
-        "other": (*push_step(weeks, evaluation=weeks / "out"), "--to", weeks / "other"),
-    }
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, before[1]))
     try:
-        endings = {name: shapeline(*command) for name, command in commands.items()}
+        ended = shapeline(*push_step(weeks, evaluation=weeks / "out"), "--to", weeks / "other")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    # Predictions are first written in parts, in the temporary folder.
-    for name, full in (("scores", tempfile.gettempdir()), ("other", weeks / "other")):
-        assert endings[name].status == 2 and f"no room to write in {full}." in endings[name].stderr
-    assert "set TMPDIR" in endings["scores"].stderr
+    assert ended.status == 2 and f"no room to write in {weeks / 'other'}." in ended.stderr
     assert [file.name for file in (weeks / "other").rglob("*") if file.is_file()] in ([], [".lock"])

@@ -42,7 +42,7 @@ def test_vertexs_sdk_loads_the_file_with_its_own_sizes_and_gpus(for_vertex, tmp_
         (["kubeflow.steps.train.tolerations=[{key: a}]"], "kubeflow.steps.train.tolerations"),
         (["kubeflow.pipeline_root=s3://bucket/root"], "kubeflow.pipeline_root"),
         (["kubeflow.image=null"], "kubeflow.image"),
-        (["gpu.devices=[2, 3]", "kubeflow.gpu.type=NVIDIA_L4"], "gpu.devices"),
+        (["gpu.devices=[2, 3]", "kubeflow.gpu.type=NVIDIA_L4"], "sees only its own, numbered from 0"),
         (["gpu.count=1"], "kubeflow.gpu.type"),
         (["gpu.count=3", "kubeflow.gpu.type=NVIDIA_L4"], "gpu.count"),
     ],
