@@ -27,21 +27,21 @@ def named_images(spec: Spec, name: str) -> list[tuple[str, Location]]:
     if not columns and (not is_path(source) or root_of(source).is_file()):
         return []
     from shapeline.components.lib.dataset.for_model import options_as_run
-    from shapeline.components.lib.sources.images.paths import has_image_suffix, named_files
+    from shapeline.components.lib.sources.images.columns import has_image_suffix, named_files
 
     if not columns and {has_image_suffix(file.name) for file in resolve(source)} != {True, False}:
         return []
     settings = options_as_run(card, spec.reading) if card else spec.settings_for(load_step("ingest"))
     assert isinstance(settings, DataOptions)
     options = ReadOptions.of(settings, image_columns=columns, declared_columns=() if card else spec.features)
-    opened = open_source(source, options)
     found: list[tuple[str, Location]] = []
     # Data that cannot be read is for ingest to report.
     with suppress(DataError):
-        for piece in opened.pieces():
+        readers, _ = open_source(source, options).open()
+        for reader in readers:
             # The images of a folder that has no table are the source's own files.
-            if piece.partition.unit != "image" and (columns or piece.partition.image_column):
-                found += named_files(opened.read(piece), piece.partition, options)
+            if reader.partition.unit != "image" and (columns or reader.partition.image_column):
+                found += named_files(reader, options)
     return found
 
 

@@ -78,6 +78,23 @@ class ValueCounts:
         """The values that are not missing."""
         return self.untyped + sum(self.typed.values()) - self.missing_strings
 
+    @property
+    def evident_decimal(self) -> str | None:
+        """The decimal mark that a column of numbers shows through its unambiguous cells."""
+        if not self.numbers:
+            return None
+        point, comma = (self.numbers[mark].cells for mark in DECIMAL_MARKS)
+        if point == comma or 2 * max(point, comma) < self.total:
+            return None
+        # One mistyped 1,5 must not turn every 1.234 around it into thousands.
+        is_typo = comma > point and "." in self.ambiguous_number and comma - point <= self.ambiguous_numbers / 20
+        return "." if point > comma or is_typo else ","
+
+    @property
+    def evident_order(self) -> str | None:
+        day_first, month_first = (self.dates.get(order, 0) for order in DATE_ORDERS)
+        return None if day_first == month_first else DATE_ORDERS[month_first > day_first]
+
 
 @dataclass
 class ListCounts:

@@ -1,6 +1,7 @@
 """A column's parser: it gives the column a feature's dtype and shape, and lists the cells that do not fit."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -29,19 +30,17 @@ class Problem(NamedTuple):
     problem: str
     expected: str
     fix: str
-    fix_after_training: str
+    model_fix: str
     """The advice for a trained model, whose features no key of the spec can change."""
 
 
-class ParsedColumn(NamedTuple):
-    values: pa.Array
-    invalid: dict[int, tuple[Problem, str]]
-    """By index in the column: what is wrong with the cell, and what was found."""
+InvalidCells = dict[int, tuple[Problem, str]]
+"""By index in the column: what is wrong with the cell, and what was found."""
 
 
 @dataclass(frozen=True)
 class ColumnParser:
-    """`fit.fit_parsers` learns one from the data, and `trained.stored_parser` loads the one that a run stored."""
+    """Training fits one to each column of each file. New data for a model gets the one that its run stored."""
 
     feature: Feature
     format: ColumnFormat
@@ -54,16 +53,12 @@ class ColumnParser:
         is_word_list = bool(self.feature.shape) and self.feature.is_textual
         return value_parser(self.feature, replace(self.format, missing=()) if is_word_list else self.format)
 
-    def parse(self, column: pa.Array, *, is_raw: bool, is_wrapped: bool, check_lengths: bool) -> ParsedColumn:
+    def parse(
+        self, column: pa.Array, *, is_raw: bool, is_wrapped: bool, check_lengths: bool
+    ) -> tuple[pa.Array, InvalidCells]:
         """Without `check_lengths`, a list of the right rank but the wrong length is valid. See `Batch` for the rest."""
-        if is_wrapped:
-            column = _unwrapped(column, self.feature)
-        parsing = _Parsing(self, check_lengths)
-        values = parsing.column(column, is_raw)
-        invalid = {
-            row: (problem, found or _shown(column[row].as_py())) for row, (problem, found) in parsing.invalid.items()
-        }
-        return ParsedColumn(values, invalid)
+        parsing = _Parsing(self, _unwrapped(column, self.feature) if is_wrapped else column, check_lengths)
+        return parsing.parse(is_raw), parsing.invalid
 
 
 @dataclass
@@ -71,15 +66,16 @@ class _Parsing:
     """One call of `ColumnParser.parse`. An argument `rows` gives the index of each value in the whole column."""
 
     parser: ColumnParser
+    column: pa.Array
     check_lengths: bool
-    invalid: dict[int, tuple[Problem, str]] = field(default_factory=dict)
+    invalid: InvalidCells = field(default_factory=dict)
 
     @property
     def feature(self) -> Feature:
         return self.parser.feature
 
-    def column(self, column: pa.Array, is_raw: bool) -> pa.Array:
-        feature = self.feature
+    def parse(self, is_raw: bool) -> pa.Array:
+        feature, column = self.feature, self.column
         if feature.encoded_image:
             return self._images(column, is_raw)
         if column.type == pa.binary() and not feature.is_textual and not feature.is_timestamp:
@@ -157,9 +153,9 @@ class _Parsing:
         self._reject(invalid, _wrong_type(feature))
         for row in np.flatnonzero(is_present(contents)):
             if (header := read_image_header(feature.name, contents[row].as_py())) is None:
-                self._reject(np.array([row]), _wrong_type(feature))
+                self._reject([row], _wrong_type(feature))
             elif any(size not in (None, found) for size, found in zip(feature.shape[:2], header.shape, strict=False)):
-                self._reject(np.array([row]), _wrong_shape(feature), f"an image of {format_shape(header.shape)}")
+                self._reject([row], _wrong_shape(feature), f"an image of {format_shape(header.shape)}")
         return contents
 
     def _packed_tensors(self, column: pa.Array) -> pa.Array:
@@ -170,7 +166,7 @@ class _Parsing:
         count = math.prod(size for size in feature.shape if size is not None)
         fits = present & (sizes % max(count * width, 1) == 0 if feature.is_ragged else sizes == count * width)
         for row in np.flatnonzero(present & ~fits):
-            self._reject(np.array([row]), _wrong_bytes(feature, count, int(sizes[row])), f"{sizes[row]:,} bytes")
+            self._reject([row], _wrong_bytes(feature, count, int(sizes[row])), f"{sizes[row]:,} bytes")
         leaves = pa.array(data[np.repeat(fits, sizes)].view(np.dtype(feature.dtype).newbyteorder("<")))
         nested = Nested.of(make_list(sizes * fits // width, leaves, fits)).reshaped(feature.shape, fits)
         return self._values(nested.build(nested.leaves), False, np.arange(len(column)))
@@ -185,14 +181,15 @@ class _Parsing:
         is_whole_row = np.repeat(steps == 1, steps) & (nested.rank == 1)
         wrong = np.flatnonzero((sizes != step_size) & ~is_whole_row)
         for row, size in dict(zip(nested.rows_of(wrong), sizes[wrong], strict=True)).items():
-            self._reject(np.array([row]), _wrong_shape(feature), f"a step of {size:,} bytes")
+            self._reject([row], _wrong_shape(feature), f"a step of {size:,} bytes")
         rows = make_list(np.diff(offsets[nested.leaf_offsets()]), pa.array(data), nested.present)
         return pa.Array.from_buffers(pa.binary(), len(rows), [*rows.buffers()[:2], pa.py_buffer(data)])
 
-    def _reject(self, rows: np.ndarray, problem: Problem, found: str = "") -> None:
+    def _reject(self, rows: Iterable[int], problem: Problem, found: str = "") -> None:
         """Keep each row's first problem. `found` is by default the cell."""
-        for row in rows.tolist():
-            self.invalid.setdefault(row, (problem, found))
+        for row in map(int, rows):
+            if row not in self.invalid:
+                self.invalid[row] = problem, found or _shown(self.column[row].as_py())
 
 
 def _unwrapped(column: pa.Array, feature: Feature) -> pa.Array:
@@ -228,28 +225,21 @@ def _found_shape(column: pa.Array, index: int) -> str:
 
 
 def _wrong_type(feature: Feature) -> Problem:
-    as_text = f"declare features.{feature.name}.dtype: string if the column is text"
-    after_training = "correct the cell, or leave it blank if it stands for no value"
+    key, model_fix = f"features.{feature.name}", "correct the cell, or leave it blank if it stands for no value"
     if feature.encoded_image:
         fix = "replace the image, or remove the row"
         return Problem("not_an_image", "is not an image", "a PNG, JPEG, BMP or GIF file", fix, fix)
     if feature.is_timestamp or (feature.is_textual and feature.kind == "datetime"):
-        fix = f"correct the cell, or declare features.{feature.name}.kind: category if the column is not dates"
-        return Problem("not_a_date", "is not a date", "a date, such as 2021-03-04", fix, after_training)
+        fix = f"correct the cell, or declare {key}.kind: category if the column is not dates"
+        return Problem("not_a_date", "is not a date", "a date, such as 2021-03-04", fix, model_fix)
     if feature.is_textual:
-        return Problem(
-            "not_text", "is not text", "UTF-8 text", f"declare features.{feature.name}.dtype: bytes", after_training
-        )
+        return Problem("not_text", "is not text", "UTF-8 text", f"declare {key}.dtype: bytes", model_fix)
+    as_text = f"declare {key}.dtype: string if the column is text"
     fix = f"correct the cell, list it in data.missing if it stands for no value, or {as_text}"
     if feature.dtype == "bool":
-        return Problem("not_a_boolean", "is neither true nor false", "true or false", fix, after_training)
-    if feature.is_float:
-        return Problem(
-            "not_a_number", "is not a number", f"a number that {feature.dtype} can hold", fix, after_training
-        )
-    return Problem(
-        "not_an_integer", "is not a whole number", f"a whole number that {feature.dtype} can hold", fix, after_training
-    )
+        return Problem("not_a_boolean", "is neither true nor false", "true or false", fix, model_fix)
+    reason, number = ("not_a_number", "a number") if feature.is_float else ("not_an_integer", "a whole number")
+    return Problem(reason, f"is not {number}", f"{number} that {feature.dtype} can hold", fix, model_fix)
 
 
 def _null_in_list(feature: Feature) -> Problem:
@@ -261,10 +251,8 @@ def _wrong_shape(feature: Feature) -> Problem:
     shape = feature.shape
     expected = f"{shape[0]:,} values" if len(shape) == 1 and shape[0] else f"shape {format_shape(shape)}"
     fix = f"correct the row, or features.{feature.name}.shape, with null for a length that varies"
-    after_training = "correct the row; another shape needs a model that is trained on it"
-    return Problem(
-        "unparsable_shape", "has the wrong shape", expected if shape else "a single value", fix, after_training
-    )
+    model_fix = "correct the row; another shape needs a model that is trained on it"
+    return Problem("unparsable_shape", "has the wrong shape", expected if shape else "a single value", fix, model_fix)
 
 
 def _wrong_bytes(feature: Feature, count: int, size: int) -> Problem:

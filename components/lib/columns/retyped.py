@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
@@ -69,24 +69,17 @@ def with_decimal_comma(text: pa.Array, was_typed: np.ndarray) -> pa.Array:
     return _rewritten(text, was_typed, lambda cell: cell.replace(".", ","))
 
 
-def restore_types(
-    column: pa.Array, was_typed: np.ndarray, parser: ColumnParser, spellings: Spellings
-) -> tuple[pa.Array, dict[str, str]]:
-    """Give new values the form that they had in training. Also give warnings, by their cause.
-
-    `was_typed` marks the cells of a text column that were numbers, booleans or dates in their source.
-    """
-    restorer = _Restorer(parser, spellings)
-    return restorer.column(column, was_typed), restorer.warnings
-
-
 @dataclass
-class _Restorer:
+class TypeRestorer:
+    """Gives one batch of a feature's new values the form that they had in training."""
+
     parser: ColumnParser
     spellings: Spellings
-    warnings: dict[str, str] = field(default_factory=dict)
+    warnings: dict[str, str]
+    """Those of the batch, which it adds to."""
 
-    def column(self, column: pa.Array, was_typed: np.ndarray) -> pa.Array:
+    def restore(self, column: pa.Array, was_typed: np.ndarray) -> pa.Array:
+        """`was_typed` marks the cells of a text column that were numbers, booleans or dates in their source."""
         feature = self.parser.feature
         if feature.encoded_image or feature.is_timestamp:
             return column
@@ -122,7 +115,7 @@ class _Restorer:
             return meant[0]
         could_be = f"could be any of {listed(meant)}" if meant else "is none of the categories that the model knows"
         self.warnings.setdefault(
-            "several" if meant else "none",
+            f"{'several' if meant else 'none'}: {feature.name}",
             f"{feature.name!r} holds {plain}, which did not come as text and {could_be}. "
             f"Read the column as text, as with pandas' dtype={{{feature.name!r}: str}}.",
         )
@@ -133,7 +126,7 @@ class _Restorer:
         for cell in text.cast(pa.string()).drop_null().unique().to_pylist():
             if (alike := self.spellings.of(cell.strip())) and cell.strip() not in alike:
                 self.warnings.setdefault(
-                    "respelt",
+                    f"respelt: {self.parser.feature.name}",
                     f"{self.parser.feature.name!r} holds the text {quoted(cell)}, which is taken as a new category. "
                     f"If it is the training data's {quoted(alike[0])}, write it so.",
                 )

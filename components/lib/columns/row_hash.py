@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from shapeline.components.lib.core import arrow
+
 from .names import fold
 from .nested import Nested, is_list, is_present
 
@@ -26,7 +28,7 @@ def hash_rows(
     """Give 0 to a row whose values are all missing. `codes_of` numbers the values of a column that is not a list."""
     total = np.zeros(table.num_rows, np.uint64)
     for name in names:
-        column = table[name].chunk(0) if table[name].num_chunks == 1 else table[name].combine_chunks()
+        column = arrow.whole(table[name])
         salt = mix(np.array([zlib.crc32(fold(name).encode()) + 1], np.uint64))
         hashes = mix((_list_codes(column) if is_list(column.type) else (codes_of or value_codes)(column)) + salt)
         total += hashes * is_present(column) if column.null_count else hashes

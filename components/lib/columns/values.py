@@ -1,20 +1,22 @@
-"""Parsers of scalars, one for each type. A `ColumnParser` applies one to a column, or to its lists' leaves."""
+"""Parsers of scalars, one for each type, which also turn missing-value markers such as -999 into nulls."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.core.contract import Feature
 
-from .cells import Cells, is_text
-from .dates import NANOSECONDS_PER, nanoseconds, parse_dates
-from .missing import without_numbers, without_texts
-from .nested import is_present, with_nulls
-from .numbers import parse_numbers
+from .cells import MARKERS, NUMBER_MARKERS, Cells, is_text, string_array
+from .dates import DATE_ORDERS, NANOSECONDS_PER, nanoseconds, parse_dates
+from .nested import is_present, mask_of, with_nulls
+from .numbers import DECIMAL_MARKS, parse_numbers
 
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
@@ -23,18 +25,24 @@ _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 class ColumnFormat:
     """How one column of one file is written."""
 
-    decimal: str
-    date_order: str
+    known_decimal: str | None
+    known_order: str | None
+    """Each is None where neither the options nor the data showed it."""
     missing: tuple[str, ...] | None
     """The missing-value markers of raw text; None for the defaults."""
     missing_texts: tuple[str, ...] = ()
     missing_numbers: tuple[float, ...] = ()
     """These two are the markers of a scalar column, even where the file's format has types."""
-    knows_decimal: bool = True
-    knows_order: bool = True
-    """Each is false where the data did not show it, so that the value is only a default."""
     is_lenient: bool = False
     """Whether a cell that does not parse is tried with the other decimal mark or date order."""
+
+    @property
+    def decimal(self) -> str:
+        return self.known_decimal or DECIMAL_MARKS[0]
+
+    @property
+    def date_order(self) -> str:
+        return self.known_order or DATE_ORDERS[0]
 
 
 class ParsedValues(NamedTuple):
@@ -45,6 +53,8 @@ class ParsedValues(NamedTuple):
 
 @dataclass(frozen=True)
 class ValueParser:
+    """By itself it takes bytes and nothing else, as a column of image files does."""
+
     feature: Feature
     format: ColumnFormat
 
@@ -58,11 +68,11 @@ class ValueParser:
             # Not every list can hold a null, so the model itself masks the markers in a list of numbers.
             return self._convert(values, is_raw)
         if values.type != pa.float16():
-            values = without_numbers(values, self.format.missing_numbers)
+            values = _without_numbers(values, self.format.missing_numbers)
         converted, invalid = self._convert(values, is_raw)
         if self.feature.dtype == "string":
-            return ParsedValues(without_texts(converted, self.format.missing_texts), invalid)
-        return ParsedValues(without_numbers(converted, self.format.missing_numbers), invalid)
+            return ParsedValues(_without_texts(converted, self.format.missing_texts), invalid)
+        return ParsedValues(_without_numbers(converted, self.format.missing_numbers), invalid)
 
     def _convert(self, values: pa.Array, is_raw: bool) -> ParsedValues:
         if values.null_count == len(values):
@@ -89,11 +99,9 @@ class ValueParser:
         values, is_valid = self._from_cells(cells)
         is_invalid = ~is_valid & ~cells.is_missing
         parsed = cells.per_row(values, cells.is_missing | is_invalid)
-        return (
-            ParsedValues(parsed, np.flatnonzero(is_invalid[cells.indices]))
-            if is_invalid.any()
-            else ParsedValues(parsed)
-        )
+        if not is_invalid.any():
+            return ParsedValues(parsed)
+        return ParsedValues(parsed, np.flatnonzero(is_invalid[cells.indices]))
 
     # A subclass overrides those of the next three that it can parse.
 
@@ -105,7 +113,7 @@ class ValueParser:
         return self._all_invalid(values)
 
     def _from_timestamps(self, values: pa.Array) -> ParsedValues:
-        return self._all_invalid(values)
+        return ParsedValues(iso_text(values).cast(self.type)) if self.feature.is_textual else self._all_invalid(values)
 
     def _all_invalid(self, values: pa.Array) -> ParsedValues:
         return ParsedValues(pa.nulls(len(values), self.type), np.flatnonzero(is_present(values)))
@@ -151,9 +159,6 @@ class TextParser(ValueParser):
     def _from_numbers(self, values: pa.Array) -> ParsedValues:
         return ParsedValues(values.cast(pa.string()).cast(self.type))
 
-    def _from_timestamps(self, values: pa.Array) -> ParsedValues:
-        return ParsedValues(iso_text(values).cast(self.type))
-
 
 class DateParser(ValueParser):
     """Gives ISO 8601 text."""
@@ -164,9 +169,6 @@ class DateParser(ValueParser):
 
     def _from_numbers(self, values: pa.Array) -> ParsedValues:
         return self._from_text(values.cast(pa.string()), False)
-
-    def _from_timestamps(self, values: pa.Array) -> ParsedValues:
-        return ParsedValues(iso_text(values).cast(self.type))
 
 
 class TimestampParser(ValueParser):
@@ -187,15 +189,11 @@ class TimestampParser(ValueParser):
         return ParsedValues(with_nulls(values, overflows).cast(self.type, safe=False), np.flatnonzero(overflows))
 
 
-class ImageFileParser(ValueParser):
-    """Takes bytes, and nothing else."""
-
-
 def value_parser(feature: Feature, format: ColumnFormat) -> ValueParser:
     if feature.is_textual:
         return (DateParser if feature.kind == "datetime" else TextParser)(feature, format)
     if feature.encoded_image:
-        return ImageFileParser(feature, format)
+        return ValueParser(feature, format)
     if feature.is_timestamp:
         return TimestampParser(feature, format)
     return (BooleanParser if feature.dtype == "bool" else NumberParser)(feature, format)
@@ -224,3 +222,39 @@ def _cast(numbers: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     if numbers.dtype.kind == "f" and dtype != "bool":
         is_exact &= numbers < float(np.iinfo(dtype).max + 1)
     return cast, is_exact
+
+
+def text_markers(feature: Feature, missing: tuple[str, ...] | None) -> tuple[str, ...]:
+    """Give the listed markers, or else the defaults for this type of feature."""
+    if missing is not None:
+        return missing
+    return MARKERS if feature.is_textual and feature.kind != "datetime" else MARKERS + NUMBER_MARKERS
+
+
+def marker_numbers(markers: Sequence[str] | None, mark: str | None) -> tuple[float, ...]:
+    """Give the values of the markers that are numbers."""
+    if not markers:
+        return ()
+    values = parse_numbers(Cells(pa.array(markers, pa.string()), ())).preferring(mark or DECIMAL_MARKS[0]).values
+    return tuple(value for value in values.tolist() if not math.isnan(value))
+
+
+def in_either_width(numbers: Sequence[float]) -> np.ndarray:
+    """Add each number's float32 rounding, since a marker such as -99.9 may have been stored as float32."""
+    exact = np.array(numbers, np.float64)
+    with np.errstate(over="ignore"):
+        narrow = exact.astype(np.float32)
+    return np.union1d(exact, narrow[np.isfinite(narrow) & (np.abs(narrow) > 0)])
+
+
+def _without_numbers(values: pa.Array, markers: Sequence[float]) -> pa.Array:
+    if not markers or not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return values
+    return with_nulls(values, np.isin(values.to_numpy(zero_copy_only=False), in_either_width(markers)))
+
+
+def _without_texts(values: pa.Array, markers: tuple[str, ...]) -> pa.Array:
+    if not markers:
+        return values
+    text = values if values.type == pa.string() else values.cast(pa.string())
+    return with_nulls(values, mask_of(pc.is_in(pc.utf8_trim_whitespace(text), string_array(markers))))

@@ -64,7 +64,7 @@ class Converted:
 
 
 def parse_batch(
-    batch: Batch, group: FileGroup, *, check_lengths: bool, has_fixed_features: bool
+    batch: Batch, group: FileGroup, check_lengths: bool, has_fixed_features: bool
 ) -> tuple[pa.Table, list[BadRow]]:
     """Give a table of all of the batch's rows, and a BadRow for each invalid cell."""
     columns, bad_rows, stacked = {}, [], _parse_stacked_numbers(batch, group)
@@ -82,7 +82,7 @@ def parse_batch(
             check_lengths=check_lengths,
         )
         for index, (each, found) in invalid.items():
-            fix, cells = each.fix_after_training if has_fixed_features else each.fix, cells_of.setdefault(index, {})
+            fix, cells = each.model_fix if has_fixed_features else each.fix, cells_of.setdefault(index, {})
             row = int(batch.rows[index])
             bad_rows.append(BadRow(row, each.reason, each.problem, each.expected, found, fix, name, cells))
     for parser in group.parsers if cells_of else ():

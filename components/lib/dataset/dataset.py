@@ -7,7 +7,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,26 +19,21 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.sources.batch import BATCH_ROWS, Batch, concat_batches, split_batch
-from shapeline.components.lib.sources.images.columns import with_images
-from shapeline.components.lib.sources.source import Partition, Source
-from shapeline.components.lib.sources.spark_vectors import with_dense_vectors
-
-from .cache import load_batch, save_batch
-from .convert import Converted, parse_batch, whole_tables
-from .joining import FileBatch, FilePiece, bundles, file_batches, joinable_runs, numbered_pieces
-from .plan import Planner
-from .survey import (
-    FileGroup,
-    FileSummary,
-    Survey,
-    check_cell_sizes,
-    count_columns,
-    file_notes,
-    kept_type,
-    kept_types,
-    merge_surveys,
+from shapeline.components.lib.sources.batch import (
+    BATCH_ROWS,
+    Batch,
+    concat_batches,
+    load_batch,
+    save_batch,
+    split_batch,
 )
+from shapeline.components.lib.sources.images.columns import with_images
+from shapeline.components.lib.sources.source import Partition, Reader, Source
+
+from .convert import Converted, parse_batch, whole_tables
+from .joining import FILE_STEP, Piece, Run, bundles, joinable_runs
+from .plan import Planner
+from .survey import FileGroup, FileSummary, Survey, file_notes, kept_type, merge_surveys, survey_batch
 
 MapPieces = Callable[[str, Callable[[Any], Any], Sequence[Any], type], list[Any]]
 """`core.beam.map_pieces` with its scratch folder and settings given, or `in_this_process`."""
@@ -53,43 +48,37 @@ class Chunk:
     """Consecutive rows of one group of files, which a worker can convert by itself."""
 
     group: int
-    pieces: Sequence[FilePiece] = ()
+    pieces: Sequence[Piece] = ()
     cached: str = ""
     """The name of a batch in the cache, in place of pieces."""
-
-
-class _Prepared(NamedTuple):
-    batch: Batch
-    as_read: Batch
-    warnings: dict[str, str]
 
 
 @dataclass(frozen=True)
 class _Scanner:
     """Reads pieces into the batches that are counted and parsed, in the same way on both passes."""
 
-    sources: Sequence[Source]
+    readers: Sequence[Reader]
     partitions: Sequence[Partition]
     planner: Planner
     cache: Location | None
 
-    def runs(self, pieces: Sequence[FilePiece]) -> Iterator[list[FileBatch]]:
-        def read(each: FilePiece) -> Iterator[FileBatch]:
-            batches = map(with_dense_vectors, self.sources[each.source].read(each.piece))
-            return file_batches(each, batches, self.planner.options)
+    def runs(self, pieces: Sequence[Piece]) -> Iterator[Run]:
+        def read(file: int, span: Any) -> Iterator[Batch]:
+            for batch in self.readers[file].read(span):
+                yield self.planner.expand_vectors(batch).renumbered(file * FILE_STEP)
 
-        return joinable_runs(batch for each in pieces for batch in read(each))
+        files = ((file, self.partitions[file], read(file, span)) for file, span in pieces)
+        return joinable_runs(files, self.planner.options)
 
-    def prepared(self, run: Sequence[FileBatch]) -> Iterator[_Prepared]:
-        """Join a run's batches, and cut the result to a bounded size once its images are loaded."""
-        partition, options = run[0].partition, self.planner.options
-        joined = run[0].batch if len(run) == 1 else concat_batches([each.batch for each in run])
-        for part in split_batch(joined, BATCH_ROWS):
+    def prepared(self, run: Run) -> Iterator[tuple[Batch, Batch]]:
+        """Join a run, load its images and cut it to a bounded size. Give each batch with the one that it came from."""
+        partition, options, batches = self.partitions[min(run)], self.planner.options, list(run.values())
+        for part in split_batch(batches[0] if len(batches) == 1 else concat_batches(batches), BATCH_ROWS):
             as_read = _with_kept(part, options.keep)
-            prepared, warnings = self.planner.prepare(as_read, partition)
-            yield from (_Prepared(batch, as_read, warnings) for batch in with_images(prepared, partition, options))
+            for batch in with_images(self.planner.prepare(as_read, partition), partition, options):
+                yield batch, as_read
 
-    def survey(self, numbered: tuple[int, Sequence[FilePiece]]) -> list[Survey]:
+    def survey(self, numbered: tuple[int, Sequence[Piece]]) -> list[Survey]:
         """Survey one bundle of pieces, and cache its batches if there is a cache."""
         number, pieces = numbered
 
@@ -103,24 +92,23 @@ class _Scanner:
 
         return merge_surveys(surveys())
 
-    def _survey_run(self, run: Sequence[FileBatch]) -> Iterator[tuple[Survey, Batch]]:
+    def _survey_run(self, run: Run) -> Iterator[tuple[Survey, Batch]]:
         """Survey files together, unless the result shows that they may differ in their formats."""
         if len(run) > 1:
             together = list(self._survey_joined(run))
-            if not self.planner.must_plan_apart(add_all(Survey(), (each for each, _ in together)), run[0].partition):
+            total = add_all(Survey(), (survey for survey, _ in together))
+            if not self.planner.must_plan_apart(total, self.partitions[min(run)]):
                 return iter(together)
-        return (surveyed for each in run for surveyed in self._survey_joined([each]))
+        return (surveyed for file, batch in run.items() for surveyed in self._survey_joined({file: batch}))
 
-    def _survey_joined(self, run: Sequence[FileBatch]) -> Iterator[tuple[Survey, Batch]]:
-        for number, (batch, _, warnings) in enumerate(self.prepared(run)):
-            check_cell_sizes(batch, self.partitions)
+    def _survey_joined(self, run: Run) -> Iterator[tuple[Survey, Batch]]:
+        for number, (batch, _) in enumerate(self.prepared(run)):
             files = {}
-            for file, _, own, _ in run:
+            for file, own in run.items():
                 notes = dict.fromkeys([*own.notes, *batch.notes], True)
                 files[file] = FileSummary(notes=notes) if number else FileSummary(own.row_count, own.skipped, notes)
-            to_count = self.planner.columns_to_count(batch)
-            columns = count_columns(batch, to_count, run[0].partition, self.planner.options.missing)
-            yield Survey(files, columns, warnings, kept_types(batch)), batch
+            to_count, markers = self.planner.columns_to_count(batch), self.planner.options.missing
+            yield survey_batch(batch, files, to_count, self.partitions, markers), batch
 
 
 def _with_kept(batch: Batch, keep: Sequence[str]) -> Batch:
@@ -162,12 +150,11 @@ class Dataset:
                 batch = load_batch(scanner.cache / chunk.cached)
                 yield self._convert(batch, batch, group, check_lengths)
             for run in scanner.runs(chunk.pieces):
-                for batch, as_read, _ in scanner.prepared(run):
+                for batch, as_read in scanner.prepared(run):
                     yield self._convert(batch, as_read, group, check_lengths)
 
     def _convert(self, batch: Batch, as_read: Batch, group: FileGroup, check_lengths: bool) -> Converted:
-        is_fixed = self._scanner.planner.has_fixed_features
-        whole, invalid = parse_batch(batch, group, check_lengths=check_lengths, has_fixed_features=is_fixed)
+        whole, invalid = parse_batch(batch, group, check_lengths, self._scanner.planner.has_fixed_features)
         table, rows = whole, batch.rows
         if invalid:
             valid = np.flatnonzero(~np.isin(rows, [bad.row for bad in invalid]))
@@ -204,36 +191,47 @@ def open_dataset(
     sources: Sequence[Source], planner: Planner, map_pieces: MapPieces = in_this_process, cache: Location | None = None
 ) -> Dataset:
     """Survey and plan the sources as one table. With a `cache` folder, they are read only this once."""
-    pieces = numbered_pieces(sources)
-    pieces_of: dict[int, list[FilePiece]] = {}
-    for each in pieces:
-        pieces_of.setdefault(each.file, []).append(each)
-    partitions = [first.piece.partition for first, *_ in pieces_of.values()]
-    scanner = _Scanner(sources, partitions, planner, cache)
+    readers: list[Reader] = []
+    source_of: list[int] = []
+    to_survey: list[list[Piece]] = []
+    notes: list[str] = []
+    for number, source in enumerate(sources):
+        own, source_notes = source.open()
+        readers += own
+        source_of += [number] * len(own)
+        to_survey += bundles(readers, range(len(readers) - len(own), len(readers)))
+        notes += source_notes
+    partitions = [reader.partition for reader in readers]
+    scanner = _Scanner(readers, partitions, planner, cache)
 
-    by_bundle = map_pieces("reading", scanner.survey, list(enumerate(bundles(pieces))), list[Survey])
+    by_bundle = map_pieces("reading", scanner.survey, list(enumerate(to_survey)), list[Survey])
     surveys = merge_surveys(survey for surveys in by_bundle for survey in surveys)
-    without_batches = set(pieces_of).difference(*(survey.files for survey in surveys))
+    without_batches = set(range(len(readers))).difference(*(survey.files for survey in surveys))
     surveys += [Survey({file: FileSummary()}) for file in without_batches]
     by_first_file = sorted((min(survey.files), survey) for survey in surveys)
-    plan = planner.plan(
-        [FileGroup(pieces_of[file][0].source, partitions[file], survey) for file, survey in by_first_file]
-    )
+    plan = planner.plan([FileGroup(source_of[file], partitions[file], survey) for file, survey in by_first_file])
 
-    chunks = []
-    for number, group in enumerate(plan.groups):
-        own = [each for file in group.survey.files for each in pieces_of[file]]
-        if cache:
-            chunks += [Chunk(number, cached=name) for name in group.survey.cached]
-        else:
-            chunks += [Chunk(number, bundle) for bundle in bundles(own)]
     return Dataset(
         plan.features,
         plan.groups,
-        chunks,
-        notes=[*(note for each in sources for note in each.notes()), *file_notes(plan.groups, partitions), *plan.notes],
+        _cached_chunks(plan.groups) if cache else _chunks_to_read(plan.groups, to_survey),
+        notes=[*notes, *file_notes(plan.groups, partitions), *plan.notes],
         warnings=list(add_all({}, (group.survey.warnings for group in plan.groups)).values()),
         ambiguities=plan.ambiguities,
         kept=pa.schema((name, kept_type(name, plan.groups)) for name in planner.options.keep),
         _scanner=scanner,
     )
+
+
+def _cached_chunks(groups: Sequence[FileGroup]) -> list[Chunk]:
+    return [Chunk(number, cached=name) for number, group in enumerate(groups) for name in group.survey.cached]
+
+
+def _chunks_to_read(groups: Sequence[FileGroup], surveyed: Sequence[Sequence[Piece]]) -> list[Chunk]:
+    """Divide each bundle that was surveyed by the groups that its files fell into."""
+    group_of = {file: number for number, group in enumerate(groups) for file in group.survey.files}
+    chunks: dict[tuple[int, int], list[Piece]] = {}
+    for number, bundle in enumerate(surveyed):
+        for piece in bundle:
+            chunks.setdefault((number, group_of[piece.file]), []).append(piece)
+    return [Chunk(group, pieces) for (_, group), pieces in chunks.items()]

@@ -1,6 +1,10 @@
-"""Reading new rows for a trained model, with the parsers that its training run stored. No row is skipped or moved."""
+"""Reading new rows for a trained model, with the parsers that its training run stored. No row is skipped or moved.
 
-from collections.abc import Collection, Mapping, Sequence
+An ambiguous cell is parsed as in training, whatever cells are beside it. The other cells can only show that this would
+be wrong, and the file is then refused.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,22 +12,16 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.columns.cells import is_text
-from shapeline.components.lib.columns.fit import FormatOptions
+from shapeline.components.lib.columns.counts import ValueCounts, add
+from shapeline.components.lib.columns.dates import DATE_ORDERS
 from shapeline.components.lib.columns.names import did_you_mean, match_names
 from shapeline.components.lib.columns.nested import is_list
 from shapeline.components.lib.columns.numbers import DECIMAL_MARKS
 from shapeline.components.lib.columns.parser import ColumnParser
-from shapeline.components.lib.columns.retyped import Spellings, restore_types
-from shapeline.components.lib.columns.trained import (
-    CountedColumns,
-    format_conflicts,
-    has_dates,
-    has_numbers,
-    may_conflict,
-    stored_parser,
-)
+from shapeline.components.lib.columns.retyped import Spellings, TypeRestorer
+from shapeline.components.lib.columns.values import ColumnFormat, marker_numbers, text_markers
 from shapeline.components.lib.compat import reading as version_1
-from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.contract import ColumnReading, Feature
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.sources.arrays import nan_as_missing
 from shapeline.components.lib.sources.batch import Batch
@@ -33,10 +31,14 @@ from shapeline.components.lib.sources.registry import open_source
 from shapeline.components.lib.sources.source import Partition, Source
 
 from .dataset import Dataset, MapPieces, in_this_process, open_dataset
+from .fit import has_dates, has_numbers
 from .plan import Plan, Planner
 from .survey import NOT_COUNTED, FileGroup, Survey
 
 _NO_OVERRIDES = DataOptions()
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+_Counted = Sequence[tuple[ColumnParser, ValueCounts]]
 
 
 @dataclass(frozen=True)
@@ -49,28 +51,28 @@ class TrainedPlanner(Planner):
 
     @classmethod
     def of(cls, card: ModelCard, features: Sequence[Feature], options: ReadOptions) -> Self:
-        contract, formats = card.contract, FormatOptions(options.decimal, options.date_order, options.missing)
+        contract = card.contract
         parsers = {
-            mark: {each.name: stored_parser(each, contract.reading_of(each), formats, mark) for each in features}
+            mark: {each.name: _stored_parser(each, contract.reading_of(each), options, mark) for each in features}
             for mark in (None, *DECIMAL_MARKS)
         }
         categories = dict.fromkeys(contract.labels, contract.classes) | card.spellings
         spellings = {each.name: Spellings(categories.get(each.name, ())) for each in features}
         return cls(options, {each.name: each for each in features}, parsers, spellings)
 
-    def prepare(self, batch: Batch, partition: Partition) -> tuple[Batch, dict[str, str]]:
+    def prepare(self, batch: Batch, partition: Partition) -> Batch:
         """Undo the differences that come from the file's format, and blank the columns that the model does not read."""
         column_of = match_names(self.features, batch.columns)
         unread = dict.fromkeys(batch.columns.keys() - column_of.values(), pa.nulls(len(batch.rows)))
-        batch, warnings = nan_as_missing(replace(batch, columns=batch.columns | unread)), {}
+        batch = nan_as_missing(replace(batch, columns=batch.columns | unread, warnings={}))
         for name, column in column_of.items():
             values, parser = batch.columns[column], self.parsers[partition.decimal][name]
-            batch.columns[column], own = restore_types(values, batch.was_typed(column), parser, self.spellings[name])
-            warnings.update({f"{cause}: {name}": text for cause, text in own.items()})
+            restorer = TypeRestorer(parser, self.spellings[name], batch.warnings)
+            batch.columns[column] = restorer.restore(values, batch.was_typed(column))
             if parser.feature.shape and parser.feature.dtype == "string" and is_text(values.type):
                 # pandas leaves a CSV's lists as their text.
                 batch.raw |= {column}
-        return batch, warnings
+        return batch
 
     def columns_to_count(self, batch: Batch) -> Collection[str]:
         """Only numbers and dates in text can conflict with the stored formats. Counting lists checks their size."""
@@ -83,24 +85,99 @@ class TrainedPlanner(Planner):
         return names
 
     def must_plan_apart(self, survey: Survey, partition: Partition) -> bool:
-        return may_conflict(self._counted(survey, partition), self.format_options)
+        """Whether any one of the files that were counted together could conflict with the stored formats."""
+        for parser, values in self._counted(survey, partition):
+            format = parser.format
+            others = values.needed_formats.keys() - {format.decimal, format.date_order}
+            in_numbers = others.intersection(DECIMAL_MARKS) or (values.ambiguous_comma and not format.known_decimal)
+            in_dates = others.intersection(DATE_ORDERS) or (values.ambiguous_date and not format.known_order)
+            if (in_numbers and not self.options.decimal) or (in_dates and not self.options.date_order):
+                return True
+        return False
 
     def plan(self, groups: Sequence[FileGroup]) -> Plan:
-        conflicts = [
-            conflict
-            for group in groups
-            for conflict in format_conflicts(
-                group.name, self._counted(group.survey, group.partition), self.format_options
-            )
-        ]
-        planned = [replace(group, parsers=list(self.parsers[group.partition.decimal].values())) for group in groups]
-        return Plan(list(self.features.values()), planned, conflicts)
+        plan = Plan.start(groups, self.features)
+        plan.features.extend(self.features.values())
+        for group in plan.groups:
+            group.parsers.extend(self.parsers[group.partition.decimal].values())
+            columns = self._counted(group.survey, group.partition)
+            if not self.options.decimal:
+                plan.ambiguities.extend(_number_conflicts(group.name, columns))
+            if not self.options.date_order:
+                plan.ambiguities.extend(_date_conflicts(group.name, columns))
+        return plan
 
-    def _counted(self, survey: Survey, partition: Partition) -> CountedColumns:
+    def _counted(self, survey: Survey, partition: Partition) -> _Counted:
+        """Give each counted feature's parser with all of its values, those in lists too."""
         counts = {name: survey.columns[column] for name, column in match_names(self.features, survey.columns).items()}
         return [
-            (self.parsers[partition.decimal][name], each) for name, each in counts.items() if each is not NOT_COUNTED
+            (self.parsers[partition.decimal][name], add(each.scalars, each.leaves) if each.lists else each.scalars)
+            for name, each in counts.items()
+            if each is not NOT_COUNTED
         ]
+
+
+def _stored_parser(
+    feature: Feature, stored: ColumnReading, options: DataOptions, default_decimal: str | None
+) -> ColumnParser:
+    """The options come first, then what training stored, and last the default of the new file's format."""
+    mark, order = options.decimal or stored.decimal or default_decimal, options.date_order or stored.date_order
+    missing, numbers = stored.missing, stored.missing_numbers
+    if options.missing is not None:
+        missing, numbers = options.missing, marker_numbers(options.missing, mark)
+    format = ColumnFormat(mark, order, missing, text_markers(feature, missing), numbers, is_lenient=True)
+    return ColumnParser(feature, format, may_reshape=True)
+
+
+def _better_mark(values: ValueCounts) -> str | None:
+    """Give the decimal mark that parses more cells."""
+    cells = {mark: numbers.cells for mark, numbers in values.numbers.items()}
+    return max(cells, key=cells.__getitem__) if len(set(cells.values())) > 1 else None
+
+
+def _number_conflicts(file: str, columns: _Counted) -> Iterator[DataError]:
+    columns = [(parser, values) for parser, values in columns if has_numbers(parser.feature)]
+    evident = [_better_mark(values) for _, values in columns]
+    changed = {
+        mark for (parser, _), mark in zip(columns, evident, strict=True) if mark and mark != parser.format.decimal
+    }
+    for (parser, values), own in zip(columns, evident, strict=True):
+        mark, cell = parser.format.decimal, values.ambiguous_comma or values.ambiguous_number
+        if cell and own != mark and (others := changed - {mark}):
+            reason = f"other cells have a decimal {_MARK_NAMES[others.pop()]}"
+        elif "," in cell and own is None and not parser.format.known_decimal:
+            reason = "no cell settles it"
+        else:
+            continue
+        yield DataError(
+            f"The numbers of {parser.feature.name!r} can be read in two ways.",
+            expected=f"a decimal {_MARK_NAMES[mark]}" if parser.format.known_decimal else "",
+            found=f"{cell!r} in {file}, where {reason}",
+            fix='give the decimal mark, as in --set data.decimal="," or ".", or pass numbers and not text',
+        )
+
+
+def _date_conflicts(file: str, columns: _Counted) -> Iterator[DataError]:
+    columns = [(parser, values) for parser, values in columns if has_dates(parser.feature)]
+    evident = [values.evident_order for _, values in columns]
+    changed = {
+        order
+        for (parser, _), order in zip(columns, evident, strict=True)
+        if order and parser.format.known_order and order != parser.format.date_order
+    }
+    for (parser, values), own in zip(columns, evident, strict=True):
+        order, cell = parser.format.date_order, values.ambiguous_date
+        if cell and not parser.format.known_order:
+            reason = "the training data did not show which comes first"
+        elif cell and own != order and changed - {order}:
+            reason = f"other cells do not have the {order.replace('_', ' ')}, as the training data did"
+        else:
+            continue
+        yield DataError(
+            f"The dates of {parser.feature.name!r} are ambiguous: the day or the month may come first.",
+            found=f"{cell!r} in {file}, and {reason}",
+            fix="add --set data.date_order=day_first or month_first, or give the dates as 2021-03-04",
+        )
 
 
 class ModelReader:
@@ -120,11 +197,10 @@ class ModelReader:
     ) -> None:
         features = _features_to_read(card, also)
         images = [feature.name for feature in features if feature.encoded_image]
-        self._card, self._names = card, [feature.name for feature in features]
+        self._names = [feature.name for feature in features]
         self._options = ReadOptions.of(options_as_run(card, overrides), image_columns=images, keep=keep)
-        self._planner = version_1.planner_for(card, features, self._options) or TrainedPlanner.of(
-            card, features, self._options
-        )
+        older = version_1.planner_for(card, features, self._options)
+        self._planner = older or TrainedPlanner.of(card, features, self._options)
 
     def open(self, data: object, map_pieces: MapPieces = in_this_process, strict: bool = True) -> Dataset:
         """Open a path, glob or URI, or else a DataFrame, an Arrow table, a dict of arrays or a list of dicts.
@@ -134,7 +210,7 @@ class ModelReader:
         source: Source = (
             open_source(data, self._options) if isinstance(data, str) else FrameSource.of_columns(data, self._names)
         )
-        dataset = open_dataset([version_1.source_for(self._card, source)], self._planner, map_pieces)
+        dataset = open_dataset([source], self._planner, map_pieces)
         if strict:
             for group in dataset.groups:
                 _require_features(group)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from shapeline.components.lib.columns.cells import byte_offsets
 from shapeline.components.lib.columns.counts import ColumnCounter, ColumnCounts, add
-from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.columns.parser import ColumnParser
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.wording import counted
@@ -54,8 +53,10 @@ class FileGroup:
     partition: Partition
     """That of its first file."""
     survey: Survey
-    parsers: Sequence[ColumnParser] = ()
-    """One for each feature, once it is planned."""
+    column_of: dict[str, str] = field(default_factory=dict)
+    """By feature: the name of its column in these files, if they have it."""
+    parsers: list[ColumnParser] = field(default_factory=list)
+    """One for each feature. The planner fills in these two."""
 
     @property
     def first_name(self) -> str:
@@ -74,9 +75,13 @@ class FileGroup:
         return self.survey.columns.keys()
 
     @cached_property
-    def column_of(self) -> dict[str, str]:
-        """By feature: the name of its column in these files, if they have it."""
-        return match_names((parser.feature.name for parser in self.parsers), self.columns)
+    def evident_decimal(self) -> str | None:
+        """The mark that its columns agree on."""
+        return _agreed(counts.scalars.evident_decimal for counts in self.survey.columns.values())
+
+    @cached_property
+    def evident_order(self) -> str | None:
+        return _agreed(counts.scalars.evident_order for counts in self.survey.columns.values())
 
     @cached_property
     def absent(self) -> list[str]:
@@ -87,28 +92,31 @@ class FileGroup:
         ]
 
 
-def count_columns(
-    batch: Batch, names: Collection[str], partition: Partition, markers: tuple[str, ...] | None
-) -> dict[str, ColumnCounts]:
-    """List every column, with the counts of those in `names`."""
-    counts = dict.fromkeys(batch.columns, NOT_COUNTED)
-    for name in names:
-        counter = ColumnCounter(name, markers, partition.untyped)
-        counts[name] = counter.count(batch.columns[name], is_raw=name in batch.raw, is_wrapped=name in batch.wrapped)
-    return counts
+def _agreed(choices: Iterable[str | None]) -> str | None:
+    distinct = set(filter(None, choices))
+    return distinct.pop() if len(distinct) == 1 else None
 
 
-def check_cell_sizes(batch: Batch, partitions: Sequence[Partition]) -> None:
+def survey_batch(
+    batch: Batch,
+    files: dict[int, FileSummary],
+    to_count: Collection[str],
+    partitions: Sequence[Partition],
+    markers: tuple[str, ...] | None,
+) -> Survey:
+    """List every column, with the counts of those in `to_count`."""
     for name, column in batch.columns.items():
         if column.get_total_buffer_size() > limits.MAX_CELL_BYTES and column.type in (pa.string(), pa.binary()):
             sizes = np.diff(byte_offsets(column)[1])
             if sizes.max(initial=0) > limits.MAX_CELL_BYTES:
                 raise limits.row_too_large(f"{place_of(int(batch.rows[sizes.argmax()]), partitions)}, column {name!r}")
-
-
-def kept_types(batch: Batch) -> dict[str, dict[str, bool]]:
+    counts, untyped = dict.fromkeys(batch.columns, NOT_COUNTED), partitions[min(files)].untyped
+    for name in to_count:
+        counter = ColumnCounter(name, markers, untyped)
+        counts[name] = counter.count(batch.columns[name], is_raw=name in batch.raw, is_wrapped=name in batch.wrapped)
     schemas = {name: pa.schema([(name, column.type)]) for name, column in batch.kept.items()}
-    return {name: {schema.serialize().to_pybytes().hex(): True} for name, schema in schemas.items()}
+    kept_types = {name: {schema.serialize().to_pybytes().hex(): True} for name, schema in schemas.items()}
+    return Survey(files, counts, batch.warnings, kept_types)
 
 
 def kept_type(name: str, groups: Iterable[FileGroup]) -> pa.DataType:

@@ -6,8 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 
+from shapeline.components.lib.columns.cells import is_text
 from shapeline.components.lib.columns.nested import Nested
+from shapeline.components.lib.core import arrow
+from shapeline.components.lib.core.storage import Location
 
 BATCH_ROWS = 96_000
 BATCH_BYTES = 32 << 20
@@ -51,6 +55,8 @@ class Batch:
     skipped: dict[str, int] = field(default_factory=dict)
     """How many lines held no row, by what they were: `{"empty row": 2}`."""
     notes: list[str] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """By a key that names the column and the cause, so that each is said once."""
 
     @property
     def row_count(self) -> int:
@@ -130,3 +136,32 @@ def _concat_columns(tables: Sequence[Mapping[str, pa.Array]]) -> dict[str, pa.Ar
             [each if each.type == shared else pa.nulls(len(each), shared) for each in parts]
         )
     return columns
+
+
+_Details = TypeAdapter(tuple[list[str], frozenset[str], frozenset[str], list[BadRow]])
+
+
+def save_table(table: pa.Table, file: Location, compression: str | None = None) -> None:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with file.open_write() as sink, pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+
+
+def load_table(file: Location) -> pa.Table:
+    return pa.ipc.open_stream(file.read_bytes(), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
+def save_batch(batch: Batch, file: Location) -> None:
+    """Save what parsing needs of a batch, so that a file is read once and any worker can carry on with it."""
+    details = _Details.dump_json((list(batch.columns), batch.raw, batch.wrapped, batch.bad_rows))
+    columns = [pa.array(batch.rows, pa.int64()), *batch.columns.values()]
+    table = pa.table(columns, list(map(str, range(len(columns)))), metadata={"details": details})
+    # Numbers and images gain little from compression, which takes long.
+    save_table(table, file, "lz4" if any(is_text(column.type) for column in columns) else None)
+
+
+def load_batch(file: Location) -> Batch:
+    table = load_table(file)
+    names, raw, wrapped, bad_rows = _Details.validate_json(table.schema.metadata[b"details"])
+    rows, *columns = map(arrow.whole, table.columns)
+    return Batch(dict(zip(names, columns, strict=True)), rows.to_numpy(), raw, wrapped=wrapped, bad_rows=bad_rows)

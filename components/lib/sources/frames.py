@@ -18,7 +18,7 @@ from shapeline.components.lib.core.wording import listed
 
 from .arrays import add_arrow, add_numpy, add_values, columns_of
 from .batch import BATCH_ROWS, Batch
-from .source import Partition, Piece, Source
+from .source import Partition, Reader, Source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,10 +29,9 @@ _LARGEST_SPARSE_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
-class FrameSource(Source):
+class FrameSource(Reader, Source):
     """A DataFrame's index is ignored."""
 
-    partition: Partition
     batches: Sequence[Batch]
 
     @classmethod
@@ -58,10 +57,10 @@ class FrameSource(Source):
         partition = Partition(_NAME, notes=tuple(notes), decimal=".", omits_missing=isinstance(data, list))
         return cls(partition, _batches(columns, rows))
 
-    def pieces(self) -> list[Piece]:
-        return [Piece(self.partition)]
+    def open(self) -> tuple[list[Self], list[str]]:
+        return [self], []
 
-    def read(self, piece: Piece) -> Iterator[Batch]:
+    def read(self, span: None) -> Iterator[Batch]:
         return iter(self.batches)
 
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ import re
 from shapeline.components.lib.columns.names import did_you_mean
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import shown_name as shown_name  # noqa # ALIAS
 
 _WILDCARD = re.compile(r"[*?[]")
 _SYSTEM_FILE = re.compile(
@@ -66,11 +67,6 @@ def takes_in(source: str, file: Location) -> bool:
 
 def locate(source: str) -> Location:
     return Location(os.path.expanduser(source))
-
-
-def shown_name(file: Location) -> str:
-    """Shorten the path of a file below the working folder."""
-    return file.uri.removeprefix(os.getcwd() + os.sep)
 
 
 def _matches(pattern: Location, root: Location) -> list[Location]:

@@ -1,20 +1,51 @@
-"""Which source reads a location that the spec or a command names."""
+"""Which source reads a location that the spec or a command names: files, unless its scheme is another source's."""
 
 import hashlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from shapeline.components.lib.artifacts.lineage import SourceHash
+from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 
-from .files import FileSource
 from .options import ReadOptions
 from .paths import resolve, takes_in
-from .source import Source
+from .source import Reader, Source
 
 SOURCES: dict[str, Callable[[str, ReadOptions], Source]] = {}
 """The sources that are not files, by the scheme of their URIs."""
 
 _DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class FileSource(Source):
+    """A file, a folder or a glob."""
+
+    location: str
+    options: ReadOptions
+
+    def open(self) -> tuple[Sequence[Reader], list[str]]:
+        # The formats import Arrow, which `fingerprint` does not need.
+        from .formats.registry import open_files
+
+        return open_files(self.location, self.options)
+
+    def fingerprint(self) -> str:
+        return digest_files(resolve(self.location))
+
+    pieces = lambda self: self.open()[0]  # noqa # ALIAS
+    read = lambda self, reader: reader.read(None)  # noqa # ALIAS
+
+
+def digest_files(files: list[Location]) -> str:
+    """Hash the files' content, but not their names or their folder."""
+    shared = len(os.path.commonpath([file.parent.uri for file in files] or [""]))
+    # A suffix decides how a file is read, and a subfolder's name can be its images' class.
+    forms = ((os.path.normpath(file.parent.uri)[shared:], Path(file.name).suffixes[-2:]) for file in files)
+    return digest(list(zip(forms, map_files(Location.sha256, files), strict=True)))
 
 
 def _scheme(location: str) -> str:

@@ -34,31 +34,28 @@ class Partition:
     """Where its relative paths of images start; by default the working folder."""
     image_column: str | None = None
     """A column that is known to hold the paths of images without being declared."""
+    stored_bytes: int | None = None
+    """Set only for a small file, which is read whole and together with its neighbours."""
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Consecutive rows that a worker can read by itself."""
+class Reader:
+    """Reads one partition. It is pickled for Beam's workers and shared by threads, so it holds nothing open."""
 
     partition: Partition
-    span: Any = None
-    """Whatever tells the source which rows these are. It must pickle."""
-    stored_bytes: int | None = None
-    """Set only for a piece that is all of a small file. Such pieces are read together with their neighbours."""
+
+    def spans(self) -> Sequence[Any]:
+        """Cut the rows into parts that workers can read by themselves. A span is any small value that pickles."""
+        return [None]
+
+    def read(self, span: Any) -> "Iterator[Batch]":
+        """Read one span, or all of the rows for None, as often as asked. Raise DataError if they cannot be read."""
+        raise NotImplementedError
 
 
 class Source(Protocol):
-    """It is pickled for Beam's workers and shared by threads, so it holds nothing open and never changes."""
-
-    def pieces(self) -> Sequence[Piece]:
-        """Cut the rows into pieces, in order."""
-
-    def read(self, piece: Piece) -> "Iterator[Batch]":
-        """Raise DataError if the data cannot be read. A piece may be read more than once."""
+    def open(self) -> tuple[Sequence[Reader], Sequence[str]]:
+        """Give a reader for each partition, in order, and notes on what was left out, such as hidden files."""
 
     def fingerprint(self) -> str:
         """Give a hash that changes whenever the rows do. Steps are reused while it stays the same."""
-
-    def notes(self) -> Sequence[str]:
-        """Say what was left out, such as a folder's other files."""
-        return ()

@@ -3,16 +3,14 @@
 import codecs
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.sources.batch import Batch
+from shapeline.components.lib.core.storage import Location, shown_name
 from shapeline.components.lib.sources.options import ReadOptions
-from shapeline.components.lib.sources.paths import shown_name
-from shapeline.components.lib.sources.source import Partition
+from shapeline.components.lib.sources.source import Partition, Reader
 
 from .streams import members, reporting_damage
 from .text_file import TextFile
@@ -28,9 +26,12 @@ class DataFile:
     root: Location
     """The folder that the source names, or else the file's own."""
     options: ReadOptions
+    stored_bytes: int | None = None
 
     def partition(self, **fields: Any) -> Partition:
-        return Partition(shown_name(self.location), folder=self.location.parent, **fields)
+        return Partition(
+            shown_name(self.location), folder=self.location.parent, stored_bytes=self.stored_bytes, **fields
+        )
 
     @cached_property
     def magic(self) -> bytes:
@@ -61,28 +62,9 @@ class DataFile:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Reads one file. Like the source that holds it, it is pickled and shared by threads."""
-
-    partition: Partition
+class FileReader(Reader):
     file: Location
     options: ReadOptions
-
-    def spans(self) -> Sequence[Any]:
-        """Cut the file into parts that workers can read by themselves. A span is any small value that pickles."""
-        return [None]
-
-    def read(self, span: Any) -> Iterator[Batch]:
-        """Read one span, or the whole file for None."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class OpenedFiles:
-    readers: Sequence[Reader]
-    notes: Sequence[str] = ()
-    sizes: Mapping[int, int] = field(default_factory=dict)
-    """By the reader's index: the size of each of a folder's tables."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +74,7 @@ class FileFormat:
     suffixes: tuple[str, ...]
     """Those that mark a file in a folder as a table, in lower case and without the dot."""
     matches: Callable[[DataFile], bool]
-    open: Callable[[DataFile], Reader]
+    open: Callable[[DataFile], FileReader]
 
 
 def has_suffix(file: Location, suffixes: Sequence[str]) -> bool:

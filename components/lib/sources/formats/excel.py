@@ -16,7 +16,7 @@ from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.sources.batch import BATCH_ROWS, Batch
 
-from .base import DataFile, FileFormat, Reader
+from .base import DataFile, FileFormat, FileReader
 from .header import TOP_ROWS, read_header, text_batch, used_width, without_total, wrong_field_count
 from .streams import reporting_damage
 
@@ -24,7 +24,7 @@ _BATCH_CELLS = 2_000_000
 _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
-class ExcelReader(Reader):
+class ExcelReader(FileReader):
     def read(self, span: None) -> Iterator[Batch]:
         with reporting_damage(self.file, "a workbook without a password", CalamineError), self.file.open_read() as file:
             self._check_size(file)

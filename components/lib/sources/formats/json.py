@@ -20,7 +20,7 @@ from shapeline.components.lib.core.wording import counted, shorten
 from shapeline.components.lib.sources.arrays import add_values, columns_of, nan_as_missing
 from shapeline.components.lib.sources.batch import BATCH_ROWS, BadRow, Batch
 
-from .base import DataFile, FileFormat, Reader, has_suffix
+from .base import DataFile, FileFormat, FileReader, has_suffix
 from .header import CODE_FENCE
 from .streams import CHUNK_BYTES
 from .text_file import TextFile
@@ -34,7 +34,7 @@ _VALUE_START = re.compile(r"[^\s,\x1e]")
 
 
 @dataclass(frozen=True)
-class _JsonReader(Reader):
+class _JsonReader(FileReader):
     text: TextFile
 
     def _batch(self, items: Sequence[tuple[int, object]], bad_rows: list[BadRow]) -> Batch:
@@ -195,7 +195,7 @@ def _matches(file: DataFile) -> bool:
     return file.is_text and (is_named_json or _STARTS_AS_JSON.match(file.head) is not None)
 
 
-def _open(file: DataFile) -> Reader:
+def _open(file: DataFile) -> FileReader:
     head = file.head.strip()
     lines = head.splitlines()[:20]
     is_named_lines = re.search(r"(?i)\.(jsonl|ndjson)", file.location.name)

@@ -14,7 +14,7 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.sources.arrays import add_numpy, nan_as_missing
 from shapeline.components.lib.sources.batch import BATCH_BYTES, BATCH_ROWS, Batch
 
-from .base import DataFile, FileFormat, Reader
+from .base import DataFile, FileFormat, FileReader
 from .streams import members, reporting_damage
 
 
@@ -51,7 +51,7 @@ class _Array:
         return np.ndarray(shape, self.dtype, content)
 
 
-class NumpyReader(Reader):
+class NumpyReader(FileReader):
     def read(self, span: None) -> Iterator[Batch]:
         with reporting_damage(self.file, "a NumPy file", ValueError, RuntimeError), ExitStack() as stack:
             stored = self._arrays(stack)

@@ -24,7 +24,7 @@ from shapeline.components.lib.sources import spark_vectors
 from shapeline.components.lib.sources.arrays import arrow_batch, nan_as_missing
 from shapeline.components.lib.sources.batch import BATCH_BYTES, BATCH_ROWS, Batch
 
-from .base import DataFile, FileFormat, Reader
+from .base import DataFile, FileFormat, FileReader
 from .streams import reporting_damage
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -43,7 +43,7 @@ class RowGroups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ParquetReader(Reader):
+class ParquetReader(FileReader):
     names: list[str]
     hive_columns: dict[str, str]
     """The columns that Spark, Hive and pandas leave out of a file and write as folders named `key=value`."""

@@ -15,7 +15,7 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.sources.arrays import arrow_batch, nan_as_missing
 from shapeline.components.lib.sources.batch import Batch
 
-from .base import COMPRESSION_SUFFIX, FileFormat, Reader, has_suffix
+from .base import COMPRESSION_SUFFIX, FileFormat, FileReader, has_suffix
 from .streams import chunks, reporting_damage
 
 
@@ -34,7 +34,7 @@ class Format:
 
 
 @dataclass(frozen=True)
-class _PluginReader(Reader):
+class _PluginReader(FileReader):
     entry_point: str
     """A name, since a plug-in's function need not pickle."""
 

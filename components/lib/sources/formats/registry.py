@@ -4,21 +4,20 @@ import re
 from collections.abc import Iterable, Sequence
 
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.core.storage import Location, map_files
+from shapeline.components.lib.core.storage import Location, map_files, shown_name
 from shapeline.components.lib.sources.images import folder as images
 from shapeline.components.lib.sources.options import ReadOptions
-from shapeline.components.lib.sources.paths import locate, root_of, shown_name, visible_and_hidden
+from shapeline.components.lib.sources.paths import locate, root_of, visible_and_hidden
 
 from . import csv, excel, json, numpy, parquet, tfrecord
-from .base import DataFile, FileFormat, OpenedFiles, Reader, has_suffix
+from .base import DataFile, FileFormat, FileReader, has_suffix
 from .plugin import plugin_formats
 
 BUILT_IN_FORMATS = (parquet.FORMAT, numpy.FORMAT, excel.FORMAT, tfrecord.FORMAT, images.FORMAT, json.FORMAT, csv.FORMAT)
 """The first that matches a file reads it. CSV takes any text, so it stays last."""
 
-_DOCUMENT = re.compile(
-    r"(?i)(readme|licen[cs]e|changelog)(\.txt)?|.*\.(md|rst|html|pdf|py|ipynb|ya?ml|pbtxt|crc|names)"
-)
+_DOCUMENT = re.compile(r"(?i)(readme|licen[cs]e|changelog)(\..*)?|.*\.(md|rst|html|pdf|py|ipynb|ya?ml|pbtxt|crc|names)")
+_SMALL_FILE_BYTES = 1 << 20
 _OTHER_KIND = "as empty or not data of the same kind. To read one with the others, name it as they are named."
 _HIDDEN = "as hidden. To read one, take the leading dot off its name or its folder's."
 
@@ -31,8 +30,12 @@ def table_suffixes() -> list[str]:
     return [suffix for each in all_formats() for suffix in each.suffixes]
 
 
-def open_file(location: Location, options: ReadOptions, root: Location | None = None) -> Reader:
-    file, formats = DataFile(location, root or location.parent, options), all_formats()
+def open_file(
+    location: Location, options: ReadOptions, root: Location | None = None, size: int | None = None
+) -> FileReader:
+    """`size` is given for a folder's tables, so that the small ones can be read together."""
+    stored_bytes = size if size is not None and size <= _SMALL_FILE_BYTES else None
+    file, formats = DataFile(location, root or location.parent, options, stored_bytes), all_formats()
     if not file.magic:
         raise DataError(f"{location} is empty.", expected="rows of data", found="0 bytes", fix="save or copy it again")
     for each in formats:
@@ -47,28 +50,24 @@ def open_file(location: Location, options: ReadOptions, root: Location | None = 
     )
 
 
-def open_files(location: str, options: ReadOptions) -> OpenedFiles:
+def open_files(location: str, options: ReadOptions) -> tuple[list[FileReader], list[str]]:
     """Open a file, or the files of a folder or glob: as Shapeline's own records, as images, or else as tables."""
     root, (files, hidden) = root_of(location), visible_and_hidden(location)
     if root.is_file():
-        return OpenedFiles([open_file(root, options)])
-
-    def open_one(file: Location) -> Reader:
-        return open_file(file, options, root)
-
+        return [open_file(root, options)], []
     is_glob, suffixes = root != locate(location), table_suffixes()
-    tables, sizes = [file for file in files if has_suffix(file, suffixes)], {}
+    tables = [file for file in files if has_suffix(file, suffixes)]
     if not is_glob and (readers := tfrecord.open_own_records(root, options)) is not None:
         used = files
-    elif opened := images.open_folder(root, files, tables, options, open_one):
+    elif opened := images.open_folder(root, files, tables, options, lambda file: open_file(file, options, root)):
         readers, used = opened
     else:
-        size_of = _data_files(files, tables, is_glob)
-        used, sizes = list(size_of), dict(enumerate(size_of.values()))
-        readers = list(map_files(open_one, used))
+        sizes = _data_files(files, tables, is_glob)
+        used = list(sizes)
+        readers = list(map_files(lambda file: open_file(file, options, root, sizes[file]), used))
     hidden_data = [file for file in hidden if has_suffix(file, [*suffixes, "json"]) or images.is_image(file)]
     notes = [*_skipped_note(root, set(files) - set(used), _OTHER_KIND), *_skipped_note(root, hidden_data, _HIDDEN)]
-    return OpenedFiles(readers, notes, sizes)
+    return readers, notes
 
 
 def _data_files(files: Sequence[Location], tables: Sequence[Location], is_glob: bool) -> dict[Location, int]:

@@ -13,10 +13,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from shapeline.components.lib.columns.cells import cell_text
 from shapeline.components.lib.columns.image_header import FORMATS, IMAGE_ERRORS, open_image
 from shapeline.components.lib.core import limits
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, shown_name
 from shapeline.components.lib.sources.batch import BadRow
 from shapeline.components.lib.sources.formats.streams import reporting_damage
-from shapeline.components.lib.sources.paths import shown_name
 
 SUFFIXES = (
     ".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".avif", ".jp2",
@@ -101,7 +100,7 @@ def _too_large(detail: str) -> Unreadable:
 
 
 def _is_unusual_bmp(content: bytes) -> bool:
-    """Whether it is one of those that `records.tf_image_files` refuses."""
+    """Whether it is one of those that `records.tf_images` refuses."""
     if not content.startswith(b"BM"):
         return False
     header, bits, compression, red_mask = struct.unpack_from("<14xI10xHI20xI", content.ljust(58)[:58])

@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, shown_name
 from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.sources.batch import Batch
-from shapeline.components.lib.sources.formats.base import FileFormat, Reader
+from shapeline.components.lib.sources.formats.base import FileFormat, FileReader
 from shapeline.components.lib.sources.options import ReadOptions
-from shapeline.components.lib.sources.paths import shown_name
 from shapeline.components.lib.sources.source import Partition
 
-from .paths import has_image_suffix, holds_paths, locate_image, named_files
+from .columns import has_image_suffix, holds_paths, locate_image, named_files
 
 IMAGE, LABEL = "image", "label"
 SPAN_IMAGES = 2000
@@ -26,7 +25,7 @@ _FEWEST_SPAN_IMAGES = 50
 
 
 @dataclass(frozen=True)
-class ImageFolderReader(Reader):
+class ImageFolderReader(FileReader):
     """Images count from 1 in the order of their paths. Each one's `label` is the name of the folder that it is in."""
 
     paths: list[str]
@@ -49,10 +48,10 @@ class ImageFolderReader(Reader):
 
 
 @dataclass(frozen=True)
-class MetadataReader(Reader):
+class MetadataReader(FileReader):
     """A table that names the folder's images, such as Hugging Face's `metadata.csv`."""
 
-    table: Reader
+    table: FileReader
     names: list[str]
     column: str
     """That of the paths, which is renamed to `partition.image_column`."""
@@ -85,8 +84,8 @@ def open_folder(
     files: Sequence[Location],
     tables: Sequence[Location],
     options: ReadOptions,
-    open_table: Callable[[Location], Reader],
-) -> tuple[list[Reader], list[Location]] | None:
+    open_table: Callable[[Location], FileReader],
+) -> tuple[list[FileReader], list[Location]] | None:
     """Open a folder in which at least half of the files are images. Give its readers and the files that they cover."""
     images = [file for file in files if is_image(file)]
     if 2 * len(images) < len(files):
@@ -111,13 +110,13 @@ def open_folder(
     return [reader], images
 
 
-def _open_images(folder: Location, images: Sequence[Location], options: ReadOptions) -> Reader:
+def _open_images(folder: Location, images: Sequence[Location], options: ReadOptions) -> FileReader:
     partition = Partition(shown_name(folder), "image", folder=folder, image_column=_feature_name(options))
     paths = [file.relative_to(folder) for file in images]
     return ImageFolderReader(partition, folder, options, paths, has_classes=any("/" in path for path in paths))
 
 
-def _with_note(reader: Reader, note: str) -> Reader:
+def _with_note(reader: FileReader, note: str) -> FileReader:
     return replace(reader, partition=replace(reader.partition, notes=(*reader.partition.notes, note)))
 
 
@@ -131,8 +130,8 @@ def _class_of(path: str) -> str | None:
 
 
 def _find_metadata(
-    root: Location, images: Sequence[Location], tables: Sequence[Location], open_table: Callable[[Location], Reader]
-) -> tuple[list[Reader], list[Location]]:
+    root: Location, images: Sequence[Location], tables: Sequence[Location], open_table: Callable[[Location], FileReader]
+) -> tuple[list[FileReader], list[Location]]:
     """Give the tables that describe a folder's images, if it has any, and the images that they leave out.
 
     They are those called `metadata`, or else tables of the same columns that together name most of the images.
@@ -153,12 +152,12 @@ def _find_metadata(
     for table in found:
         # Whether a table describes the folder must not depend on which other columns are declared.
         options = table.options.model_copy(update={"image_columns": ()})
-        named |= {file for _, file in named_files(table.read(None), table.partition, options)}
+        named |= {file for _, file in named_files(table, options)}
     unnamed = [file for file in images if file not in named]
     return (list(found), unnamed) if by_name or 2 * len(unnamed) < len(images) else ([], [])
 
 
-def _as_metadata(table: Reader, root: Location, images: set[Location]) -> MetadataReader | None:
+def _as_metadata(table: FileReader, root: Location, images: set[Location]) -> MetadataReader | None:
     batch = next((batch for batch in table.read(None) if len(batch.rows)), None)
     if batch is None:
         return None

@@ -83,6 +83,15 @@ def test_rows_found_inside_one_object_are_said(save):
     assert describe(save(json.dumps([order]), "data.json")).rows == 1
 
 
+@pytest.mark.parametrize("name", ["README.markdown", "LICENSE.MIT", "CHANGELOG.old"])
+def test_a_document_beside_the_data_is_not_read_as_rows(name, tmp_path, save):
+    save("n\n1\n", "in/a.csv")
+    save("Terms of use\nAll rights reserved\n", f"in/{name}")
+    found = describe(str(tmp_path / "in"))
+    assert (found.rows, [feature.name for feature in found.features]) == (1, ["n"])
+    assert f"skipped {name}" in found.notes[0]
+
+
 def test_skipped_files_are_named_with_the_way_to_keep_them(tmp_path, save):
     for name in ("a.csv", "license.csv", ".b.csv", ".old/c.csv", "._a.csv", ".DS_Store", "_c.csv", "LICENSE"):
         save("n\n1\n", f"in/{name}")

@@ -13,7 +13,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.describe import describe
 from shapeline.components.lib.sources.formats import tfrecord
 from shapeline.components.lib.sources.formats.registry import open_file
-from shapeline.components.lib.sources.formats.tf_examples import parse_tensor
+from shapeline.components.lib.sources.formats.tfrecord import parse_tensor
 from shapeline.components.lib.sources.options import ReadOptions
 
 
