@@ -17,13 +17,11 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.tasks import TASKS
-from shapeline.components.lib.training.ensemble import Ensemble
 from shapeline.components.lib.training.estimator import Budget
 from shapeline.components.lib.training.folds import Fold
 from shapeline.components.lib.training.jobs import Estimators, MemberStore, train_job
-from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.training.learner import Ensemble, Job, Learner, Member, SearchSoFar
 from shapeline.components.lib.training.options import FitOptions, GpuSettings, TrainOptions
-from shapeline.components.lib.training.row_store import TARGET, WEIGHT
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .write_records import write_splits
@@ -160,18 +158,14 @@ def _check_replay(learner: Learner) -> None:
 
 def _check_fit(data: TrainingData, job: Job, folder: Path) -> Member:
     def fit(job: Job, store: str, estimators: Estimators | None = None) -> Member:
-        member = train_job(data, job, MemberStore(Location(folder / store)), Budget(), None, estimators)
-        if member.outcome.failure:
-            raise ModelError(member.outcome.failure)
-        return member
+        return train_job(data, job, MemberStore(Location(folder / store)), Budget(), None, estimators).unless_failed()
 
     reused: Estimators = {}
     member, repeated = fit(job, "first"), fit(job, "repeated", reused)
     logits = member.held_out_logits()
     if not np.array_equal(logits, repeated.held_out_logits()):
         raise ModelError("Two fits with the same seed differ.", fix="draw every random number from `seed`")
-    rows, guesses = data.prepared.held_out, np.tile(data.head.prior_logits(), (len(logits), 1))
-    loss, guessing = (data.head.loss_and_gradient(each, rows[TARGET], rows[WEIGHT])[0] for each in (logits, guesses))
+    loss, guessing = data.head.mean_loss(logits, data.prepared.held_out), data.head.prior_loss(data.prepared.held_out)
     if not loss < guessing:
         raise ModelError(
             "It does no better than guessing on easy data.",

@@ -24,12 +24,10 @@ from shapeline.components.lib.families.first_model import STORE_FOLDER, first_jo
 from shapeline.components.lib.features.encoder import DataSummary
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
-from shapeline.components.lib.training.ensemble import with_ancestors
-from shapeline.components.lib.training.estimator import TIME_IS_UP
+from shapeline.components.lib.training.estimator import TIME_IS_UP, write_tensorboard
 from shapeline.components.lib.training.jobs import MemberStore, check_all
-from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar, with_ancestors
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT
-from shapeline.components.lib.training.tensorboard import write_tensorboard
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .cross_validation import plan_folds
@@ -46,12 +44,6 @@ _ITERATIONS_WHEN_TIMED = 1000
 _MIN_SECONDS_FOR_AN_ITERATION = 2
 _PRUNED = "pruned, as it harmed the ensemble on its first fold"
 _OUT_OF_TIME = "no time was left for its other folds"
-
-
-def _unless_failed(member: Member) -> Member:
-    if member.outcome.failure:
-        raise ModelError(member.outcome.failure)
-    return member
 
 
 def candidate_job(
@@ -114,7 +106,7 @@ class AdaNet:
         if member := self.store.find(job):
             return member
         progress.warn("The trained model was made from other records or `train` settings, so it is trained again.")
-        return _unless_failed(self._trainer.first_fits([job], "starting model")[0])
+        return self._trainer.first_fits([job], "starting model")[0].unless_failed()
 
     def _why_first_is_left_out(self) -> str:
         settings = self._settings
@@ -130,7 +122,7 @@ class AdaNet:
             ensemble, entry = self._selector.empty_ensemble(), dropped_entry(self._first, reason)
         else:
             [first] = self._trainer.cross_validate([self._first], "starting model")
-            first = self._score(_unless_failed(first))
+            first = self._score(first.unless_failed())
             ensemble = self._selector.mix([first])
             entry = scored_entry(first, [ensemble], ensemble, None, self._settings.select_by)
         self._end_iteration(0, ensemble, [entry], started)
@@ -252,16 +244,6 @@ class AdaNet:
         if not self.leaderboard.stop_reason and iteration <= self._iterations:
             self._train(self._jobs(iteration)[slot :: self._settings.parallel], iteration, has_all_candidates=False)
 
-    def _refit(self, members: Sequence[Member]) -> tuple[TrainingData, Sequence[Member], bool]:
-        """Give the data of the fits to export, those fits, and whether they learnt from the eval split."""
-        trainer = self._trainer
-        if not (trainer.plan.refits and self._data.manifest.eval_split == "time"):
-            return self._data, trainer.refit(members), trainer.plan.refits
-        # Later rows lie outside train's dates and categories. A refitted champion knows those, so its rival must too.
-        data = self._data.with_eval_in_train()
-        fits = trainer.refit_on(data, members)
-        return (data, fits, True) if fits else (self._data, members, False)
-
     def _trace_with(self, members: Sequence[Member]) -> list[TraceRow]:
         """Replace the train step's model, in the shape trace, by a row for each member."""
         index = next(index for index, row in enumerate(self._trace) if row.stage == "model")
@@ -287,8 +269,9 @@ class AdaNet:
             )
         validated = self._ensemble.to_ensemble().without_zeros()
         counts = f"{len(validated.members)} of {len(leaderboard.entries)} models"
-        progress.detail(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
-        data, fits, trained_on_eval = self._refit(validated.members)
+        log = progress.say if leaderboard.stop_reason == TIME_IS_UP else progress.detail
+        log(f"Search ended: {leaderboard.stop_reason}. Exporting {counts}{self._trainer.plan.note}.")
+        data, fits, trained_on_eval = self._trainer.refit(validated.members)
         needed = with_ancestors(validated.members)
         designs = [MemberDesign.of(each) for each in self._trained if each in needed]
         Architecture(members=designs, trained_on_eval=trained_on_eval).write(Location(folder))

@@ -20,9 +20,8 @@ class Candidate:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not callable(self.build):
             raise ValueError("a Candidate takes a name, then a function that builds its model")
-        if (self.complexity or 0) < 0 or any(
-            each is not None and each <= 0 for each in (self.learning_rate, self.epochs)
-        ):
+        given = [each for each in (self.learning_rate, self.epochs) if each is not None]
+        if (self.complexity or 0) < 0 or any(each <= 0 for each in given):
             raise ValueError("a Candidate's complexity is at least 0, and its learning_rate and epochs are above 0")
 
 

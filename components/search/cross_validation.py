@@ -27,9 +27,9 @@ class FoldPlan:
     train_folds: int = 0
     """How many folds the train split is divided into. With 0, the eval split validates alone."""
     eval_is_a_fold: bool = False
-    """Whether those fits learn from the eval split. They are then alike, so they can be averaged and pruned early."""
+    """Whether those fits train on the eval split. They are then alike, so they can be averaged and pruned early."""
     refits: bool = False
-    """Whether the exported members learn from the eval split too."""
+    """Whether the exported members train on the eval split too."""
 
     @property
     def folds(self) -> list[Fold]:

@@ -9,8 +9,7 @@ from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.user_code import describe_failure, split_reference
 from shapeline.components.lib.families import load_family
-from shapeline.components.lib.families.networks.learner import NetworkLearner, hidden_widths
-from shapeline.components.lib.families.networks.proposals import classic_designs
+from shapeline.components.lib.families.networks.learner import NetworkLearner, classic_designs, hidden_widths
 from shapeline.components.lib.families.networks.user_model import UserModel, title_of, user_model_at
 from shapeline.components.lib.training.learner import Learner, Proposals, SearchSoFar
 

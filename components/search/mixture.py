@@ -15,8 +15,6 @@ from .settings import MixtureKind
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From the ensemble's logits to the loss, and its gradient with respect to them."""
 
-_PRODUCTS = {"scalar": ("m,mrk->rk", "rk,mrk->m"), "vector": ("mk,mrk->rk", "rk,mrk->mk")}
-
 
 @dataclass(frozen=True)
 class Mixture:
@@ -42,18 +40,16 @@ def _sizes(weights: np.ndarray) -> np.ndarray:
     return np.abs(weights).reshape(len(weights), -1).sum(axis=1) / (weights.shape[1] if weights.ndim > 1 else 1)
 
 
-def _mix(kind: str, weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return (
-        np.matmul(logits, weights).sum(axis=0) if kind == "matrix" else np.einsum(_PRODUCTS[kind][0], weights, logits)
-    )
+def _mix(weights: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    if weights.ndim == 3:
+        return np.matmul(logits, weights).sum(axis=0)
+    return np.einsum("m,mrk->rk" if weights.ndim == 1 else "mk,mrk->rk", weights, logits)
 
 
-def _weight_gradient(kind: str, logit_gradient: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    return (
-        np.matmul(logits.transpose(0, 2, 1), logit_gradient)
-        if kind == "matrix"
-        else np.einsum(_PRODUCTS[kind][1], logit_gradient, logits)
-    )
+def _weight_gradient(weights: np.ndarray, logit_gradient: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    if weights.ndim == 3:
+        return np.matmul(logits.transpose(0, 2, 1), logit_gradient)
+    return np.einsum("rk,mrk->m" if weights.ndim == 1 else "rk,mrk->mk", logit_gradient, logits)
 
 
 def solve(
@@ -67,8 +63,7 @@ def solve(
     """Minimise the objective. `penalties` holds lambda * complexity + beta for each member."""
     logits = np.array(member_logits, np.float64)
     members, _, width = logits.shape
-    product = "scalar" if kind == "mean" else kind
-    unit = {"scalar": np.array(1.0), "vector": np.ones(width), "matrix": np.eye(width)}[product]
+    unit = {"vector": np.ones(width), "matrix": np.eye(width)}.get(kind, np.array(1.0))
     start = np.stack([unit / members] * members)
     costs = np.repeat(np.array(penalties) / (width if unit.ndim else 1), unit.size)
 
@@ -78,8 +73,8 @@ def solve(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = unpack(point)
-        value, logit_gradient = loss(_mix(product, weights, logits) + bias)
-        by_weight = _weight_gradient(product, logit_gradient, logits).ravel()
+        value, logit_gradient = loss(_mix(weights, logits) + bias)
+        by_weight = _weight_gradient(weights, logit_gradient, logits).ravel()
         gradient = np.concatenate([costs + by_weight, costs - by_weight, logit_gradient.sum(axis=0)])
         return value + np.tile(costs, 2) @ point[: 2 * start.size], gradient
 
@@ -92,5 +87,5 @@ def solve(
         options = {"maxiter": 200, "ftol": 1e-11, "gtol": 1e-7}
         point = minimize(objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
     weights, bias = unpack(point)
-    mixed = _mix(product, weights, logits) + bias
+    mixed = _mix(weights, logits) + bias
     return Mixture(weights, bias, mixed, loss(mixed)[0], float(_sizes(weights) @ penalties))

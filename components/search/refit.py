@@ -15,12 +15,10 @@ from shapeline.components.lib.models.decisions.apply import carry_decisions
 from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
 from shapeline.components.lib.models.seen_rows import judged_folder, write_seen_rows
-from shapeline.components.lib.training.ensemble import Ensemble
 from shapeline.components.lib.training.estimator import Outcome, StopCause
 from shapeline.components.lib.training.heads import mix_logits
 from shapeline.components.lib.training.jobs import MemberStore
-from shapeline.components.lib.training.learner import Job
-from shapeline.components.lib.training.row_store import TARGET, WEIGHT
+from shapeline.components.lib.training.learner import Ensemble, Job
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .adanet import candidate_job
@@ -67,7 +65,7 @@ def _why_not_refit(manifest: Manifest, architecture: Architecture, settings: Sea
         return "there are none"
     # The next challenger would lack the eval rows too, and so be no fair rival to a champion that had every row.
     if not architecture.trained_on_eval:
-        return "it did not learn from the eval split either (see search.train_on_eval)"
+        return "it was not trained on the eval split either (see search.train_on_eval)"
     pool = dict(pool_proposals(settings.pool))
     if any(each.iteration and each.design is None and each.name not in pool for each in architecture.members):
         return "only the search can rebuild your generator's models"
@@ -97,8 +95,5 @@ def _failure(data: TrainingData, ensemble: Ensemble) -> str:
         if member.outcome.failure or member.outcome.stop_cause is StopCause.DIVERGED:
             return member.outcome.stop_reason
     logits = mix_logits([member.held_out_logits() for member in ensemble.members], ensemble.weights, ensemble.bias)
-    rows, guesses = data.prepared.held_out, np.tile(data.head.prior_logits(), (len(logits), 1))
-    loss, guessing = (
-        data.head.loss_and_gradient(np.asarray(each), rows[TARGET], rows[WEIGHT])[0] for each in (logits, guesses)
-    )
-    return "" if loss < guessing else "it does no better than guessing."
+    head, rows = data.head, data.prepared.held_out
+    return "" if head.mean_loss(logits.numpy(), rows) < head.prior_loss(rows) else "it does no better than guessing."

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.training.ensemble import Ensemble
 from shapeline.components.lib.training.heads import Head
-from shapeline.components.lib.training.learner import Member
+from shapeline.components.lib.training.learner import Ensemble, Member
 
 from .mixture import Mixture, solve
 from .settings import SearchOptions

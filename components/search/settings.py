@@ -70,9 +70,9 @@ class SearchOptions(FitOptions):
     folds: PositiveInt | None = None
     """Cross-validate candidates over this many folds; 1 uses the eval split alone. By default, up to 6."""
     train_on_eval: bool | None = None
-    """Let the exported members learn from the eval split too. By default they do, unless any model is your own.
+    """Let the exported members train on the eval split too. By default they do, unless any model is your own.
 
-    Under a split by time, the model that is pushed then learns from the test split too, once it has passed evaluation.
+    Under a split by time, the model that is pushed then trains on the test split too, once it has passed evaluation.
     """
     parallel: PositiveInt = 1
     """Train each iteration's candidates in this many parallel tasks, followed by a task that selects."""

@@ -64,7 +64,7 @@ class Trainer:
         members = [found[job.key] for job in jobs]
         for each in members:
             if each.outcome.sampled_rows and each.job.rows is None:
-                progress.say(f"{each.name} learns from a sample of {each.outcome.sampled_rows:,} rows.")
+                progress.say(f"{each.name} trains on a sample of {each.outcome.sampled_rows:,} rows.")
         self.ran_out_of_time |= any(each.outcome.stop_cause is StopCause.TIME_LIMIT for each in members)
         return members
 
@@ -124,16 +124,20 @@ class Trainer:
         logits = np.concatenate([out_of_fold, first.held_out_logits()])
         return replace(first, outcome=first.outcome.model_copy(update=totals), logits=logits, fold_fits=averaged)
 
-    def refit(self, members: Sequence[Member]) -> list[Member]:
-        """Refit on train and eval each member that is not a mean of folds. One whose refit fails stays as it is."""
+    def refit(self, members: Sequence[Member]) -> tuple[TrainingData, Sequence[Member], bool]:
+        """Give the data of the fits to export, those fits, and whether they trained on the eval split.
+
+        A mean of folds needs no refit, and a member whose refit fails stays as it is.
+        """
+        if self.plan.refits and self._data.manifest.eval_split == "time":
+            # Later rows lie outside train's dates and categories. A refitted champion knows those, so its rival must.
+            data = self._data.with_eval_in_train()
+            refits = self._refits(data, members, None)
+            return (data, list(refits.values()), True) if len(refits) == len(members) else (self._data, members, False)
         refits = self._refits(self._data, [each for each in members if self._needs_refit(each)], "all")
         # A refit has seen the eval rows, so the held-out logits stay those of the validated fit.
-        return [replace(refits.get(each.name, each), logits=each.held_out_logits()) for each in members]
-
-    def refit_on(self, data: TrainingData, members: Sequence[Member]) -> list[Member] | None:
-        """Refit the members on the train split of other data, or give None if any refit fails."""
-        refits = self._refits(data, members, None)
-        return list(refits.values()) if len(refits) == len(members) else None
+        fits = [replace(refits.get(each.name, each), logits=each.held_out_logits()) for each in members]
+        return self._data, fits, self.plan.refits
 
     def _refits(self, data: TrainingData, members: Sequence[Member], rows: Rows) -> dict[str, Member]:
         """Give the refits that succeed, by name, each with the learning curve of its validated fit."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from shapeline.components.lib.artifacts.model_card import TraceRow
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.hashing import derive_seed
 from shapeline.components.lib.core.process import is_verbose
 from shapeline.components.lib.families.networks.design import first_design
@@ -13,7 +12,7 @@ from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.networks.shape_check import checked_trace, show_trace
 from shapeline.components.lib.families.networks.user_model import user_model_at
 from shapeline.components.lib.features.encoder import DataSummary
-from shapeline.components.lib.training.estimator import Budget
+from shapeline.components.lib.training.estimator import TIME_IS_UP, Budget
 from shapeline.components.lib.training.jobs import MemberStore, train_job
 from shapeline.components.lib.training.learner import Job, Member
 from shapeline.components.lib.training.options import TrainOptions
@@ -48,11 +47,10 @@ def first_job(data: TrainingData, options: TrainOptions, seed: int, summary: Dat
 
 def train_first_model(data: TrainingData, job: Job, store: MemberStore, time_limit: float | None) -> Member:
     budget = Budget(time_limit or math.inf, on_progress=lambda share: progress.advance("training", share, 1))
-    member = train_job(data, job, store, budget)
-    if member.outcome.failure:
-        raise ModelError(member.outcome.failure)
+    member = train_job(data, job, store, budget).unless_failed()
     history = member.outcome.history
-    progress.detail(
+    log = progress.say if history.stop_reason == TIME_IS_UP else progress.detail
+    log(
         f"Trained {member.outcome.parameters:,} parameters for {len(history.eval_loss)} epochs "
         f"({history.steps:,} steps, {history.stop_reason}); "
         f"kept epoch {history.best_epoch}, with an eval loss of {history.eval_loss[history.best_epoch - 1]:.4f}."

@@ -23,7 +23,7 @@ PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """What `Learner.fit` learns from."""
+    """What `Learner.fit` trains on."""
 
     inputs: dict[str, np.ndarray]
     """By feature name, scaled and encoded as for a user's own Keras model. The first axis is the rows."""

@@ -14,12 +14,6 @@ from shapeline.components.lib.core.gpu_diagnosis import inspect_machine, why_no_
 from .options import GpuSettings, mebibytes
 
 
-class Devices(DeviceReport):
-    """What training runs on. A model's card keeps the report's fields alone."""
-
-    mirror: bool | None = None
-
-
 def is_gpu(device: str) -> bool:
     return device.startswith("GPU:")
 
@@ -41,16 +35,15 @@ def plan_gpus(settings: GpuSettings, found: int, totals: Sequence[int] = ()) -> 
     if indices != wanted:
         shortfall = f"The spec asks for GPU {', '.join(map(str, wanted))}, and TensorFlow sees {found or 'none'}."
     if isinstance(settings.memory, str):
-        return GpuPlan(
-            indices, [None if settings.memory == "grow" else mebibytes(settings.memory)] * len(indices), shortfall
-        )
+        limit = None if settings.memory == "grow" else mebibytes(settings.memory)
+        return GpuPlan(indices, [limit] * len(indices), shortfall)
     if indices and len(totals) != found:
         raise SpecError("The driver did not say how much memory the GPUs have.", fix="give gpu.memory as a size: 4GiB")
     return GpuPlan(indices, [int(totals[index] * settings.memory) for index in indices], shortfall)
 
 
 @functools.cache
-def configure(settings: GpuSettings) -> Devices:
+def configure(settings: GpuSettings) -> DeviceReport:
     """Make TensorFlow use the GPUs and the memory that the settings give, and report what it will use."""
     # CUDA otherwise numbers the GPUs by speed, and nvidia-smi by bus.
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
@@ -87,11 +80,10 @@ def configure(settings: GpuSettings) -> Devices:
         if problem := why_too_old(tf.config.experimental.get_device_details(gpus[index])):
             progress.warn(f"GPU {index}: {problem}.")
     in_use = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-    return Devices(
+    return DeviceReport(
         devices=[device.name.removeprefix("/device:") for device in in_use],
         memory=str(settings.memory),
         mixed_precision=settings.mixed_precision,
-        mirror=settings.mirror,
     )
 
 

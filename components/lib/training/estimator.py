@@ -1,16 +1,20 @@
-"""One fit: the budget that it gets, the object that runs it, and the outcome that it reports."""
+"""One fit: the budget that it gets, the object that runs it, and the outcome and learning curves that it reports."""
 
 import enum
 import math
+import re
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol, Self
 
 import numpy as np
 
 from shapeline.components.lib.artifacts.model_card import History
 from shapeline.components.lib.core.errors import ModelError
+from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.versioned_json import Stored
 from shapeline.components.lib.training.row_store import Batch
 from shapeline.components.lib.training.training_data import Splits
@@ -61,12 +65,31 @@ class Budget:
     """The limits of one fit, and where it reports its progress."""
 
     seconds: float = math.inf
-    cancelled: threading.Event | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
     on_progress: Callable[[float], None] = lambda share: None
     threads: int = 1
     """The cores that no other fit is using. They must not change the result."""
     first_fit: Outcome | None = None
     """In cross-validation: the outcome on the whole train split, whose tuned hyperparameters a fold may reuse."""
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    @property
+    def share_used(self) -> float:
+        return self.elapsed / max(self.seconds, 1e-9)
+
+    def remaining(self) -> Self:
+        """Give what is left of it, as a budget that starts now."""
+        return replace(self, seconds=self.seconds - self.elapsed, started=time.monotonic())
+
+    def report(self, share_done: float) -> None:
+        """Report progress, and stop the fit if it has been cancelled."""
+        if self.cancelled.is_set():
+            raise KeyboardInterrupt
+        self.on_progress(share_done)
 
 
 class Estimator(Protocol):
@@ -80,3 +103,18 @@ class Estimator(Protocol):
 
     def state(self) -> list[np.ndarray]:
         """Give the arrays from which `Learner.module` rebuilds the last fit."""
+
+
+def write_tensorboard(histories: Mapping[str, History], model_folder: Path) -> None:
+    """Write one run per model, with a point per epoch."""
+    for name, history in histories.items():
+        writer = tf.summary.create_file_writer(str(model_folder / "tensorboard" / re.sub(r"[^\w-]", "_", name)))
+        with writer.as_default():
+            for epoch, losses in enumerate(zip(history.train_loss, history.eval_loss, strict=True), 1):
+                # tf.summary.scalar needs the tensorboard package, which TensorFlow no longer always brings.
+                points = [
+                    {"tag": f"loss/{split}", "simple_value": loss}
+                    for split, loss in zip(("train", "eval"), losses, strict=True)
+                ]
+                tf.summary.experimental.write_raw_pb(tf.compat.v1.Summary(value=points).SerializeToString(), step=epoch)
+        writer.close()

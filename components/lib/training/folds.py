@@ -1,17 +1,24 @@
-"""Cross-validation folds: stratified, with duplicate rows together, and following the split's key or time."""
+"""Which rows are the same record, and the stratified folds that keep those together or follow the split's time."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
+from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.columns.dates import as_times
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.records.tf_reader import read_tables
-from shapeline.components.lib.schema.row_identity import Groups, find_records, keys_or
-
-from .row_codes import read_codes
+from shapeline.components.lib.schema.row_identity import (
+    ROWS_TO_CHOOSE_COLUMNS,
+    Groups,
+    RowIdentity,
+    find_records,
+    keys_or,
+)
 
 
 class Fold(NamedTuple):
@@ -20,11 +27,35 @@ class Fold(NamedTuple):
     number: int
     total: int
     trains_on_eval: bool
-    """Whether it learns from the eval split too, which is then just one more fold."""
+    """Whether it trains on the eval split too, which is then just one more fold."""
 
 
 Rows = Fold | Literal["all"] | None
-"""What a fit learns from: all but a fold, all of train and eval, or with None the train split."""
+"""What a fit trains on: all but a fold, all of train and eval, or with None the train split."""
+
+
+def _tables(records: Location, splits: Sequence[str]) -> Iterator[pa.Table]:
+    # Ingest reads a champion's codes, and has no other use for TensorFlow.
+    from shapeline.components.lib.records.tf_reader import read_tables
+
+    return (table for split in splits for table in read_tables(records, split))
+
+
+def read_codes(records: Location, splits: Sequence[str]) -> tuple[RowIdentity, Iterator[pa.Table]]:
+    """Give the codes that identify some splits' rows, in order."""
+    contract = Manifest.read(records).contract
+    tables = _tables(records, splits)
+    first = next(tables)
+    identity = RowIdentity.infer(
+        contract.features,
+        first[:ROWS_TO_CHOOSE_COLUMNS],
+        {feature.name: feature.kind for feature in contract.features},
+        contract.labels,
+        id=contract.id,
+        key=contract.split_key,
+        time=contract.split_time,
+    )
+    return identity, map(identity.codes, itertools.chain([first], tables))
 
 
 def stratified_order(groups: Groups, hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -44,7 +75,7 @@ class FoldGroups:
     def of(cls, records: Location, contract: Contract, positions: np.ndarray, labels: np.ndarray) -> Self:
         """`positions` and `labels` are those of the prepared rows."""
         if contract.split_time and not contract.split_key:
-            times = np.concatenate([as_times(table[contract.split_time]) for table in read_tables(records, "train")])
+            times = np.concatenate([as_times(table[contract.split_time]) for table in _tables(records, ["train"])])
             return cls(np.unique(np.nan_to_num(times[positions], nan=-np.inf), return_inverse=True)[1], True)
         codes = list(read_codes(records, ["train"])[1])
         hashes = keys_or(codes, find_records(codes, len(positions), contract.id is not None).names)[positions]

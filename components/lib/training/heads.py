@@ -13,6 +13,7 @@ from shapeline.components.lib.tasks import Task, task_of
 from shapeline.components.lib.tasks.losses import Loss
 
 from .options import ClassWeights
+from .row_store import TARGET, WEIGHT, Batch, size_of
 
 
 def require_task(contract: Contract) -> Task:
@@ -20,7 +21,7 @@ def require_task(contract: Contract) -> Task:
         raise SpecError("There is no label to train on.", fix="name one with `label`, or stop --until write_tfrecords")
     if not contract.inputs:
         raise DataError(
-            "No feature is left to learn from.",
+            "No feature is left to train on.",
             found="only the label, and columns of kind ignore (ids and constants get that kind)",
             fix="give a column another kind under `features`",
         )
@@ -138,6 +139,13 @@ class Head:
         shares = weights / (weights.sum(dtype=np.float64) or 1)
         losses, gradient = self.loss.row_losses_and_gradient(logits.astype(np.float64, copy=False), targets)
         return float((shares * losses).sum()), gradient * shares[:, None]
+
+    def mean_loss(self, logits: np.ndarray, rows: Batch) -> float:
+        return self.loss_and_gradient(logits, rows[TARGET], rows[WEIGHT])[0]
+
+    def prior_loss(self, rows: Batch) -> float:
+        """Give the loss of guessing."""
+        return self.mean_loss(np.tile(self.prior_logits(), (size_of(rows), 1)), rows)
 
     def outputs(self, logits: tf.Tensor) -> tf.Tensor:
         """Turn logits into float64 probabilities, one per name, or into predictions in the labels' own unit."""

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -98,19 +97,17 @@ def train_job(
     estimators: Estimators | None = None,
 ) -> Member:
     """Train a job and put it in the store. If it cannot be trained, its outcome holds the failure."""
-    started = time.monotonic()
     splits = data.select(job.rows, job.learner.splits(data))
     estimators = {} if estimators is None else estimators
     key = job.learner, job.seed, device
     estimator = estimators.pop(key, None) or job.learner.estimator(data, job.seed, device)
-    seconds_left = budget.seconds - (time.monotonic() - started)
     try:
-        outcome = estimator.fit(splits, replace(budget, seconds=seconds_left, first_fit=job.first_fit))
+        outcome = estimator.fit(splits, replace(budget.remaining(), first_fit=job.first_fit))
         logits = estimator.logits(splits.held_out)
     except TrainingFailed as error:
         raise_if_machine_fault(error, job.name)
-        return store.put(job, Outcome(failure=str(error), seconds=time.monotonic() - started))
-    outcome.seconds = time.monotonic() - started
+        return store.put(job, Outcome(failure=str(error), seconds=budget.elapsed))
+    outcome.seconds = budget.elapsed
     member = store.put(job, outcome, estimator.state(), logits)
     estimators[key] = estimator
     return member

@@ -1,4 +1,4 @@
-"""A candidate's three stages: a `Learner` describes a model, a `Job` is one fit of it, and a `Member` is the result.
+"""A `Learner` describes a model, a `Job` is one fit of it, a `Member` is the result, and an `Ensemble` mixes those.
 
 They refer to each other, because learners are proposed from the members so far and may build on them.
 """
@@ -167,6 +167,11 @@ class Member:
     def complexity(self) -> float:
         return self.learner.complexity(self.outcome)
 
+    def unless_failed(self) -> Self:
+        if self.outcome.failure:
+            raise ModelError(self.outcome.failure)
+        return self
+
     def state(self) -> list[np.ndarray]:
         return self._load("weights.npz")
 
@@ -203,3 +208,45 @@ class SearchSoFar:
         """Give a family's share of the ensemble's mixture weights."""
         own = sum(self.weights[each.name] for each in self.ensemble if isinstance(each.learner, family))
         return own / (sum(self.weights.values()) or 1)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """bias + the sum of each member's logits times its weight: a scalar, a vector or a matrix."""
+
+    members: tuple[Member, ...]
+    weights: tuple[np.ndarray, ...]
+    bias: np.ndarray | float = 0.0
+
+    @classmethod
+    def of(cls, member: Member) -> Self:
+        return cls((member,), (np.array(1.0),))
+
+    def without_zeros(self) -> "Ensemble":
+        """Leave out the members of zero weight, but keep at least one."""
+        kept = [index for index, weight in enumerate(self.weights) if weight.any()] or [0]
+        return Ensemble(tuple(self.members[i] for i in kept), tuple(self.weights[i] for i in kept), self.bias)
+
+
+def with_ancestors(members: Sequence[Member]) -> list[Member]:
+    """List the members and all that they build on, each after its parents."""
+    ordered: dict[str, Member] = {}
+
+    def visit(member: Member) -> None:
+        if member.job.key not in ordered:
+            for parent in member.learner.parents:
+                visit(parent)
+            ordered[member.job.key] = member
+
+    for member in members:
+        visit(member)
+    return list(ordered.values())
+
+
+def member_modules(data: TrainingData, members: Sequence[Member]) -> dict[str, tf.Module]:
+    """Build the modules of the members and their ancestors, by their jobs' keys."""
+    modules: dict[str, tf.Module] = {}
+    for member in with_ancestors(members):
+        parents = [modules[parent.job.key] for parent in member.learner.parents]
+        modules[member.job.key] = member.learner.module(data, member, parents)
+    return modules

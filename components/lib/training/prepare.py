@@ -45,19 +45,13 @@ _SAMPLE_ROWS = 200_000
 def _as_arrow(feature: Feature, values: tf.Tensor | tf.RaggedTensor) -> pa.Array:
     ragged = isinstance(values, tf.RaggedTensor)
     flat = (values.flat_values if ragged else values).numpy().reshape(-1)
-    array = pa.array(
-        flat.astype(np.float32) if flat.dtype == np.float16 else flat, pa.binary() if feature.is_textual else None
-    )
-    return (
-        pa.ListArray.from_arrays(values.row_splits.numpy().astype(np.int32), array)
-        if ragged
-        else _as_lists(array, len(values))
-    )
-
-
-def _as_lists(array: pa.Array, rows: int) -> pa.Array:
-    offsets = np.arange(rows + 1, dtype=np.int32) * (len(array) // rows)
-    return array if len(array) == rows else pa.ListArray.from_arrays(offsets, array)
+    flat = flat.astype(np.float32) if flat.dtype == np.float16 else flat
+    array = pa.array(flat, pa.binary() if feature.is_textual else None)
+    if ragged:
+        return pa.ListArray.from_arrays(values.row_splits.numpy().astype(np.int32), array)
+    if len(array) == len(values):
+        return array
+    return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32) * (len(array) // len(values)), array)
 
 
 def _require_valid(name: str | None, values: np.ndarray, is_valid: np.ndarray, expected: str) -> None:

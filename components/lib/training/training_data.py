@@ -47,7 +47,7 @@ class TrainingData:
     ) -> None:
         self._records, self._options, self._gpu, self._known = records, options, gpu, known
         self.scratch = scratch
-        self.device_report = devices.configure(gpu)
+        self.device_report, self.mirror = devices.configure(gpu), gpu.mirror
         self.manifest = manifest or Manifest.read(records)
         self.contract = self.manifest.contract
         require_task(self.contract)

@@ -7,6 +7,7 @@ from sklearn.metrics import log_loss
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.types import Candidates, Model
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.training.estimator import TIME_IS_UP
 from shapeline.components.search import adanet, placement
 from shapeline.components.search.settings import CandidateTaskSettings, SearchSettings
@@ -208,8 +209,21 @@ def test_stacked_candidates_read_earlier_members_hidden_layers(searcher):
     assert_export_matches_the_leaderboard(model, leaderboard, searcher.held_out)
 
 
-def test_a_time_limit_still_exports_the_best_so_far(searcher):
-    model, leaderboard, _ = searcher.run(epochs=10**6, patience=10**6, iterations=50, time_limit=7)
+class WithoutDetails(progress.Listener):
+    def detail(self, text):
+        pass
+
+
+def test_a_time_limit_on_the_first_model_is_reported_without_verbose(rings, trained, capsys):
+    with progress.listening(WithoutDetails()):
+        trained(rings[0], epochs=10**6, time_limit=0.001)
+    assert TIME_IS_UP in capsys.readouterr().err
+
+
+def test_a_time_limit_is_reported_and_still_exports_the_best_so_far(searcher, capsys):
+    with progress.listening(WithoutDetails()):
+        model, leaderboard, _ = searcher.run(epochs=10**6, patience=10**6, iterations=50, time_limit=7)
+    assert f"Search ended: {TIME_IS_UP}" in capsys.readouterr().err
     assert leaderboard.stop_reason == TIME_IS_UP
     assert_export_matches_the_leaderboard(model, leaderboard, searcher.held_out)
 

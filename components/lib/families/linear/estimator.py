@@ -1,7 +1,6 @@
 """Fitting a linear model on feature maps within a budget of time and memory, and the module that exports it."""
 
 import dataclasses
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,23 +24,6 @@ _MAX_RIDGE_ROWS = 3000
 _RIDGE_SECONDS = 10
 """On that many rows. It cannot be cut short, and its time grows with their cube."""
 _VALUES_PER_PART = 1 << 21
-
-
-class _Clock:
-    def __init__(self, budget: Budget) -> None:
-        self._budget, self._started = budget, time.monotonic()
-        self.seconds, self.ran_out = budget.seconds, False
-
-    def has_used(self, share_of_time: float, share_done: float) -> bool:
-        if self._budget.cancelled and self._budget.cancelled.is_set():
-            raise KeyboardInterrupt
-        self._budget.on_progress(share_done)
-        has_used = time.monotonic() - self._started > share_of_time * self.seconds
-        self.ran_out |= has_used
-        return has_used
-
-    def must_stop_solving(self, share_solved: float) -> bool:
-        return self.has_used(0.9, (1 + share_solved) / 2)
 
 
 def _sample(rows: RowStore, limit: int, seed: int) -> Batch:
@@ -70,6 +52,15 @@ class LinearEstimator:
         self._max_rows = int(np.clip(MAX_VALUES // per_row, 100, _MAX_ROWS))
         self._rows_per_part = max(32, _VALUES_PER_PART // per_row)
 
+    def _has_used(self, share_of_time: float, share_done: float) -> bool:
+        self._budget.report(share_done)
+        has_used = self._budget.share_used > share_of_time
+        self._ran_out_of_time |= has_used
+        return has_used
+
+    def _must_stop(self, share_solved: float) -> bool:
+        return self._has_used(0.9, (1 + share_solved) / 2)
+
     def _matrix(self, rows: Batch) -> Matrix:
         dense = [np.zeros((size_of(rows), 0), np.float32)]
         sparse_parts: list[sparse.csr_array] = []
@@ -78,7 +69,7 @@ class LinearEstimator:
                 (sparse_parts if feature_map.is_sparse else dense).append(feature_map.transform(rows))
         return Matrix(np.hstack(dense), sparse.hstack(sparse_parts or [sparse.csr_array(dense[0])], format="csr"))
 
-    def _dataset(self, rows: Batch, clock: _Clock, share_of_time: float) -> Dataset:
+    def _dataset(self, rows: Batch, share_of_time: float) -> Dataset:
         """Compute the columns of all rows, or of as many as there is time for."""
         width = sum(feature_map.width for feature_map in self._maps if not feature_map.is_sparse)
         dense, sparse_parts, done = np.empty((size_of(rows), width), np.float32), [], 0
@@ -86,7 +77,7 @@ class LinearEstimator:
             dense[done : done + len(part.dense)] = part.dense
             sparse_parts.append(part.sparse)
             done += len(part.dense)
-            if done < len(dense) and clock.has_used(share_of_time, share_of_time * done / len(dense)):
+            if done < len(dense) and self._has_used(share_of_time, share_of_time * done / len(dense)):
                 break
         # In CSC format, both of the solver's products take two thirds of the time.
         matrix = Matrix(dense[:done], sparse.vstack(sparse_parts, format="csr").tocsc())
@@ -108,27 +99,28 @@ class LinearEstimator:
         dense *= factors
         return mean, factors
 
-    def _solve(self, train: Dataset, held_out: Batch, tuned: Tuned | None, clock: _Clock) -> Solution:
+    def _solve(self, train: Dataset, held_out: Batch, tuned: Tuned | None) -> Solution:
         mean, factors = self._standardise(train.matrix.dense)
         rows, columns = train.matrix.shape
-        has_time = _RIDGE_SECONDS * (rows / _MAX_RIDGE_ROWS) ** 3 <= clock.seconds
+        has_time = _RIDGE_SECONDS * (rows / _MAX_RIDGE_ROWS) ** 3 <= self._budget.seconds
         # Ridge predicts the targets themselves, and no rescaling turns predicted counts into their logarithms.
         suits_loss = self._head.loss.is_least_squares or self._head.task.is_classification
         suits_ridge = suits_loss and has_time and rows <= min(_MAX_RIDGE_ROWS, 2 * columns)
         if tuned.leave_one_out if tuned else suits_ridge:
             solution = fit_ridge(self._head, train)
         elif tuned:
-            solution = refit_lbfgs(self._head, train, tuned, clock.must_stop_solving)
+            solution = refit_lbfgs(self._head, train, tuned, self._must_stop)
         else:
-            validation = self._dataset(_sample(RowStore.of(held_out), self._max_rows // 4, self._seed), clock, 0.6)
+            validation = self._dataset(_sample(RowStore.of(held_out), self._max_rows // 4, self._seed), 0.6)
             np.multiply(validation.matrix.dense - mean, factors, out=validation.matrix.dense)
-            solution = tune_lbfgs(self._head, train, validation, clock.must_stop_solving)
+            solution = tune_lbfgs(self._head, train, validation, self._must_stop)
         of_dense = solution.coefficients[: len(mean)]
         of_dense *= factors[:, None]
         return dataclasses.replace(solution, bias=solution.bias - mean @ of_dense)
 
     def fit(self, splits: Splits, budget: Budget) -> Outcome:
-        clock, rows = _Clock(budget), _sample(splits.train, self._max_rows, self._seed)
+        self._budget, self._ran_out_of_time = budget, False
+        rows = _sample(splits.train, self._max_rows, self._seed)
         tuned = Tuned.from_outcome(budget.first_fit.chosen) if budget.first_fit else self._tuned
         if not self._maps:
             raise TrainingFailed("no feature suits a linear model")
@@ -137,14 +129,14 @@ class LinearEstimator:
         with tf.device("CPU:0"):
             for feature_map in self._maps:
                 feature_map.fit(rows)
-        train = self._dataset(rows, clock, 0.5)
-        self._solution = self._solve(train, splits.held_out, tuned, clock)
+        train = self._dataset(rows, 0.5)
+        self._solution = self._solve(train, splits.held_out, tuned)
         used = len(train.targets)
         is_sample = used < size_of(rows) or used == self._max_rows < splits.train.count
         return Outcome(
-            history=History(stop_reason=TIME_IS_UP if clock.ran_out else ""),
+            history=History(stop_reason=TIME_IS_UP if self._ran_out_of_time else ""),
             sampled_rows=used if is_sample else 0,
-            stop_cause=StopCause.TIME_LIMIT if clock.ran_out else StopCause.FINISHED,
+            stop_cause=StopCause.TIME_LIMIT if self._ran_out_of_time else StopCause.FINISHED,
             parameters=self._solution.coefficients.size + self._head.width,
             chosen={name: float(value) for name, value in dataclasses.asdict(self._solution.tuned).items()},
         )

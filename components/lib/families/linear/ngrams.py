@@ -85,13 +85,8 @@ class Ngrams(FeatureMap):
     is_sparse, state_size = True, 2
 
     def __init__(self, feature: Feature, key: str, texts: Texts, lengths: range, max_columns: int) -> None:
-        self.keys, self._feature, self._texts, self._lengths, self._max_columns = (
-            [key],
-            feature,
-            texts,
-            lengths,
-            max_columns,
-        )
+        self.keys, self._feature, self._texts = [key], feature, texts
+        self._lengths, self._max_columns = lengths, max_columns
         self.values_per_row = 1 + len(lengths) * int(self._symbol_counts(texts.lengths(feature)).mean())
 
     @abstractmethod

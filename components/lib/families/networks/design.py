@@ -1,10 +1,15 @@
-"""The architecture of a built-in network, and the defaults and search space for each modality."""
+"""A network's hyperparameters: a built-in architecture, the training schedule, and their defaults for the data."""
 
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from shapeline.components.lib.features.encoder import DataSummary, Modality
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.options import FitOptions
 
 Changes = dict[str, object]
 """New values for some fields of a Design."""
@@ -12,6 +17,23 @@ Changes = dict[str, object]
 DILATED: Changes = {"sequences": "dilated", "depth": 0, "learning_rate": 0.01, "weight_decay": 0.1}
 _WIDE_TABLE_VALUES = 1500
 """With more prepared values in a row, most are noise, and a network overfits within a few epochs."""
+
+_USER_LEARNING_RATE = 2e-3
+_MAX_EPOCHS = 100
+_MIN_EPOCHS = 2
+_STEPS_PER_EPOCH = 32
+_TRAINING_ROWS = {
+    Modality.IMAGE: (360_000, 784),
+    Modality.TOKENS: (200_000, 64),
+    Modality.SERIES: (250_000, 128),
+    Modality.EMBEDDING: (400_000, 1024),
+    Modality.VECTOR: (400_000, 1024),
+    Modality.NUMBERS: (700_000, 512),
+    Modality.CATEGORIES: (700_000, 512),
+}
+"""How many rows a network trains on over all epochs, and the row size beyond which it gets fewer."""
+_MAX_GROWTH_PER_GPU = 8
+_MIN_STEPS_ON_A_GPU = 1000
 
 
 class Design(BaseModel):
@@ -137,3 +159,81 @@ def name_of(design: Design, summary: DataSummary) -> str:
     else:
         tower = "dense" if _is_dense(design, summary) else f"{design.sequences}{design.filters}"
     return f"{tower}-{design.depth}x{design.width}" if design.depth else f"{tower}-linear"
+
+
+@dataclass(frozen=True)
+class FitConfig:
+    """How long and how fast a network trains."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    patience: int
+    weight_decay: float = 0.0
+    max_steps: int | None = None
+    first_step: int = 0
+    """Where in the endless stream of shuffled epochs to start."""
+    order_seed: int = 0
+    kept_epoch: int | None = None
+    """The epoch to stop at and keep, whatever the held-out rows say."""
+    batch_may_grow: bool = False
+    """Whether the spec set none of the batch size, the learning rate and the number of steps."""
+
+
+def scaled_for_gpus(config: FitConfig, rows: int, gpus: int) -> FitConfig:
+    """Double the batch size while enough steps remain, since a small step takes a GPU as long as a large one.
+
+    This is not part of a job's key: a task without a GPU must find what a task with one has trained.
+    """
+    if not config.batch_may_grow or not gpus:
+        return config
+    headroom = min(rows / _STEPS_PER_EPOCH, rows * config.epochs / _MIN_STEPS_ON_A_GPU) / config.batch_size
+    growth = 2 ** int(math.log2(np.clip(headroom, 1, _MAX_GROWTH_PER_GPU * gpus)))
+    # Adam's learning rate scales with the square root of the batch size. So does the decay, to stay the same per row.
+    return replace(
+        config,
+        batch_size=config.batch_size * growth,
+        learning_rate=config.learning_rate * math.sqrt(growth),
+        weight_decay=config.weight_decay * math.sqrt(growth),
+    )
+
+
+def useful_epochs(outcome: Outcome) -> int:
+    """Return the length of a schedule that ends about where a fit began to overfit."""
+    return round(1.5 * outcome.history.best_epoch) + 2
+
+
+def _default_batch_size(summary: DataSummary) -> int:
+    largest = 64 if summary.has_images else 128
+    if summary.is_tabular:
+        largest = 1024 if summary.rows >= 200_000 else 256
+    return int(np.clip(2 ** round(math.log2(summary.rows / _STEPS_PER_EPOCH)), 32, largest))
+
+
+def default_epochs(summary: DataSummary, duration: float) -> int:
+    rows, row_size = _TRAINING_ROWS[summary.main_modality]
+    rows_to_see = rows * min(1, row_size / summary.values) ** 0.75
+    epochs = int(np.clip(round(rows_to_see / summary.rows), _MIN_EPOCHS, _MAX_EPOCHS))
+    return max(_MIN_EPOCHS, round(epochs * duration))
+
+
+def fit_config_for(
+    summary: DataSummary, options: FitOptions, design: Design | None, order_seed: int, earlier_iterations: int
+) -> FitConfig:
+    """Fill in defaults for what the options do not set. `design` is None for a user's model."""
+    batch_size = options.batch_size or _default_batch_size(summary)
+    if options.max_steps and not options.epochs:
+        epochs = math.ceil(options.max_steps / math.ceil(summary.rows / batch_size))
+    else:
+        epochs = options.epochs or default_epochs(summary, design.duration if design else 1)
+    return FitConfig(
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=options.learning_rate or (design.learning_rate if design else _USER_LEARNING_RATE),
+        patience=options.patience or int(np.clip(epochs // 5, 3, 20)),
+        weight_decay=design.weight_decay if design else 0.0,
+        max_steps=options.max_steps,
+        first_step=earlier_iterations * (options.max_steps or 0),
+        order_seed=order_seed,
+        batch_may_grow=not (options.batch_size or options.learning_rate or options.max_steps),
+    )

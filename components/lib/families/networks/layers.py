@@ -31,9 +31,8 @@ class ColumnEmbedding(_FixedWidth):
         self.table = self.add_weight((sum(sizes), dimensions), keras.initializers.RandomNormal(stddev=deviation))
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(
-            tf.gather(tf.convert_to_tensor(self.table), tf.cast(ids, tf.int32) + self._offsets), [-1, self.width]
-        )
+        vectors = tf.gather(tf.convert_to_tensor(self.table), tf.cast(ids, tf.int32) + self._offsets)
+        return tf.reshape(vectors, [-1, self.width])
 
 
 class PiecewiseLinear(_FixedWidth):
@@ -107,10 +106,8 @@ class Dropout(keras.layers.Layer):
         if not training or not self._rate:
             return inputs
         width = inputs.shape[-1]
-        kept = (
-            np.random.default_rng(self._seed).random((max(16, min(self._MASKS, (1 << 22) // width)), width), np.float32)
-            >= self._rate
-        )
+        masks = max(16, min(self._MASKS, (1 << 22) // width))
+        kept = np.random.default_rng(self._seed).random((masks, width), np.float32) >= self._rate
         rows = keras.random.randint(tf.shape(inputs)[:1], 0, len(kept), seed=self.seeds)
         return inputs * tf.gather(tf.cast((kept / (1 - self._rate)).astype(np.float32), inputs.dtype), rows)
 

@@ -14,7 +14,7 @@ _BATCH_SIZES = (3, 5)
 
 
 class UnknownShape(ModelError):
-    pass
+    """A layer's output has no one shape per row."""
 
 
 def _is_known(tensors: Any) -> bool:
@@ -77,9 +77,9 @@ def inferring_unknown_shapes(notes: list[str]) -> Iterator[None]:
             except Exception:
                 # The layer fails on real tensors too, so Keras's own error is the more useful one.
                 raise error from None
-        return (
-            specs if _is_known(specs) or not _is_known((args, kwargs)) else _infer_shape(layer, (args, kwargs), notes)
-        )
+        if _is_known(specs) or not _is_known((args, kwargs)):
+            return specs
+        return _infer_shape(layer, (args, kwargs), notes)
 
     layer_class.compute_output_spec = compute_output_spec
     try:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import tempfile
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,25 +31,10 @@ _MIN_LEAF_SHARE, _MIN_LEAF_ROWS = 0.05, 20
 _BINS = 255
 
 
-class _Clock:
-    def __init__(self, budget: Budget, trees: int) -> None:
-        self.budget, self.trees, self._started = budget, trees, time.monotonic()
-        self.is_up = False
-
-    def allows_more(self, grown: int) -> bool:
-        budget = self.budget
-        if grown % _TREES_PER_EPOCH == 0:
-            budget.on_progress(grown / self.trees)
-        self.is_up = grown < self.trees and time.monotonic() - self._started > budget.seconds
-        return not self.is_up and not (budget.cancelled and budget.cancelled.is_set())
-
-
 class _Boosted(NamedTuple):
     """The result of a library's fit."""
 
-    forest: Sequence[np.ndarray]
-    leaves: np.ndarray
-    """The values in the leaves of each tree that is kept."""
+    forest: SymmetricForest | LeafwiseForest
     grown: int
     train_losses: Sequence[float]
     held_out_losses: Sequence[float]
@@ -75,55 +59,59 @@ class TreesEstimator(ABC):
     """Stops early on the held-out rows. Given a number of trees, it never reads them."""
 
     def __init__(self, design: TreeDesign, trees: int | None, data: TrainingData, seed: int) -> None:
-        self._design, self._trees, self._seed = design, trees, seed
-        self._head, self._scratch = data.head, data.scratch
+        self._design, self._seed, self._head, self._scratch = design, seed, data.head, data.scratch
         self._columns = TreeColumns(design, data)
-        self._max_trees, self._learning_rate = design.schedule(self._columns.rows, self._columns.distinct, data.head)
+        max_trees, self._learning_rate = design.schedule(self._columns.rows, self._columns.distinct, data.head)
+        self._trees, self._stops_early = trees or max_trees, not trees
         self._patience = round(np.clip(4 / self._learning_rate, 20, 200))
-        self._state: list[np.ndarray] = []
 
     @abstractmethod
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
-        """Grow `clock.trees` trees, or stop early if there are held-out rows."""
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, budget: Budget) -> _Boosted:
+        """Grow all the trees, or stop early if there are held-out rows."""
 
     @abstractmethod
     def _predict(self, columns: np.ndarray) -> np.ndarray:
         """Ask the library for the logits of the trees that were kept."""
 
+    def _may_grow(self, grown: int, budget: Budget) -> bool:
+        if grown % _TREES_PER_EPOCH == 0:
+            budget.on_progress(grown / self._trees)
+        self._ran_out_of_time = grown < self._trees and budget.share_used > 1
+        return not self._ran_out_of_time and not budget.cancelled.is_set()
+
     def fit(self, splits: Splits, budget: Budget) -> Outcome:
         from catboost import CatBoostError
 
-        started, seed = time.monotonic(), self._seed + splits.fold
+        seed, self._ran_out_of_time = self._seed + splits.fold, False
         sample = splits.train.sample(self._columns.max_rows)
-        rows, held_out = _with_every_class(self._head, sample), None if self._trees else splits.held_out
-        clock = _Clock(budget, self._trees or self._max_trees)
+        rows, held_out = _with_every_class(self._head, sample), splits.held_out if self._stops_early else None
         try:
-            boosted = self._boost(self._columns.fit(rows, seed), rows, held_out, seed, clock)
+            boosted = self._boost(self._columns.fit(rows, seed), rows, held_out, seed, budget)
         except (CatBoostError, ZeroDivisionError) as error:
             raise TrainingFailed("Trees could not be fitted to these rows.", found=str(error)) from error
-        if budget.cancelled and budget.cancelled.is_set():
-            raise KeyboardInterrupt
+        budget.report(1.0)
         self._state = [*self._columns.state, *boosted.forest]
-        outcome = self._outcome(boosted, clock)
-        outcome.history.seconds = time.monotonic() - started
+        outcome = self._outcome(boosted, budget.elapsed)
         if size_of(sample) < splits.train.count:
             outcome.sampled_rows = size_of(sample)
             outcome.history.stop_reason += f"; fitted on a sample of {size_of(sample):,} of {splits.train.count:,} rows"
         return outcome
 
-    def _outcome(self, boosted: _Boosted, clock: _Clock) -> Outcome:
-        kept = len(boosted.leaves)
-        history = History(steps=boosted.grown, best_epoch=math.ceil(kept / _TREES_PER_EPOCH))
-        if boosted.held_out_losses:
-            history.train_loss = _per_epoch(boosted.train_losses)
-            history.eval_loss = _per_epoch(boosted.held_out_losses)
-        cause = StopCause.NO_GAIN if boosted.grown < clock.trees else StopCause.FINISHED
+    def _outcome(self, boosted: _Boosted, seconds: float) -> Outcome:
+        kept = len(boosted.forest.leaves)
         summary = f"kept {kept:,} of {counted(boosted.grown, 'tree')}, at {_TREES_PER_EPOCH} an epoch"
-        history.stop_reason = TIME_IS_UP if clock.is_up else summary
+        cause = StopCause.NO_GAIN if boosted.grown < self._trees else StopCause.FINISHED
         return Outcome(
-            history=history,
-            stop_cause=StopCause.TIME_LIMIT if clock.is_up else cause,
-            parameters=boosted.leaves.size,
+            history=History(
+                train_loss=_per_epoch(boosted.train_losses) if boosted.held_out_losses else [],
+                eval_loss=_per_epoch(boosted.held_out_losses),
+                best_epoch=math.ceil(kept / _TREES_PER_EPOCH),
+                steps=boosted.grown,
+                seconds=seconds,
+                stop_reason=TIME_IS_UP if self._ran_out_of_time else summary,
+            ),
+            stop_cause=StopCause.TIME_LIMIT if self._ran_out_of_time else cause,
+            parameters=boosted.forest.leaves.size,
             depth=self._design.mean_depth,
             chosen={"trees": kept},
         )
@@ -136,7 +124,7 @@ class TreesEstimator(ABC):
 
 
 class SymmetricEstimator(TreesEstimator):
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, budget: Budget) -> _Boosted:
         import catboost
 
         design, head = self._design, self._head
@@ -145,7 +133,7 @@ class SymmetricEstimator(TreesEstimator):
             | {
                 "loss_function": head.loss.catboost_name(head.width),
                 "boost_from_average": head.loss.catboost_boosts_from_average(head.width),
-                "iterations": clock.trees,
+                "iterations": self._trees,
                 "learning_rate": self._learning_rate,
                 "depth": design.depth,
                 "border_count": border_count(self._columns.rows),
@@ -153,14 +141,14 @@ class SymmetricEstimator(TreesEstimator):
                 "random_strength": design.randomness,
                 "l2_leaf_reg": design.penalty,
                 "random_seed": seed,
-                "thread_count": clock.budget.threads,
+                "thread_count": budget.threads,
             }
             | ({"early_stopping_rounds": self._patience} if held_out else {})
         )
         # A callback costs a millisecond or more a tree. A short fit with time to spare need not be stopped.
         is_small = columns.size * head.width < _SHORT_FIT_VALUES
-        is_short = is_small and clock.budget.seconds > _AMPLE_SECONDS * design.duration
-        callback = SimpleNamespace(after_iteration=lambda info: clock.allows_more(info.iteration))
+        is_short = is_small and budget.seconds > _AMPLE_SECONDS * design.duration
+        callback = SimpleNamespace(after_iteration=lambda info: self._may_grow(info.iteration, budget))
         validation = None
         if held_out:
             # CatBoost's multi-label loss divides by the weights rounded down, so weights below 1 would make it 0.
@@ -170,7 +158,7 @@ class SymmetricEstimator(TreesEstimator):
             self._model.save_model(f"{folder}/trees.json", format="json")
             forest = SymmetricForest.from_catboost(Path(folder, "trees.json"))
         train_losses = self._losses("learn")
-        return _Boosted(forest, forest.leaves, len(train_losses), train_losses, self._losses("validation"))
+        return _Boosted(forest, len(train_losses), train_losses, self._losses("validation"))
 
     def _losses(self, part: str) -> list[float]:
         loss, width = self._head.loss, self._head.width
@@ -199,7 +187,7 @@ def _binned(column: np.ndarray) -> np.ndarray:
 
 
 class LeafwiseEstimator(TreesEstimator):
-    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, clock: _Clock) -> _Boosted:
+    def _boost(self, columns: np.ndarray, rows: Batch, held_out: Batch | None, seed: int, budget: Budget) -> _Boosted:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         if self._head.width > 1:
@@ -228,9 +216,9 @@ class LeafwiseEstimator(TreesEstimator):
             validation = dict(zip(names, _weighted_rows(self._columns(held_out), held_out), strict=True))
         # Its sums would depend on the count of threads.
         with threadpool_limits(1, "openmp"):
-            for trees in (*range(_TREES_PER_EPOCH, clock.trees, _TREES_BETWEEN_CHECKS), clock.trees):
+            for trees in (*range(_TREES_PER_EPOCH, self._trees, _TREES_BETWEEN_CHECKS), self._trees):
                 model.set_params(max_iter=trees).fit(columns, labels, weights, **validation)
-                if model.n_iter_ < trees or not clock.allows_more(trees):
+                if model.n_iter_ < trees or not self._may_grow(trees, budget):
                     break
         # Its scores start before the first tree, and are the negative loss.
         train_losses, held_out_losses = (
@@ -241,7 +229,7 @@ class LeafwiseEstimator(TreesEstimator):
         # It has no public way to read its trees.
         nodes = [tree.nodes for [tree] in model._predictors[: self._kept]]
         forest = LeafwiseForest.from_scikit_learn(nodes, model._baseline_prediction.item())
-        return _Boosted(forest, forest.leaves, model.n_iter_, train_losses, held_out_losses)
+        return _Boosted(forest, model.n_iter_, train_losses, held_out_losses)
 
     def _predict(self, columns: np.ndarray) -> np.ndarray:
         model, is_classification = self._model, self._head.task.is_classification

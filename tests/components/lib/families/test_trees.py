@@ -8,6 +8,7 @@ import pytest
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.trees import columns
+from shapeline.components.lib.families.trees.columns import encoded_targets, fit_target_encoding, look_up
 from shapeline.components.lib.families.trees.design import TreeDesign
 from shapeline.components.lib.families.trees.forests import (
     MAX_DEPTH,
@@ -17,7 +18,6 @@ from shapeline.components.lib.families.trees.forests import (
     SymmetricModule,
 )
 from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
-from shapeline.components.lib.families.trees.target_encoding import encoded_targets, fit_target_encoding, look_up
 from shapeline.components.lib.training.estimator import Budget, StopCause, TrainingFailed
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, RowStore, take
 from shapeline.components.lib.training.training_data import Splits

@@ -116,10 +116,10 @@ from tensorflow.python.eager import context
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.search.placement import train_in_parallel
-from shapeline.components.lib.models.base import devices
+from shapeline.components.lib.training import devices
 from shapeline.components.lib.training.training_data import open_training_data
 from shapeline.components.lib.families.networks.learner import NetworkLearner
-from shapeline.components.lib.families.networks.fit import FitConfig
+from shapeline.components.lib.families.networks.design import FitConfig
 from shapeline.components.lib.training.estimator import Budget
 from shapeline.components.lib.training.learner import Job
 from shapeline.components.lib.training.jobs import MemberStore, train_job
@@ -148,10 +148,10 @@ with open_training_data(Location(sys.argv[1]), TrainOptions(), GpuSettings(count
     train_in_parallel(data, [job(name="a"), job(name="b")], store, "")
     result["placed"] = list(placed)
     placed.clear()
-    data.device_report.mirror = None
+    data.mirror = None
     curve()
     result["by_default"] = placed[-1]
-    data.device_report.mirror = True
+    data.mirror = True
     step = job().learner.estimator(data, 0, None)._step
     block = {key: tf.constant(data.prepared.held_out[key]) for key in step.keys}
     context.enable_run_metadata()

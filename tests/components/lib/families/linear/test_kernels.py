@@ -5,14 +5,14 @@ import pytest
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.linear.kernels import BRANCHES, GROUP, KernelPlan, RandomKernels
-from shapeline.components.lib.families.linear.learner import KernelDesign, KernelLearner, plan_kernels
+from shapeline.components.lib.families.linear.learner import KernelLearner
 from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.features.series import SeriesEncoder
 from shapeline.components.lib.training.estimator import Budget
 from shapeline.components.lib.training.row_store import RowStore, take
 from shapeline.components.lib.training.training_data import Splits
 
-SMALL = KernelLearner(KernelDesign(kernels=384))
+SMALL = KernelLearner(kernels=384)
 
 
 def fitted_map(values):
@@ -55,7 +55,7 @@ def test_tiny_constant_and_empty_series_give_finite_columns(values):
 
 def test_many_or_long_rows_get_fewer_kernels_and_then_fewer_places():
     steps = fitted_map(np.ones((2, 1000)))[1].steps
-    shapes = [plan_kernels(KernelDesign(), steps, rows, series=1) for rows in (200, 3000, 10**6)]
+    shapes = [KernelLearner().plan(steps, rows, series=1) for rows in (200, 3000, 10**6)]
     assert [(each.groups, each.stride) for each in shapes] == [(8, 1), (3, 1), (2, 8)]
 
 

@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.linear import estimator
-from shapeline.components.lib.families.linear.learner import LinearDesign, LinearLearner
+from shapeline.components.lib.families.linear.learner import LinearLearner
 from shapeline.components.lib.families.linear.ngrams import TEXT_ROW, CharacterNgrams, Texts, WordNgrams, texts_of
 from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.training import row_store
@@ -16,7 +16,7 @@ from shapeline.components.lib.training.estimator import Budget, StopCause
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT
 from shapeline.components.lib.training.training_data import Splits
 
-LINEAR = LinearLearner(LinearDesign())
+LINEAR = LinearLearner()
 SENTENCES = ["The cat sat on the cat", "the CAT ran", "", "Ünïcode ran on", "x"]
 
 

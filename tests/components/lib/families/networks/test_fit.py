@@ -11,8 +11,8 @@ from keras.src.backend.tensorflow.rnn import _assert_valid_mask
 from shapeline.components import ModelError, load_model
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.families.networks.design import Design
-from shapeline.components.lib.families.networks.fit import FitConfig, _epochs, explain_op_error
+from shapeline.components.lib.families.networks.design import Design, FitConfig
+from shapeline.components.lib.families.networks.estimator import _epochs, explain_op_error
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.networks.user_model import user_model_at
 from shapeline.components.lib.training import row_store as rows_module

@@ -8,8 +8,7 @@ import pytest
 
 from shapeline.components import ModelError, load_model
 from shapeline.components.lib.core.frameworks import keras, tf
-from shapeline.components.lib.families.networks.design import Design
-from shapeline.components.lib.families.networks.fit import fit_config_for, scaled_for_gpus
+from shapeline.components.lib.families.networks.design import Design, fit_config_for, scaled_for_gpus
 from shapeline.components.lib.families.networks.hardware import multiplications_per_row, nodes_of, should_mirror
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.networks.user_model import user_model_at

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from shapeline.components.lib.core.frameworks import keras, tf
-from shapeline.components.lib.families.networks.optimizer import AveragedAdamW
+from shapeline.components.lib.families.networks.train_step import AveragedAdamW
 
 RATE, DECAY, MOMENTUM, STEPS = 0.01, 0.3, 0.8, 12
 
