@@ -42,23 +42,24 @@ for folder in sys.argv[1:]:
 """
 
 
-def check_family(family: type[Learner]) -> None:
+def check_family(family: type[Learner], *others: type[Learner]) -> None:
     """Check that a subclass of `Learner` is safe to use in a search, or raise a ModelError that says what is wrong.
 
     On small data of each of its `tasks`, the candidates of its first iteration must beat guessing, fit the same for
     the same seed, and survive a replay. Rebuilt from their stored state, they must predict what the fit did, whatever
     the batch. Their SavedModel must do the same in a process that has imported only TensorFlow.
+
+    Several families are checked faster in one call, where they share the data and one SavedModel.
     """
-    _check_class(family)
+    families = family, *others
+    for each in families:
+        _check_class(each)
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         expected = {}
-        for task in family.tasks:
+        for task in dict.fromkeys(task for each in families for task in each.tasks):
             folder = Path(scratch, task)
-            try:
-                expected[folder] = _check_task(family, task, folder)
-            except ModelError as error:
-                raise ModelError(f"{family.__name__} fails on a {task} task. {error}") from error
-        _check_saved_models(family, expected)
+            expected[folder] = _check_task([each for each in families if task in each.tasks], task, folder)
+        _check_saved_models(" or ".join(each.__name__ for each in families), expected)
 
 
 def _check_class(family: type[Learner]) -> None:
@@ -79,21 +80,24 @@ def _check_class(family: type[Learner]) -> None:
         raise ModelError(f"{name}.tasks is not valid.", expected=f"some of {tuple(TASKS)}", found=repr(family.tasks))
 
 
-def _check_task(family: type[Learner], task: str, folder: Path) -> np.ndarray:
-    """Check the candidates on one task, and export their mean. Return the logits that the export should give."""
+def _check_task(families: list[type[Learner]], task: str, folder: Path) -> np.ndarray:
+    """Check the candidates on one task, and export their sum. Return the logits that the export should give."""
     features = _write_records(task, Location(folder / "records"))
     with open_training_data(Location(folder / "records"), TrainOptions(), GpuSettings(count=0)) as data:
         members = []
-        for name, learner in _check_proposals(family, data):
-            _check_replay(learner)
-            job = Job(name, learner.configured(_SHORT_TRAINING, data.summary, 0, 0), 0, data.fingerprint)
-            members.append(_check_fit(data, job, folder))
-            _check_module(data, members[-1], features)
-        weights = tuple(np.array(1 / len(members)) for _ in members)
-        export_model(data, Ensemble(tuple(members), weights), [], folder)
+        for family in families:
+            try:
+                for name, learner in _check_proposals(family, data):
+                    _check_replay(learner)
+                    job = Job(name, learner.configured(_SHORT_TRAINING, data.summary, 0, 0), 0, data.fingerprint)
+                    members.append(_check_fit(data, job, folder))
+                    _check_module(data, members[-1], features)
+            except ModelError as error:
+                raise ModelError(f"{family.__name__} fails on a {task} task. {error}") from error
+        export_model(data, Ensemble(tuple(members), (np.array(1.0),) * len(members)), [], folder)
     keys = {each.feature: each.key for each in ModelCard.read(Location(folder)).inputs}
     np.savez(folder / "request.npz", **{keys[name]: values for name, values in features.items()})
-    return np.mean([member.held_out_logits() for member in members], axis=0)
+    return np.sum([member.held_out_logits() for member in members], axis=0)
 
 
 def _write_records(task: str, folder: Location) -> dict[str, np.ndarray]:
@@ -200,11 +204,11 @@ def _check_module(data: TrainingData, member: Member, features: dict[str, np.nda
             )
 
 
-def _check_saved_models(family: type[Learner], expected: dict[Path, np.ndarray]) -> None:
+def _check_saved_models(name: str, expected: dict[Path, np.ndarray]) -> None:
     command = [sys.executable, "-c", _SERVE_WITH_TENSORFLOW_ALONE, *map(str, expected)]
     ended = subprocess.run(command, capture_output=True, text=True)
     for folder, logits in expected.items():
-        problem = f"{family.__name__} fails on a {folder.name} task. With TensorFlow alone, its {SAVED_MODEL}"
+        problem = f"{name} fails on a {folder.name} task. With TensorFlow alone, its {SAVED_MODEL}"
         if not (folder / "served.npy").is_file():
             found = "\n".join(ended.stderr.strip().splitlines()[-3:])
             raise ModelError(f"{problem} does not run.", found=found, fix="use no other library's operations")

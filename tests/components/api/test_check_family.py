@@ -16,9 +16,8 @@ pytestmark = pytest.mark.slow
 COUNTER, LAST_FIT = itertools.count(), {}
 
 
-@pytest.mark.parametrize("family", BUILT_IN.values(), ids=lambda family: family.family)
-def test_a_built_in_family_passes(family):
-    check_family(family)
+def test_the_built_in_families_pass():
+    check_family(*BUILT_IN.values())
 
 
 def remembers_its_fit(self, train, seed):
@@ -71,6 +70,12 @@ BROKEN = {
 def test_a_broken_family_is_told_what_is_wrong(message):
     with pytest.raises(ModelError, match=message):
         check_family(dataclass(frozen=True)(type("Broken", (Ridge,), BROKEN[message])))
+
+
+def test_of_several_families_the_broken_one_is_named():
+    broken = dataclass(frozen=True)(type("Broken", (Ridge,), {"propose": proposing()}))
+    with pytest.raises(ModelError, match=r"^Broken fails on a regression task"):
+        check_family(Ridge, broken)
 
 
 def test_a_family_must_be_a_frozen_dataclass_and_a_learner():
