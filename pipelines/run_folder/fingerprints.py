@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-from collections.abc import Callable
 from importlib.metadata import EntryPoint
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,7 +22,7 @@ from shapeline.components.lib.compat.run_folder import files_beside_model
 from shapeline.components.lib.core import plugins
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
-from shapeline.components.lib.core.storage import Location, map_files
+from shapeline.components.lib.core.storage import Location, map_files, shown_name
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.pretrained.files import content_digest
 from shapeline.components.lib.sources.files import digest_files
@@ -81,11 +80,10 @@ class _Stamp(NamedTuple):
 class _Source:
     """What one of the pipeline's parameters names, and the latest hash of its content."""
 
-    def __init__(self, spec: Spec, name: str, shown_name: Callable[[Location], str]) -> None:
+    def __init__(self, spec: Spec, name: str) -> None:
         self._spec, self._name, self.location = spec, name, spec.sources()[name]
         self._stamps: dict[Location, _Stamp] = {}
         self._images: list[Location] = []
-        self._shown_name = shown_name
         self.digest = ""
         self.refresh()
 
@@ -113,7 +111,7 @@ class _Source:
         self._images = [file for _, file in named_images(self._spec, self._name)]
         self._stamps = self._stamps_of(self._images) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
-        names = map(self._shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
+        names = map(shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
         self.digest = digest(digest_files(files), images_digest(self._spec, self._name), list(names))
         return before != self._state()
 
@@ -157,13 +155,12 @@ def program_digest(step: Step) -> str:
 class Fingerprints:
     """The content of a spec's data and of its user's code. It raises if a file is missing."""
 
-    def __init__(self, spec: Spec, shown_name: Callable[[Location], str] = str) -> None:
-        """`shown_name` gives a data file's name as the steps write it in their messages."""
+    def __init__(self, spec: Spec) -> None:
         self._references = spec.user_code()
         self._code_digests()
         # The schema says where the weights are, so here the place counts as well as the content.
         self._encoders = {at: digest(at, content_digest(Location(at))) for at in spec.encoder_folders().values()}
-        self._sources = {name: _Source(spec, name, shown_name) for name, source in spec.sources().items() if source}
+        self._sources = {name: _Source(spec, name) for name, source in spec.sources().items() if source}
         self._own_pushes = [name for name in self._sources if spec.names_own_pushes(name)]
 
     def _code_digests(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from docker.types import Mount
 
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import PROJECT_VARIABLE, Location, project_folder
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.pretrained.files import files_in, is_hub_name
 from shapeline.components.lib.sources.paths import root_of
@@ -90,7 +90,7 @@ def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str,
         environment |= {"HOME": "/work", "TMPDIR": "/work"}
     return {
         "mounts": mounts,
-        "environment": environment | {EVENTS_VARIABLE: "json"},
+        "environment": environment | {EVENTS_VARIABLE: "json", PROJECT_VARIABLE: project_folder()},
         # The results must belong to whoever started the run. A rootless engine maps its own root to that user.
         "user": "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}",
         "network_mode": "host" if uses_storage or uses_hub or spec.beam.options or spec.user_code() else "none",

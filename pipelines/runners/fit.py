@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, names_shown_from
 from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.step_api.settings_errors import validated
 from shapeline.pipelines.spec.model import Spec
@@ -42,7 +42,8 @@ def fit(
         for split, rows in frames.items():
             _write_frame(rows, spec, files[split])
         folder = out or f"runs/{spec.slug}"
-        run(spec.relocated(lambda _key, path: Location(os.path.expanduser(path)).uri), folder)
+        with names_shown_from(Location(scratch)):
+            run(spec.relocated(lambda _key, path: Location(os.path.expanduser(path)).uri), folder)
     from shapeline.components.lib.models.load import load_model
 
     model = load_model(folder)

@@ -5,7 +5,7 @@ import os
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from shapeline.components.api.catalog import MAIN_STEPS, STEPS
 from shapeline.components.lib.artifacts.model_card import ModelCard
@@ -14,8 +14,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import NoSpaceError, ShapelineError, SpecError, suggestion
 from shapeline.components.lib.core.process import process_state_restored
-from shapeline.components.lib.core.storage import Location, display_path
-from shapeline.components.lib.sources.paths import shown_name
+from shapeline.components.lib.core.storage import Location, display_path, names_shown_from
 from shapeline.pipelines.console.library_logs import libraries_quiet
 from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import tasks_in_order
@@ -67,10 +66,10 @@ class Run:
         self._began = time.monotonic()
 
     def complete(self) -> RunRecord:
-        with progress.listening(self._display):
+        spec_file = self._spec.file
+        with progress.listening(self._display), names_shown_from(spec_file.parent) if spec_file else nullcontext():
             self._check_early()
-            # A container has another working folder, so its messages give whole paths.
-            fingerprints = Fingerprints(self._spec, shown_name if self._runner == "local" else str)
+            fingerprints = Fingerprints(self._spec)
             from shapeline.pipelines.graph.build import pipeline_until
 
             tasks = tasks_in_order(pipeline_until(self._spec, self._until))

@@ -278,9 +278,14 @@ def display_path(location: Location) -> str:
     return location.uri if relative.startswith("..") else relative
 
 
+def project_folder() -> str:
+    """Give the spec's folder during a run, and otherwise the working folder."""
+    return os.environ.get(PROJECT_VARIABLE) or os.getcwd()
+
+
 def shown_name(file: Location) -> str:
-    """Name a data file in a message: from the spec's folder during a run, and otherwise from the working folder."""
-    return file.uri.removeprefix(f"{os.environ.get(PROJECT_VARIABLE) or os.getcwd()}/")
+    """Name a data file in a message: from the project's folder, if it is below that."""
+    return "." if file.uri == project_folder() else file.uri.removeprefix(f"{project_folder()}/")
 
 
 @contextmanager
@@ -291,6 +296,6 @@ def names_shown_from(folder: Location) -> Iterator[None]:
     try:
         yield
     finally:
-        del os.environ[PROJECT_VARIABLE]
+        os.environ.pop(PROJECT_VARIABLE, None)
         if earlier:
             os.environ[PROJECT_VARIABLE] = earlier

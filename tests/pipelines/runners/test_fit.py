@@ -43,8 +43,7 @@ def test_fit_returns_a_model_and_shows_its_report_once(notebook, project):
     # A cell that ends with the model shows it as its result, and not a second time.
     assert reports_shown(notebook, call) == []
     assert "<iframe" in notebook.display_formatter.format(notebook.user_ns["_"])[0]["text/html"]
-    steps = {step["name"]: step["status"] for step in json.loads((out / "run.json").read_text())["steps"]}
-    assert steps["train"] == "reused"
+    assert {step["status"] for step in json.loads((out / "run.json").read_text())["steps"]} == {"reused"}
 
 
 @pytest.mark.parametrize(

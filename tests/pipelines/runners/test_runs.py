@@ -78,6 +78,16 @@ assert state() == before
     assert done.returncode == 0, done.stderr
 
 
+def test_the_working_folder_changes_neither_the_reuse_nor_the_names_in_messages(project, monkeypatch):
+    project.append_row(BAD_ROW)
+    overrides = ["data.train=tr*.csv", "validation.max_bad_rows=1"]
+    monkeypatch.chdir(project.folder.parent)
+    assert rerun(project, *overrides, until="validate_data")
+    assert "\ntrain,train.csv," in (project.out / "rejected.csv").read_text()
+    monkeypatch.chdir(project.folder)
+    assert rerun(project, *overrides, until="validate_data") == []
+
+
 def test_a_default_spelt_out_changes_nothing(finished):
     assert rerun(finished, "seed=0") == []
 
