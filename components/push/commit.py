@@ -1,5 +1,6 @@
 """Changing a folder of versions: locking it, adding a version atomically, pruning, and clearing leftovers."""
 
+import datetime
 import os
 import re
 import tempfile
@@ -18,9 +19,9 @@ from shapeline.components.lib.artifacts.versions import (
     numbered_folders,
     pushed_versions,
 )
-from shapeline.components.lib.compat import pushed_version
+from shapeline.components.lib.compat import folders
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
+from shapeline.components.lib.core.errors import StorageError
 from shapeline.components.lib.core.hashing import Checksums
 from shapeline.components.lib.core.locks import Lock, open_lock
 from shapeline.components.lib.core.storage import Location, map_files
@@ -34,6 +35,10 @@ _CLAIMS = ".claims"
 _STAGING = ".staging"
 _STAGED_NAME = re.compile(r"[0-9a-f]{32}")
 _LOCK_WAIT_MINUTES = 30
+
+
+def utc_now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)
@@ -156,7 +161,7 @@ def _complete_history(folder: Location) -> None:
 
 
 def _clear_leftovers(folder: Location) -> None:
-    for parent, pattern in ((folder / _STAGING, _STAGED_NAME), (folder, pushed_version.STAGED_NAME)):
+    for parent, pattern in ((folder / _STAGING, _STAGED_NAME), (folder, folders.STAGED_NAME)):
         for name in filter(pattern.fullmatch, parent.names()):
             (parent / name).remove()
     # A numbered folder that no push claimed is the user's.
@@ -183,10 +188,10 @@ def prune(target: LockedFolder, keep: int) -> None:
 
 
 def _files_added_to(version: Location) -> list[str]:
-    with suppress(DataError, SpecError):
-        pushed = {*Checksums.read(version).files, Checksums.file_name, ".DS_Store"}
-        return [path for file in version.files() if (path := file.relative_to(version)) not in pushed]
-    return []
+    if not (checksums := Checksums.read_or_none(version)):
+        return []
+    pushed = {*checksums.files, Checksums.file_name, ".DS_Store"}
+    return [path for file in version.files() if (path := file.relative_to(version)) not in pushed]
 
 
 def _delete(target: LockedFolder, version: Location) -> None:

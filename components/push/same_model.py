@@ -14,6 +14,7 @@ import numpy as np
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.versioned_json import leaves
 
 _EXACT: Any = {
     "contract": True,
@@ -43,7 +44,7 @@ def is_same_model(model: Location, version: Location) -> bool:
         return True
 
     with (model / SAVED_MODEL).local_copy() as one, version.local_copy() as other:
-        return _compute_the_same(one, other, may_differ=[number for each in fitted for number in _floats_in(each)])
+        return _compute_the_same(one, other, may_differ=[each for each in leaves(fitted) if isinstance(each, float)])
 
 
 def _has_same_files(saved_model: Location, version: Location) -> bool:
@@ -60,14 +61,6 @@ def _is_close(one: object, other: object) -> bool:
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=1e-3)
     return one == other
-
-
-def _floats_in(value: object) -> Iterator[float]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _floats_in(each)
-    elif isinstance(value, float):
-        yield value
 
 
 def _compute_the_same(one: Path, other: Path, may_differ: Sequence[float]) -> bool:

@@ -69,8 +69,7 @@ def push(
     """
     from shapeline.components.lib.artifacts.metrics import Metrics
 
-    from .candidate import Candidate
-    from .lineage import lineage_of
+    from .candidate import Candidate, lineage_of
     from .publish import publish
 
     folder, metrics = Location(to), Metrics.read(evaluation)

@@ -21,8 +21,7 @@ from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.origin import origin_of
 
 from .cluster_checks import check_for_kubeflow, check_for_vertex
-from .object_store import launcher_root, viewer_variables
-from .pods import Target, allow_late_retries, configure_pod, image_for
+from .pods import Target, allow_late_retries, configure_pod, image_for, launcher_root, viewer_variables
 
 _DESCRIPTION = "From data files to a validated, shape-checked AdaNet model."
 _SCORING_DESCRIPTION = "Check new rows against a model's training data, and score them."

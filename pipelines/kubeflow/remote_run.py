@@ -14,7 +14,7 @@ from kfp_server_api import V2beta1PipelineTaskDetail, V2beta1Run
 
 from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.core.storage import Location
-from shapeline.pipelines.graph.object_store import root_location
+from shapeline.pipelines.graph.pods import root_location
 from shapeline.pipelines.graph.tasks import CompiledTask, tasks_of_ir
 
 from .client import Client, Cluster

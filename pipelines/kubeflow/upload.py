@@ -12,7 +12,7 @@ from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.pretrained.files import files_in
 from shapeline.components.lib.sources.images.paths import is_absolute
 from shapeline.components.lib.sources.paths import locate, root_of
-from shapeline.pipelines.graph.object_store import launcher_root, root_location, steps_have_endpoint
+from shapeline.pipelines.graph.pods import launcher_root, root_location, steps_have_endpoint
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.spec.images import named_images
 from shapeline.pipelines.spec.model import Spec

@@ -18,7 +18,7 @@ from shapeline.components.lib.artifacts.versions import (
     pushed_versions,
     usable_versions,
 )
-from shapeline.components.lib.compat.run_folder import files_beside_model
+from shapeline.components.lib.compat.folders import files_beside_model
 from shapeline.components.lib.core import plugins
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest

@@ -12,7 +12,7 @@ from pathlib import Path
 from shapeline.components.api.catalog import STEPS, load_step
 from shapeline.components.lib.artifacts.types import Role
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import DataError, SpecError
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import Checksums
 from shapeline.components.lib.core.locks import Lock, open_lock
 from shapeline.components.lib.core.storage import Location, display_path
@@ -107,10 +107,8 @@ def _signals_deferred() -> Iterator[None]:
 
 
 def _holds_a_run(folder: Location, status: str | None = None) -> bool:
-    try:
-        return status in (RunRecord.read(folder).status, None)
-    except (DataError, SpecError):
-        return False
+    record = RunRecord.read_or_none(folder)
+    return record is not None and status in (record.status, None)
 
 
 class RunFolder:
@@ -130,9 +128,10 @@ class RunFolder:
         if not self.root.exists() or self._private.exists() or _holds_a_run(self.root):
             return
         if self.root.is_remote:
+            # `names` would also list the markers of empty folders.
             names = {file.relative_to(self.root).partition("/")[0] for file in self.root.files()}
         else:
-            names = set(os.listdir(self.root.uri))
+            names = set(self.root.names())
         if foreign := sorted(names - {".DS_Store", ".gitkeep", ".gitignore", "lost+found"}):
             raise SpecError(
                 f"{self.root} holds files that Shapeline did not write, so it was left alone.",
@@ -171,19 +170,14 @@ class RunFolder:
 
     @property
     def published(self) -> Published:
-        try:
-            return Published.read(self._private)
-        except (DataError, SpecError):
-            return Published()
+        return Published.read_or_none(self._private) or Published()
 
     def is_up_to_date(self, entries: list[str]) -> bool:
         """Say whether the results at the top are these entries', and are all as they were written."""
         if self.published.entries != entries or not _holds_a_run(self.root, "succeeded"):
             return False
-        try:
-            return not Checksums.read(self._private).first_damaged(self.root)
-        except (DataError, SpecError):
-            return False
+        checksums = Checksums.read_or_none(self._private)
+        return checksums is not None and not checksums.first_damaged(self.root)
 
     def publish(self, artifacts: Mapping[str, Location], entries: list[str], record: RunRecord) -> None:
         """Replace the results at the top with those of a run that succeeded."""

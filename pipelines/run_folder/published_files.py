@@ -3,9 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
-from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -35,14 +33,9 @@ class PublishedFiles:
     def __init__(self, root: Location, list_folder: Location) -> None:
         self._root, self._list_folder = root, list_folder
 
-    def _listed(self) -> set[str] | None:
-        with suppress(DataError, SpecError):
-            return set(_FileList.read(self._list_folder).paths)
-        return None
-
     def _paths(self) -> set[str]:
-        if (listed := self._listed()) is not None:
-            return listed
+        if listed := _FileList.read_or_none(self._list_folder):
+            return set(listed.paths)
         tops = [name for name in self._root.names() if not name.startswith(".")]
         paths = (file.relative_to(self._root) for name in tops for file in _entries(self._root / name))
         return set(filter(_RESULT_PATH.fullmatch, paths))
@@ -54,7 +47,7 @@ class PublishedFiles:
 
     def foreign(self, place: Location, new_files: Collection[Location]) -> list[Location]:
         """List the user's files at or below a place."""
-        ours = {*self.within(place), *(new_files if self._listed() is None else ())}
+        ours = {*self.within(place), *(() if _FileList.read_or_none(self._list_folder) else new_files)}
         return [file for file in _entries(place) if file not in ours]
 
     def add(self, files: Iterable[Location]) -> None:

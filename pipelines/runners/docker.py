@@ -32,7 +32,6 @@ _ALL_GPUS = {"device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])
 _GPU_CHECK = ["python", "-m", "shapeline.pipelines.runners.gpu_check"]
 _SECONDS_TO_CANCEL = 20
 _KILLED = 137
-
 _START_SECONDS = 60
 _REQUEST_SECONDS = 600
 
@@ -118,7 +117,7 @@ def _is_listening(path: Path) -> bool:
 
 
 @contextmanager
-def _podman_service() -> Iterator[docker.DockerClient]:
+def _podman_service() -> Iterator[DockerClient]:
     """podman has no daemon, so one serves Docker's API on a private socket while we need it."""
     if not shutil.which("podman"):
         raise _unreachable("podman is not on the PATH")
@@ -135,14 +134,14 @@ def _podman_service() -> Iterator[docker.DockerClient]:
                         log.seek(0)
                         raise _unreachable(log.read() or "podman's service did not start")
                     time.sleep(0.05)
-                with closing(docker.DockerClient(f"unix://{path}", timeout=_REQUEST_SECONDS)) as client:
+                with closing(DockerClient(f"unix://{path}", timeout=_REQUEST_SECONDS)) as client:
                     yield client
             finally:
                 service.terminate()
 
 
 @contextmanager
-def engine() -> Iterator[docker.DockerClient]:
+def engine() -> Iterator[DockerClient]:
     """Give a client of the engine that SHAPELINE_ENGINE names; by default Docker if it answers, and else podman."""
     named = os.environ.get("SHAPELINE_ENGINE", "")
     if named not in ("", "docker", "podman"):
@@ -158,11 +157,11 @@ def engine() -> Iterator[docker.DockerClient]:
         yield connected
 
 
-def is_rootless(client: docker.DockerClient) -> bool:
+def is_rootless(client: DockerClient) -> bool:
     return "name=rootless" in (client.info().get("SecurityOptions") or ())
 
 
-def find_image(client: docker.DockerClient, name: str) -> Image:
+def find_image(client: DockerClient, name: str) -> Image:
     try:
         return client.images.get(name)
     except docker.errors.NotFound:
@@ -175,7 +174,7 @@ def find_image(client: docker.DockerClient, name: str) -> Image:
     progress.say(f"Pulling {name}.")
     try:
         return client.images.pull(name)
-    except docker.errors.APIError as error:
+    except APIError as error:
         raise SpecError(
             f"Cannot pull {name}.", found=str(error.explanation), fix="check kubeflow.image, and log in to its registry"
         ) from error

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location, names_shown_from
+from shapeline.components.lib.core.versioned_json import map_leaves
 from shapeline.components.lib.dataset.describe import to_table
 from shapeline.components.lib.step_api.settings_errors import validated
 from shapeline.pipelines.spec.model import Spec
@@ -37,7 +38,8 @@ def fit(
     frames = {split: data[split] for split in _SPLITS if not isinstance(data.get(split), str | os.PathLike | None)}
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         files = {split: Path(scratch) / f"{split}.parquet" for split in frames}
-        values = _paths_as_text({"name": "model", **spec_keys, "label": label, "data": data | files})
+        given = {"name": "model", **spec_keys, "label": label, "data": data | files}
+        values = map_leaves(lambda each: os.fspath(each) if isinstance(each, os.PathLike) else each, given)
         spec = validated(Spec, values, lambda _key: "the arguments of fit").with_encoders_in(Location("."))
         for split, rows in frames.items():
             _write_frame(rows, spec, files[split])
@@ -49,13 +51,6 @@ def fit(
     model = load_model(folder)
     _show_after_this_cell(model)
     return model
-
-
-def _paths_as_text(value: Any) -> Any:
-    """Give what a spec's file would hold, with text for each path."""
-    if isinstance(value, dict):
-        return {key: _paths_as_text(each) for key, each in value.items()}
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _write_frame(frame: object, spec: Spec, file: Path) -> None:

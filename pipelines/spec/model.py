@@ -1,7 +1,7 @@
 """The spec: the steps' own sections, and the top-level keys that several steps share."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
@@ -11,6 +11,7 @@ from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.versioned_json import leaves, map_leaves
 from shapeline.components.lib.pretrained.files import is_hub_name
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.sources.registry import is_path
@@ -249,18 +250,10 @@ def _value_at(values: dict[str, Any], key: tuple[str, ...]) -> Any:
     return _section(values, key).get(key[-1])
 
 
-def _references(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _references(each)
-    elif isinstance(value, str) and ".py:" in value:
-        yield value
+def _references(value: object) -> list[str]:
+    return [each for each in leaves(value) if isinstance(each, str) and ".py:" in each]
 
 
-def with_text_replaced(value: Any, replacements: dict[str, str]) -> Any:
+def with_text_replaced(value: object, replacements: dict[str, str]) -> Any:
     """Copy plain values, replacing each whole string that is a key of `replacements`."""
-    if isinstance(value, dict):
-        return {key: with_text_replaced(each, replacements) for key, each in value.items()}
-    if isinstance(value, list):
-        return [with_text_replaced(each, replacements) for each in value]
-    return replacements.get(value, value) if isinstance(value, str) else value
+    return map_leaves(lambda each: replacements.get(each, each), value)

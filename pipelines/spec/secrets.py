@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from shapeline.components.lib.core.versioned_json import map_leaves
+
 HIDDEN = "(hidden)"
 
 _MIN_SECRET_LENGTH = 6
@@ -14,7 +16,7 @@ _HARMLESS_BEAM_OPTION = re.compile(r"--(runner|project|region|direct_running_mod
 
 def without_secrets(spec: dict[str, Any]) -> dict[str, Any]:
     """Copy a spec's values, hiding those of `kubeflow.env` and `beam.options`, and the credentials in any URL."""
-    copy = _without_url_credentials(spec)
+    copy = map_leaves(_without_url_credentials, spec)
     if env := copy.get("kubeflow", {}).get("env"):
         copy["kubeflow"]["env"] = dict.fromkeys(env, HIDDEN)
     if options := copy.get("beam", {}).get("options"):
@@ -45,10 +47,6 @@ def _split_options(options: list[str]) -> list[tuple[str, str]]:
 
 
 def _without_url_credentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_url_credentials(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_without_url_credentials(each) for each in value]
-    if isinstance(value, str):
-        return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, value))
-    return value
+    if not isinstance(value, str):
+        return value
+    return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, value))

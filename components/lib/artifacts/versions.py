@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from shapeline.components.lib.compat import pushed_version
+from shapeline.components.lib.compat import folders
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location, map_files
@@ -32,7 +32,7 @@ _DAMAGE_FIX = (
 class Version(Stored):
     file_name = "version.json"
     format_version: int = 2
-    upgrades = {1: pushed_version.from_version_1}
+    upgrades = {1: folders.from_version_1}
 
     name: str
     """Of the spec that made it."""
@@ -171,7 +171,7 @@ def _damaged_file(version: Location, private: Location) -> Location | None:
         return find_damage(version) or find_damage(private)
     if not (record := read_record(version)):
         return None
-    return version / Checksums.file_name if record.has_checksums else pushed_version.first_unreadable_file(version)
+    return version / Checksums.file_name if record.has_checksums else folders.first_unreadable_file(version)
 
 
 def describe_damage(version: Location, file: Location) -> str:

@@ -13,22 +13,20 @@ from pydantic import TypeAdapter
 from . import errors, progress
 from .disk import full_disk_explained
 from .errors import ShapelineError, SpecError, StorageError
-from .process import import_quietly
+from .process import import_quietly, map_in_threads, working_threads
 from .settings import BeamSettings
 from .storage import Location
-from .threads import map_in_threads, working_threads
-
-Piece = TypeVar("Piece")
-Result = TypeVar("Result")
-
-_finished_pieces = Counter[Location]()
-"""How many pieces this process has finished, by the folder of their results."""
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline
     from apache_beam.runners import PipelineRunner
     from apache_beam.runners.runner import PipelineResult
 
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+_finished_pieces = Counter[Location]()
+"""How many pieces this process has finished, by the folder of their results."""
 
 _BEAM_ERROR_SUFFIX = " [while running '"
 
@@ -45,10 +43,10 @@ def _do_piece(
     try:
         with full_disk_explained(results.parent):
             outcome = {"result": TypeAdapter(result_type).dump_python(work(piece), mode="json")}
-    except errors.StorageError:
+    except StorageError:
         # This is not the piece's fault, and a runner that retries may get past it.
         raise
-    except errors.ShapelineError as error:
+    except ShapelineError as error:
         # Runners wrap and retry what a worker raises, which would bury a message meant for the user.
         outcome = {"error": type(error).__name__, "message": str(error)}
     (results / f"{index}.json").write_text(json.dumps(outcome))
@@ -97,7 +95,7 @@ def _map_on_beam(
         run_job(settings, activity, list(enumerate(pieces)), do_piece)
         outcomes = {int(file.name.removesuffix(".json")): file for file in results.files() if file.name[0] != "."}
         if len(outcomes) != len(pieces):
-            raise errors.SpecError(
+            raise SpecError(
                 f"The Beam runner reported success, but did not finish {activity}.",
                 expected=f"results for {len(pieces):,} pieces of the data",
                 found=f"{len(outcomes):,}",
@@ -112,7 +110,7 @@ def _map_on_beam(
 def _result(file: Location, result_type: type[Result]) -> Result:
     outcome = json.loads(file.read_bytes())
     if "error" in outcome:
-        raise getattr(errors, outcome["error"], errors.ShapelineError)(outcome["message"])
+        raise getattr(errors, outcome["error"], ShapelineError)(outcome["message"])
     return TypeAdapter(result_type).validate_python(outcome["result"])
 
 
@@ -191,9 +189,9 @@ def run_job(settings: BeamSettings, activity: str, items: list[Piece], do_item: 
         _wait_for(pipeline.run(), activity)
     except StorageError as error:
         raise StorageError(str(error).partition(_BEAM_ERROR_SUFFIX)[0]) from error
+    except ShapelineError:
+        raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, ShapelineError):
-            raise
         raise SpecError(
             f"The Beam runner failed while {activity}.",
             found=_error_tail(error),

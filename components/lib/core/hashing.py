@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from typing import Self
 
-from .errors import DataError, SpecError
 from .storage import Location
 from .versioned_json import Stored
 
@@ -56,7 +55,5 @@ def find_damage(folder: Location) -> Location | None:
     """Find a damaged file in a folder that holds its own checksums. Without them, nothing is found."""
     if not Checksums.is_in(folder):
         return None
-    try:
-        return Checksums.read(folder).first_damaged(folder)
-    except (DataError, SpecError):
-        return folder / Checksums.file_name
+    checksums = Checksums.read_or_none(folder)
+    return checksums.first_damaged(folder) if checksums else folder / Checksums.file_name

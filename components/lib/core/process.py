@@ -1,4 +1,4 @@
-"""Process-wide state: garbage collection, allocators, and quiet imports of TensorFlow and its relatives."""
+"""This process: its threads and its memory, and quiet imports of TensorFlow and its relatives."""
 
 import gc
 import importlib
@@ -7,15 +7,50 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+REQUESTS_AT_ONCE = 16
+_MAX_THREADS = 8
+"""Each holds a piece of the data in memory, and more would mostly wait for the GIL."""
 
 _GC_THRESHOLD = 100_000
 
 _NOISY_LOGGERS = ("tensorflow", "apache_beam")
 _IMPORTING = threading.RLock()
 """Two threads would restore each other's stderr, and these libraries have circular imports."""
+
+
+def working_threads() -> int:
+    """Give a thread to each core within the container's CPU quota. Arrow, NumPy and Pillow release the GIL."""
+    import joblib
+
+    return min(joblib.cpu_count(), _MAX_THREADS)
+
+
+def map_in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Yield the results in order, working only a little ahead of the caller. An error is raised in its turn."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    # Threads that each change the warning filters for a while can restore one another's.
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def raise_gc_threshold() -> None:

@@ -17,7 +17,7 @@ import xxhash
 
 from . import object_store
 from .errors import SpecError, StorageError
-from .threads import REQUESTS_AT_ONCE, map_in_threads
+from .process import REQUESTS_AT_ONCE, map_in_threads
 
 Result = TypeVar("Result")
 

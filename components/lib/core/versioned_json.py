@@ -1,4 +1,4 @@
-"""JSON files that outlive a release: each carries the version of its format."""
+"""JSON files that outlive a release, each with the version of its format, and the nested values that JSON holds."""
 
 import json
 from collections.abc import Callable
@@ -53,6 +53,14 @@ class Stored(BaseModel):
         return cls._parse(file, file.read_bytes())
 
     @classmethod
+    def read_or_none(cls, folder: Location) -> Self | None:
+        """Read the file, unless it is missing, damaged or of a newer release."""
+        try:
+            return cls.read(folder)
+        except (DataError, SpecError):
+            return None
+
+    @classmethod
     def _parse(cls, file: Location, text: bytes) -> Self:
         newest = cls.model_fields["format_version"].default
         try:
@@ -74,3 +82,17 @@ class Stored(BaseModel):
 
     def write(self, folder: Location) -> None:
         (folder / self.file_name).write_text(self.model_dump_json(indent=self.indent) + "\n")
+
+
+def leaves(value: object) -> list[Any]:
+    """List the values inside nested dicts and lists."""
+    if isinstance(value, dict):
+        return leaves(list(value.values()))
+    return [leaf for each in value for leaf in leaves(each)] if isinstance(value, list | tuple) else [value]
+
+
+def map_leaves(convert: Callable[[Any], object], value: object) -> Any:
+    """Copy nested dicts and lists, converting each value inside them."""
+    if isinstance(value, dict):
+        return {key: map_leaves(convert, each) for key, each in value.items()}
+    return [map_leaves(convert, each) for each in value] if isinstance(value, list | tuple) else convert(value)

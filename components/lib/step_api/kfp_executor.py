@@ -14,6 +14,7 @@ from shapeline.components.lib.core.errors import SpecError, StorageError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.versioned_json import map_leaves
 
 from .signature import Step
 
@@ -56,11 +57,7 @@ def address_of(location: Location) -> str:
 
 def without_non_finite(value: Any) -> Any:
     """Replace NaN and infinity, which JSON and protobuf's Struct cannot hold, with null."""
-    if isinstance(value, dict):
-        return {key: without_non_finite(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [without_non_finite(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return map_leaves(lambda each: None if isinstance(each, float) and not math.isfinite(each) else each, value)
 
 
 @dataclass(frozen=True)

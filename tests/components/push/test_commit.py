@@ -13,9 +13,8 @@ from shapeline.components import StorageError
 from shapeline.components.lib.artifacts.versions import Version, damaged_file, newest_version, usable_versions
 from shapeline.components.lib.core import locks
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.push.commands import list_versions, roll_back
 from shapeline.components.push.commit import add_version, open_for_push, prune
-from shapeline.components.push.listing import list_versions
-from shapeline.components.push.rollback import roll_back
 
 SERVER_SIDE_COPY = r"^PUT \S*/2/saved_model.pb|rewriteTo/\S*/2/saved_model.pb"
 

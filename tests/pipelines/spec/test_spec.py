@@ -8,7 +8,7 @@ import yaml
 from shapeline.components import SpecError
 from shapeline.components.api.catalog import load_step
 from shapeline.pipelines import load_spec
-from shapeline.pipelines.codegen.files import json_schema
+from shapeline.pipelines.codegen.__main__ import json_schema
 
 SMALLEST = "name: n\ndata:\n  train: rows.csv\n"
 

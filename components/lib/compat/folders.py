@@ -1,4 +1,4 @@
-"""Versions that were pushed in format version 1, which have no checksums."""
+"""The folders of earlier releases: pushed versions with no checksums or lineage, and runs with a bare `model/`."""
 
 import json
 import re
@@ -6,10 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from shapeline.components.lib.artifacts.lineage import DataLineage
+from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location, raise_if_disk_failed
 
 STAGED_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
-"""What a killed push of such a version left among the versions."""
+"""What a killed push of format version 1 left among the versions."""
 
 _VARIABLES = "variables/variables"
 
@@ -18,8 +20,16 @@ def from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"has_checksums": False}
 
 
+def data_without_lineage(version: Location) -> DataLineage | None:
+    """Count the rows of a version that recorded no lineage, from its statistics."""
+    try:
+        return DataLineage.from_statistics(version / "statistics")
+    except (DataError, SpecError):
+        return None
+
+
 def first_unreadable_file(version: Location) -> Location | None:
-    """Find damage by parsing each file."""
+    """Find damage in a version that has no checksums, by parsing each file."""
     import numpy as np
     from google.protobuf.message import DecodeError
 
@@ -52,3 +62,10 @@ def _read_graph(file: Path) -> object:
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
     return SavedModel.FromString(file.read_bytes()).meta_graphs[0]
+
+
+def files_beside_model(model: Location) -> list[Location]:
+    """List the files of its run that a model needs if it does not hold its own schema and statistics."""
+    if model.name != "model" or (model / "statistics").exists():
+        return []
+    return [file for name in ("statistics", "schema.pbtxt", "run.json") for file in (model.parent / name).files()]
