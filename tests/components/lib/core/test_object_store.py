@@ -125,7 +125,7 @@ def test_no_parser_turns_a_failed_request_into_damage(each_bucket, proxy, impati
 
     def rows():
         source = open_source(uri)
-        return sum(len(batch.rows) for piece in source.pieces() for batch in source.read(piece))
+        return sum(len(batch.rows) for reader in source.open()[0] for batch in reader.read(None))
 
     proxy.fail(DOWNLOAD, times=0)
     assert rows() == (50 if suffix == "xlsx" else 40_000)
