@@ -3,13 +3,12 @@
 from shapeline.components.lib.core.contract import Feature, format_shape
 from shapeline.components.lib.core.errors import ModelError
 
+from .arrays import EmbeddingEncoder, SeriesEncoder, VectorEncoder
 from .categories import CategoryEncoder
 from .encoder import FeatureEncoder
 from .image import ImageEncoder
 from .numbers import NumberEncoder
-from .series import SeriesEncoder
 from .tokens import TokenEncoder
-from .vector import EmbeddingEncoder, VectorEncoder
 
 ENCODERS: list[type[FeatureEncoder]] = [
     EmbeddingEncoder,

@@ -1,6 +1,5 @@
 """Columns that hold one category per row."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from shapeline.components.lib.columns.retyped import retypable
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .encoder import Modality, TableEncoder, UserInput
 from .raw import Specs, Tensors, raw_dtype
-from .vocabulary import Vocabularies, frequent, keys_of
+from .transforms import Vocabularies, frequent, keys_of
 
 _MAX_CATEGORIES = 50_000
 _MAX_ONE_HOT_WIDTH = 1000
@@ -29,11 +27,15 @@ class CategoryEncoder(TableEncoder):
     def accepts(feature: Feature) -> bool:
         return feature.kind in ("text", "category")
 
+    @staticmethod
+    def convert(feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        return keys_of(values)
+
     def __init__(self, features: Sequence[Feature], sample: Sequence[Tensors]) -> None:
         super().__init__(features, sample)
-        keys = np.concatenate([self._keys(raw) for raw in sample])
-        min_count = 2 if len(keys) >= 50 else 1
-        self._vocabularies = Vocabularies([frequent(column, min_count, _MAX_CATEGORIES) for column in keys.T])
+        keys = np.hstack([self.stacked(raw).numpy() for raw in sample])
+        min_count = 2 if keys.shape[1] >= 50 else 1
+        self._vocabularies = Vocabularies([frequent(column, min_count, _MAX_CATEGORIES) for column in keys])
         self.vocabulary_sizes = self._vocabularies.sizes
         self.spellings = {
             feature.name: retypable(np.concatenate([np.ravel(raw[feature.name]) for raw in sample]), min_count)
@@ -41,21 +43,8 @@ class CategoryEncoder(TableEncoder):
             if raw_dtype(feature) == "string"
         }
 
-    def _keys(self, raw: Tensors) -> tf.Tensor:
-        # The columns of one dtype are taken together, which keeps the graph of a wide table small.
-        columns, keys = TensorColumns(raw), TensorColumns()
-        scalars: dict[str, list[str]] = defaultdict(list)
-        for feature in self.features:
-            if feature.shape:
-                keys[feature.name] = keys_of(tf.reshape(raw[feature.name], [-1]))
-            else:
-                scalars[raw_dtype(feature)].append(feature.name)
-        for names in scalars.values():
-            keys.set_stacked(names, keys_of(columns.stacked(names)))
-        return tf.transpose(keys.stacked([feature.name for feature in self.features]))
-
     def __call__(self, raw: Tensors) -> dict[str, tf.Tensor]:
-        return {self.key: self._vocabularies(self._keys(raw))}
+        return {self.key: self._vocabularies(tf.transpose(self.stacked(raw)))}
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
         """Return the ids, ordered by frequency, and one-hot flags for the few most frequent values."""

@@ -11,8 +11,9 @@ import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.records.tf_parser import TensorColumns, take
 
-from .raw import Specs, Tensors
+from .raw import Specs, Tensors, raw_dtype, stackable_groups
 from .time_steps import TimeSteps
 
 
@@ -147,6 +148,25 @@ class TableEncoder(FeatureEncoder):
 
     def __init__(self, features: Sequence[Feature], sample: Sequence[Tensors]) -> None:
         self.features = features
+
+    @staticmethod
+    @abstractmethod
+    def convert(feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        """Convert raw [values, rows] of a feature, or of several like it, to [columns, rows] of one common dtype."""
+
+    def stacked(self, raw: Tensors) -> tf.Tensor:
+        """Return the converted columns of all its features, in their order, as [columns, rows]."""
+        columns, parts, owners = TensorColumns(raw), [], []
+        position = {feature.name: index for index, feature in enumerate(self.features)}
+        for group in stackable_groups(self.features, lambda each: each if each.kind == "datetime" else raw_dtype(each)):
+            first, names = group[0], [feature.name for feature in group]
+            if first.shape:
+                values = tf.transpose(tf.reshape(raw[first.name], [-1, value_count(first)]))
+            else:
+                values = columns.stacked(names)
+            parts.append(self.convert(first, values))
+            owners.append(np.repeat([position[name] for name in names], parts[-1].shape[0] // len(names)))
+        return take(tf.concat(parts, axis=0), np.argsort(np.concatenate(owners), kind="stable").tolist())
 
 
 class TensorEncoder(FeatureEncoder):

@@ -14,7 +14,7 @@ from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .encoder import Modality, TensorEncoder, UserInput
 from .raw import Specs, Tensors, raw_spec
-from .scaling import moments
+from .transforms import moments
 
 _SAMPLE_BATCHES, _SAMPLE_ROWS_PER_BATCH = 32, 128
 
@@ -63,10 +63,8 @@ class ImageResizer:
         return tf.ensure_shape(pixels, [None, *self.shape])
 
 
-@functools.lru_cache(maxsize=8)
-def _resizer_for(feature: Feature, longest_side: int) -> ImageResizer:
-    """Decoding is hundreds of small operations, which are too slow to trace twice."""
-    return ImageResizer(feature, longest_side)
+# Decoding is hundreds of small operations, which are too slow to trace twice.
+_resizer_for = functools.lru_cache(maxsize=8)(ImageResizer)
 
 
 class ImageEncoder(TensorEncoder):

@@ -1,20 +1,17 @@
 """Columns of numbers and dates, and short vectors."""
 
-import math
-from collections import defaultdict
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
-from shapeline.components.lib.records.tf_parser import TensorColumns
 
 from .dates import DATE_PARTS, date_parts
-from .encoder import Modality, TableEncoder, UserInput, is_numeric
-from .raw import Specs, Tensors, raw_dtype
-from .scaling import soft_clip
-from .vocabulary import Vocabularies, frequent, keys_of, value_counts
+from .encoder import Modality, TableEncoder, UserInput, is_numeric, value_count
+from .raw import Specs, Tensors
+from .transforms import Vocabularies, frequent, keys_of, soft_clip, value_counts
 
 _MAX_QUANTILES = 256
 _MAX_LEVELS = 255
@@ -56,17 +53,19 @@ class NumberEncoder(TableEncoder):
     def accepts(feature: Feature) -> bool:
         return is_numeric(feature) or feature.kind == "datetime"
 
+    @staticmethod
+    def convert(feature: Feature, values: tf.Tensor) -> tf.Tensor:
+        if feature.kind == "datetime":
+            return tf.transpose(date_parts(feature, values[0]))
+        return tf.cast(values, tf.float64)
+
     def __init__(self, features: Sequence[Feature], sample: Sequence[Tensors]) -> None:
         super().__init__(features, sample)
-        widths = [
-            len(DATE_PARTS) if each.kind == "datetime" else math.prod(filter(None, each.shape)) for each in features
-        ]
-        ends = np.cumsum(widths)
-        self._slices = {
-            each.name: slice(end - width, end) for each, width, end in zip(features, widths, ends, strict=True)
-        }
+        widths = [len(DATE_PARTS) if each.kind == "datetime" else value_count(each) or 1 for each in features]
+        spans = itertools.pairwise(itertools.accumulate(widths, initial=0))
+        self._slices = {each.name: slice(*span) for each, span in zip(features, spans, strict=True)}
         # TensorFlow may never give back what it allocates, so it holds one batch at a time.
-        by_column = [tf.transpose(self._matrix(raw)).numpy() for raw in sample]
+        by_column = [self.stacked(raw).numpy() for raw in sample]
         rows = sum(each.shape[1] for each in by_column)
         columns = [_sorted_finite(column) for column in np.hstack(by_column)]
         self._with_missing = [index for index, column in enumerate(columns) if len(column) < rows]
@@ -81,29 +80,6 @@ class NumberEncoder(TableEncoder):
         self._levels = Vocabularies([levels[index] for index in self._with_levels])
         self.vocabulary_sizes = self._levels.sizes
 
-    def _matrix(self, raw: Tensors) -> tf.Tensor:
-        # The scalar columns of one dtype are taken together, which keeps the graph of a wide table small.
-        columns, parts, positions = TensorColumns(raw), [], list[int]()
-        scalars: dict[str, list[str]] = defaultdict(list)
-        for feature in self.features:
-            if feature.kind == "datetime" or feature.shape:
-                own = self._slices[feature.name]
-                parts.append(self._as_matrix(feature, raw[feature.name]))
-                positions += range(own.start, own.stop)
-            else:
-                scalars[raw_dtype(feature)].append(feature.name)
-        for names in scalars.values():
-            parts.append(tf.transpose(columns.stacked(names)))
-            positions += [self._slices[name].start for name in names]
-        matrix = tf.concat([tf.cast(part, tf.float64) for part in parts], axis=1)
-        return matrix if positions == sorted(positions) else tf.gather(matrix, np.argsort(positions), axis=1)
-
-    def _as_matrix(self, feature: Feature, values: tf.Tensor) -> tf.Tensor:
-        own = self._slices[feature.name]
-        if feature.kind == "datetime":
-            return date_parts(feature, tf.reshape(values, [-1]))
-        return tf.reshape(values, [-1, own.stop - own.start])
-
     def _ranks(self, values: tf.Tensor) -> tf.Tensor:
         quantiles = tf.constant(self._quantiles)
         inside = tf.transpose(tf.clip_by_value(values, self._quantiles[:, 0], self._quantiles[:, -1]))
@@ -115,7 +91,7 @@ class NumberEncoder(TableEncoder):
         )
 
     def __call__(self, raw: Tensors) -> dict[str, tf.Tensor]:
-        matrix = self._matrix(raw)
+        matrix = tf.transpose(self.stacked(raw))
         missing = tf.math.is_nan(matrix)
         filled = tf.where(missing, self._centres, matrix)
         prepared = {

@@ -6,19 +6,20 @@ Pixels of a fixed size stay uint8. Category ids that a float would round are str
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapeline.components.lib.artifacts.manifest import stored_shape
 from shapeline.components.lib.columns.missing import in_either_width, text_markers
 from shapeline.components.lib.core.arrow import whole
-from shapeline.components.lib.core.contract import Contract, Feature, Shape
+from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
-from shapeline.components.lib.records.tf_parser import Parsed, TensorColumns
+from shapeline.components.lib.records.tf_parser import TensorColumns
 
 Tensors = Mapping[str, tf.Tensor]
 Specs = Mapping[str, tf.TensorSpec]
@@ -43,12 +44,22 @@ def raw_dtype(feature: Feature) -> str:
     return "float32" if feature.dtype in _EXACT_IN_FLOAT32 else "float64"
 
 
-def raw_shape(feature: Feature) -> Shape:
-    return () if feature.encoded_image else feature.shape
+raw_shape = stored_shape  # ALIAS
 
 
 def raw_spec(feature: Feature, name: str | None = None) -> tf.TensorSpec:
-    return tf.TensorSpec([None, *raw_shape(feature)], raw_dtype(feature), name=name)
+    return tf.TensorSpec([None, *stored_shape(feature)], raw_dtype(feature), name=name)
+
+
+def stackable_groups(features: Sequence[Feature], key: Callable[[Feature], Hashable]) -> list[list[Feature]]:
+    """Group the scalar features that have one key. Any other feature is a group of its own.
+
+    A group shares its operations, which keeps the graph of a wide table small.
+    """
+    groups: dict[Hashable, list[Feature]] = defaultdict(list)
+    for feature in features:
+        groups[feature if feature.shape else key(feature)].append(feature)
+    return list(groups.values())
 
 
 def _guessed_values(feature: Feature) -> int:
@@ -73,18 +84,17 @@ def _max_length(feature: Feature) -> int:
     return 1 << 30 if feature.kind == "image" else LONGEST_SEQUENCE
 
 
-def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
-    """Convert ExampleParser's output to a raw tensor."""
+def _from_parsed(feature: Feature, values: tf.Tensor | tf.RaggedTensor, missing: tf.Tensor) -> tf.Tensor:
     dtype = tf.as_dtype(raw_dtype(feature))
+    fill = tf.constant(_fill(feature), dtype)
     if _is_digits(feature):
-        values = tf.strings.as_string(parsed.values)
-    else:
-        values = parsed.values if dtype == tf.string else tf.cast(parsed.values, dtype)
-    if not raw_shape(feature):
+        values = tf.strings.as_string(values)
+    elif dtype != tf.string:
+        values = tf.cast(values, dtype)
+    if not stored_shape(feature):
         # The parser has filled floats and strings.
         is_filled = feature.is_textual or feature.encoded_image or feature.is_float
-        return values if is_filled else tf.where(parsed.missing, tf.constant(_fill(feature), dtype), values)
-    fill = tf.constant(_fill(feature), dtype)
+        return values if is_filled else tf.where(missing, fill, values)
     if isinstance(values, tf.RaggedTensor):
         bounds = values.bounding_shape(out_type=tf.int64)
         sizes = [
@@ -92,22 +102,19 @@ def _from_parsed(feature: Feature, parsed: Parsed) -> tf.Tensor:
             for axis, size in enumerate(feature.shape, 1)
         ]
         values = values.to_tensor(fill, shape=tf.stack([bounds[0], *sizes]))
-    missing = tf.reshape(parsed.missing, [-1] + [1] * len(raw_shape(feature)))
-    return tf.ensure_shape(tf.where(missing, fill, values), [None, *raw_shape(feature)])
+    missing = tf.reshape(missing, [-1] + [1] * len(stored_shape(feature)))
+    return tf.ensure_shape(tf.where(missing, fill, values), [None, *stored_shape(feature)])
 
 
 def all_from_parsed(features: Sequence[Feature], values: TensorColumns, missing: TensorColumns) -> TensorColumns:
-    """Convert parsed features to raw tensors. Columns of one dtype share operations, to keep the graph small."""
+    """Convert ExampleParser's output to raw tensors."""
     raw = TensorColumns()
-    groups: dict[tuple[str, str], list[Feature]] = defaultdict(list)
-    for feature in features:
-        if feature.shape:
-            raw[feature.name] = _from_parsed(feature, Parsed(values[feature.name], missing[feature.name]))
+    for group in stackable_groups(features, lambda feature: (feature.dtype, raw_dtype(feature))):
+        first, names = group[0], [feature.name for feature in group]
+        if first.shape:
+            raw[first.name] = _from_parsed(first, values[first.name], missing[first.name])
         else:
-            groups[feature.dtype, raw_dtype(feature)].append(feature)
-    for group in groups.values():
-        names = [feature.name for feature in group]
-        raw.set_stacked(names, _from_parsed(group[0], Parsed(values.stacked(names), missing.stacked(names))))
+            raw.set_stacked(names, _from_parsed(first, values.stacked(names), missing.stacked(names)))
     return raw
 
 
@@ -117,7 +124,7 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
     dtype = object if raw_dtype(feature) == "string" else np.dtype(raw_dtype(feature))
     sizes = [len(array)]
     lengths_by_axis = []
-    for size in raw_shape(feature):
+    for size in stored_shape(feature):
         lengths = pc.fill_null(pc.list_value_length(array), 0).to_numpy()
         sizes.append(min(int(lengths.max(initial=0)), _max_length(feature)) if size is None else size)
         lengths_by_axis.append(lengths)
@@ -195,10 +202,7 @@ class PackedInputs:
     """
 
     def __init__(self, features: Sequence[Feature]) -> None:
-        groups: dict[object, list[Feature]] = defaultdict(list)
-        for feature in features:
-            groups[feature if feature.shape else raw_dtype(feature)].append(feature)
-        self._groups = list(groups.values())
+        self._groups = stackable_groups(features, raw_dtype)
         self.specs = [
             raw_spec(group[0]) if group[0].shape else tf.TensorSpec([len(group), None], raw_dtype(group[0]))
             for group in self._groups

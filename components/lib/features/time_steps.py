@@ -10,7 +10,7 @@ import numpy as np
 from shapeline.components.lib.core.contract import Shape
 from shapeline.components.lib.core.frameworks import tf
 
-from .scaling import moments, soft_unclip
+from .transforms import moments, soft_unclip
 
 _MAX_SAMPLE_ROWS = 2000
 _ROUNDING = 1e7

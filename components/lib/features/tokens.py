@@ -11,8 +11,7 @@ from shapeline.components.lib.core.frameworks import tf
 
 from .encoder import Modality, TensorEncoder, UserInput, value_count
 from .raw import LONGEST_SEQUENCE, Specs, Tensors, raw_dtype
-from .scaling import length_to_keep
-from .vocabulary import Vocabularies, frequent, keys_of
+from .transforms import Vocabularies, frequent, keys_of, length_to_keep
 
 _MIN_COUNT, _MAX_TOKENS = 2, 30_000
 _MAX_WORDS = 256
@@ -52,9 +51,8 @@ class TokenEncoder(TensorEncoder):
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         tokens = self._split(raw)
         ids = self._vocabulary(keys_of(tokens.flat_values)[:, None])[:, 0] + 1
-        return tf.ensure_shape(
-            tokens.with_flat_values(ids).to_tensor(0, shape=[None, self._length]), [None, self._length]
-        )
+        shape = [None, self._length]
+        return tf.ensure_shape(tokens.with_flat_values(ids).to_tensor(0, shape=shape), shape)
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
         """Return the token count, and flags for unknown tokens and for each of the most frequent."""

@@ -66,16 +66,17 @@ class TensorColumns(MutableMapping[str, tf.Tensor]):
             by_stack[id(column.stack) if isinstance(column, _InStack) else None].append(index)
         parts = [_stack_of([columns[index] for index in indices]) for indices in by_stack.values()]
         joined = tf.concat(parts, axis=0) if len(parts) > 1 else parts[0]
-        return _gather(joined, np.argsort(np.concatenate(list(by_stack.values()))).tolist())
+        return take(joined, np.argsort(np.concatenate(list(by_stack.values()))).tolist())
 
 
 def _stack_of(columns: Sequence[tf.Tensor | _InStack]) -> tf.Tensor:
     if isinstance(columns[0], _InStack):
-        return _gather(columns[0].stack, [column.position for column in columns])
+        return take(columns[0].stack, [column.position for column in columns])
     return tf.stack(columns)
 
 
-def _gather(stack: tf.Tensor, positions: list[int]) -> tf.Tensor:
+def take(stack: tf.Tensor, positions: list[int]) -> tf.Tensor:
+    """Gather along the first axis, with no operation if that would change nothing."""
     return stack if positions == list(range(stack.shape[0])) else tf.gather(stack, np.array(positions, np.int32))
 
 
