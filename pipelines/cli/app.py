@@ -14,8 +14,32 @@ from shapeline.components.api.catalog import MAIN_STEPS
 from shapeline.components.lib.core.process import raise_gc_threshold
 from shapeline.pipelines.console.exits import exiting_on_error
 
-from . import cluster, versions
-from .arguments import DataPath, ModelPath, Overrides, ReadingOverrides, SpecPath, Verbose
+SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="The spec's YAML file.")]
+DataPath = Annotated[str, typer.Argument(metavar="DATA", help="A file, a quoted glob, a folder or a URI.")]
+ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A run's folder, its model/, or a push.to folder.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the spec: train.epochs=5. May be repeated."),
+]
+ReadingOverrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Say how to read the data, as a spec would: data.decimal=,"),
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show every message, table and metric, library logs and tracebacks.")
+]
+Models = Annotated[str, typer.Argument(metavar="MODELS", help="A spec's push.to folder.")]
+Host = Annotated[str, typer.Option(metavar="URL", help="The address of Kubeflow Pipelines.")]
+Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="Yours, on a multi-user Kubeflow.")]
+Token = Annotated[
+    str,
+    typer.Option(
+        metavar="TEXT",
+        envvar="SHAPELINE_TOKEN",
+        show_envvar=False,
+        help="A bearer token. SHAPELINE_TOKEN gives it without showing it in the list of processes.",
+    ),
+]
 
 app = typer.Typer(
     help="From a data file to a validated, shape-checked AdaNet model. Start with `shapeline init`.",
@@ -168,11 +192,108 @@ def inspect(
         show_description(path, reading_options(overrides or []), as_json)
 
 
-app.command()(versions.versions)
-app.command()(versions.rollback)
-app.command(name="compile")(cluster.compile_spec)
-app.command()(cluster.submit)
-app.command()(cluster.fetch)
+@app.command()
+def versions(
+    models: Models,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each version's whole lineage.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """List the pushed versions, with each one's date, data, metrics and state."""
+    with exiting_on_error(verbose):
+        from .versions import show_versions
+
+        show_versions(models, as_json)
+
+
+@app.command()
+def rollback(
+    models: Models,
+    number: Annotated[int, typer.Argument(metavar="N", help="The version to serve again.")],
+    verbose: Verbose = False,
+) -> None:
+    """Publish version N again under the next number, and withdraw the model that it replaces."""
+    with exiting_on_error(verbose):
+        from shapeline.components.lib.core import progress
+        from shapeline.components.lib.core.storage import Location
+        from shapeline.components.push.rollback import roll_back
+        from shapeline.pipelines.console.plain import PlainDisplay
+
+        with progress.listening(PlainDisplay()):
+            roll_back(Location(models), number)
+
+
+@app.command(name="compile")
+def compile_spec(
+    spec: SpecPath,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The YAML file to write.")],
+    target: Annotated[str, typer.Option(metavar="kubeflow|vertex", help="What will run it.")] = "kubeflow",
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Compile a spec to a pipeline file for Kubeflow or Vertex AI."""
+    with exiting_on_error(verbose):
+        from shapeline.pipelines.kubeflow.compile import write_pipeline
+        from shapeline.pipelines.spec.load import load_spec
+
+        write_pipeline(load_spec(spec, overrides or []), out, target)
+
+
+@app.command()
+def submit(
+    spec: SpecPath,
+    host: Host,
+    namespace: Namespace = None,
+    experiment: Annotated[str | None, typer.Option(metavar="NAME", help="By default the spec's name.")] = None,
+    token: Token = "",
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show each step's state and the results, and fail if the run does.")
+    ] = False,
+    upload: Annotated[bool, typer.Option("--upload", help="Store a pipeline version in place of a run.")] = False,
+    schedule: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Set the spec's recurring run: an interval such as 6h, or a cron line."),
+    ] = None,
+    overrides: Overrides = None,
+    verbose: Verbose = False,
+) -> None:
+    """Start a run on Kubeflow, uploading local data and code first."""
+    with exiting_on_error(verbose, when_stopped="A run that has started goes on: end it in Kubeflow's UI."):
+        from shapeline.components.lib.core import progress
+        from shapeline.pipelines.console.plain import PlainDisplay
+        from shapeline.pipelines.kubeflow.client import Cluster
+        from shapeline.pipelines.kubeflow.submit import Request, submit
+        from shapeline.pipelines.spec.load import load_spec
+
+        loaded, cluster = load_spec(spec, overrides or []), Cluster(host, namespace, token.strip())
+        with progress.listening(PlainDisplay()):
+            submit(loaded, cluster, Request(experiment, wait, upload, schedule), lambda page: print(page, flush=True))
+
+
+@app.command()
+def fetch(
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID", help="The id that ends the address of the run's page.")],
+    host: Host,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or that of an earlier run.")],
+    namespace: Namespace = None,
+    token: Token = "",
+    root: Annotated[
+        str | None,
+        typer.Option(metavar="URI", help="The pipeline root, if the run names none and the cluster's is not stock."),
+    ] = None,
+    records: Annotated[bool, typer.Option("--records", help="Also copy the TFRecords of a run that trains.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Bring a Kubeflow run's results into a folder like that of a local run."""
+    with exiting_on_error(verbose):
+        from shapeline.components.lib.core import progress
+        from shapeline.components.lib.core.storage import Location
+        from shapeline.components.lib.core.wording import printable
+        from shapeline.pipelines.console.plain import PlainDisplay
+        from shapeline.pipelines.kubeflow.client import Cluster
+        from shapeline.pipelines.kubeflow.fetch import fetch
+
+        with progress.listening(PlainDisplay()):
+            print(printable(fetch(Cluster(host, namespace, token.strip()), run_id, Location(out), root, records)))
 
 
 @app.command(

@@ -51,7 +51,8 @@ def show_installation() -> None:
     for name, module in _MODULES.items():
         version = installed_versions()[name]
         if name == "tensorflow-data-validation" and version is None:
-            rows.append((name, f"missing: {tfdv.UNAVAILABLE}. Statistics, anomalies and drift are not checked."))
+            lost = "The data is still validated, without charts and a curated schema's constraints on whole columns."
+            rows.append((name, f"missing: {tfdv.UNAVAILABLE}. {lost}"))
         elif failure := _import_failure(module):
             rows.append((name, f"{version or 'missing'}, does not load: {failure}"))
             broken.append(name)

@@ -1,44 +1,55 @@
-"""The commands for a folder that was pushed to: versions and rollback."""
+"""`shapeline versions`: the pushed versions, as a table or as JSON."""
 
-from typing import Annotated
+import json
 
-import typer
+from shapeline.components.lib.artifacts.lineage import DataLineage, GitCommit
+from shapeline.components.lib.artifacts.metrics import Scores
+from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import aligned
+from shapeline.components.lib.step_api.kfp_executor import without_non_finite
+from shapeline.components.push.listing import VersionSummary, list_versions
 
-from .arguments import Verbose
-
-Models = Annotated[str, typer.Argument(metavar="MODELS", help="A spec's push.to folder.")]
-
-
-def versions(
-    models: Models,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each version's whole lineage.")] = False,
-    verbose: Verbose = False,
-) -> None:
-    """List the pushed versions, with each one's date, data, metrics and state."""
-    from shapeline.pipelines.console.exits import exiting_on_error
-
-    with exiting_on_error(verbose):
-        from shapeline.components.lib.core.storage import Location
-        from shapeline.components.push.listing import list_versions
-        from shapeline.pipelines.console.versions import versions_json, versions_table
-
-        found = list_versions(Location(models))
-        print(versions_json(found) if as_json else versions_table(found))
+_HEADINGS = ("version", "state", "pushed (UTC)", "rows", "dates", "data hash", "commit", "metrics", "")
+_METRICS_SHOWN = ("accuracy", "auc", "log_loss", "rmse", "r2")
+_HASH_DIGITS = 8
+_UNKNOWN = "-"
 
 
-def rollback(
-    models: Models,
-    number: Annotated[int, typer.Argument(metavar="N", help="The version to serve again.")],
-    verbose: Verbose = False,
-) -> None:
-    """Publish version N again under the next number, and withdraw the model that it replaces."""
-    from shapeline.pipelines.console.exits import exiting_on_error
+def show_versions(models: str, as_json: bool) -> None:
+    versions = list_versions(Location(models))
+    if as_json:
+        print(json.dumps(without_non_finite([version.model_dump() for version in versions]), indent=1))
+    else:
+        print(*aligned([_HEADINGS, *map(_row, versions)]), sep="\n")
 
-    with exiting_on_error(verbose):
-        from shapeline.components.lib.core import progress
-        from shapeline.components.lib.core.storage import Location
-        from shapeline.components.push.rollback import roll_back
-        from shapeline.pipelines.console.plain import PlainDisplay
 
-        with progress.listening(PlainDisplay()):
-            roll_back(Location(models), number)
+def _row(version: VersionSummary) -> list[str]:
+    notes = ["metrics from before its refit"] if version.lineage and version.lineage.refit else []
+    notes += [f"restores {version.restores}"] if version.restores else []
+    notes += [f"withdraws {version.withdraws}"] if version.withdraws else []
+    return [
+        str(version.version),
+        version.state,
+        version.pushed[:16].replace("T", " ") if version.pushed else _UNKNOWN,
+        *_data_cells(version.data),
+        _commit(version.lineage.git if version.lineage else None),
+        _metrics(version.metrics or {}),
+        ", ".join(notes),
+    ]
+
+
+def _data_cells(data: DataLineage | None) -> tuple[str, str, str]:
+    if not data:
+        return _UNKNOWN, _UNKNOWN, _UNKNOWN
+    dates = next((f"{each.first[:10]} to {each.last[:10]}" for each in data.dates.values()), _UNKNOWN)
+    train = data.sources.get("train")
+    return f"{sum(data.rows.values()):,}", dates, train.sha256[:_HASH_DIGITS] if train else _UNKNOWN
+
+
+def _commit(git: GitCommit | None) -> str:
+    return git.commit[:_HASH_DIGITS] + ("-dirty" if git.dirty else "") if git else _UNKNOWN
+
+
+def _metrics(scores: Scores) -> str:
+    shown = [f"{name} {scores[name]:.4g}" for name in _METRICS_SHOWN if scores.get(name) is not None]
+    return ", ".join(shown) or _UNKNOWN
