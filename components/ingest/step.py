@@ -30,7 +30,7 @@ def ingest(
     from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.sources.registry import lineage_hash
 
-    from .write_table import declared_by, write_table
+    from .write_table import write_table
 
     sources = {"train": train_data, "eval": eval_data, "test": test_data}
     in_service = None
@@ -39,7 +39,7 @@ def ingest(
         in_service = newest_usable_version(Location(champion))
     elif champion:
         in_service = find_model(Location(champion))
-    index = write_table(table, sources, settings, declared_by(curated_schema), in_service)
+    index = write_table(table, sources, settings, curated_schema, in_service)
     SourceHashes(sources={split: lineage_hash(each) for split, each in sources.items() if each}).write(table)
     for note in index.notes:
         progress.say(note)

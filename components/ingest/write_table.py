@@ -39,8 +39,7 @@ from shapeline.components.lib.sources.options import DataOptions, IngestSettings
 from shapeline.components.lib.sources.registry import open_source
 from shapeline.components.lib.tasks import TASKS
 
-from .assignment import SplitKeys, StagedKeys, assign_splits, open_champions
-from .splits import check_time_feature
+from .splits import SplitKeys, StagedKeys, assign_splits, check_time_feature, open_champions
 
 _STAGING = ".staging"
 _OPTIONS_NOT_STORED = {"split", "keep_all_rows", "missing", "decimal", "date_order"}
@@ -70,23 +69,15 @@ class _Written:
     """By column: the strings such as `NA` that are values there."""
 
 
-def declared_by(curated_schema: str) -> dict[str, FeatureSettings]:
-    if not curated_schema:
-        return {}
-    from shapeline.components.lib.schema.pbtxt import read_declared
-
-    return read_declared(Location(curated_schema))
-
-
 def write_table(
     table: Location,
     locations: Mapping[str, str],
     settings: IngestSettings,
-    curated: Mapping[str, FeatureSettings],
-    champion: Location | None = None,
+    curated_schema: str,
+    champion: Location | None,
 ) -> TableIndex:
     """`locations` gives the data of each split. A split that has none is taken from train."""
-    declared = _declared_features(settings, curated)
+    declared = _declared_features(settings, curated_schema)
     given = {split: location for split, location in locations.items() if location or split == "train"}
     try:
         dataset = _open(table, list(given.values()), settings, declared)
@@ -103,8 +94,12 @@ def write_table(
     return index
 
 
-def _declared_features(settings: IngestSettings, curated: Mapping[str, FeatureSettings]) -> dict[str, FeatureSettings]:
-    declared = dict(curated)
+def _declared_features(settings: IngestSettings, curated_schema: str) -> dict[str, FeatureSettings]:
+    declared = {}
+    if curated_schema:
+        from shapeline.components.lib.schema.pbtxt import read_declared
+
+        declared = read_declared(Location(curated_schema))
     for name, feature in settings.features.items():
         declared[name] = declared.get(name, feature).model_copy(update=feature.model_dump(exclude_none=True))
     if (time := settings.split.time) in declared and declared[time].kind == "ignore":
@@ -151,16 +146,14 @@ def _write_splits(
     """Convert and write every piece. Also give how the eval split was made, and notes."""
     options, given = settings.split, {piece.split for piece in pieces}
     may_move = "eval" in given or options.eval or (options.test and "test" not in given)
-    to_split = [piece for piece in pieces if may_move and piece.split != "test"]
+    to_split = [piece for piece in pieces if may_move and piece.split == "train"]
     champions = open_champions(None if "test" in given else champion)
     keys = _split_keys(dataset, to_split, settings, declared, [each.identity for each in champions])
     work = functools.partial(_convert_piece, table, dataset, keys)
     written = map_pieces("converting", work, pieces, _Written, table, settings.beam)
-    to_assign = [
-        (piece, result) for piece, result in zip(pieces, written, strict=True) if result.rows and not result.parts
-    ]
     if keys is None:
         return written, None if "eval" in given else options.method, []
+    to_assign = [(piece, each) for piece, each in zip(pieces, written, strict=True) if each.rows and not each.parts]
     train, eval_ = (
         [StagedKeys(_folder_of(table, piece), result.rows) for piece, result in to_assign if piece.split == split]
         for split in ("train", "eval")
@@ -189,7 +182,7 @@ def _split_keys(
         check_time_feature(features[options.time])
     first: list[pa.Table] = []
     for piece in pieces:
-        if piece.split == "train" and sum(map(len, first)) < ROWS_TO_CHOOSE_COLUMNS:
+        if sum(map(len, first)) < ROWS_TO_CHOOSE_COLUMNS:
             first.append(_converted(dataset, piece).table[:ROWS_TO_CHOOSE_COLUMNS])
     if not any(map(len, first)):
         return None

@@ -1,4 +1,4 @@
-"""Rows keep their identity: copies share a split, and what a champion learnt from stays out of test."""
+"""Rows keep their identity: copies share a split, and what a champion trained on stays out of test."""
 
 import itertools
 from collections import Counter
