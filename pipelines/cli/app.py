@@ -99,8 +99,8 @@ def run(
     with exiting_on_error(verbose, when_stopped="Finished steps are kept: run the same command to resume."):
         from shapeline.components.lib.core.storage import Location
         from shapeline.components.lib.core.wording import printable
+        from shapeline.pipelines.console.display import open_display
         from shapeline.pipelines.console.summary import closing_summary
-        from shapeline.pipelines.console.terminal import open_display
         from shapeline.pipelines.runners.run import Run
         from shapeline.pipelines.spec.load import load_spec
 
@@ -216,7 +216,7 @@ def rollback(
         from shapeline.components.lib.core import progress
         from shapeline.components.lib.core.storage import Location
         from shapeline.components.push.rollback import roll_back
-        from shapeline.pipelines.console.plain import PlainDisplay
+        from shapeline.pipelines.console.display import PlainDisplay
 
         with progress.listening(PlainDisplay()):
             roll_back(Location(models), number)
@@ -259,7 +259,7 @@ def submit(
     """Start a run on Kubeflow, uploading local data and code first."""
     with exiting_on_error(verbose, when_stopped="A run that has started goes on: end it in Kubeflow's UI."):
         from shapeline.components.lib.core import progress
-        from shapeline.pipelines.console.plain import PlainDisplay
+        from shapeline.pipelines.console.display import PlainDisplay
         from shapeline.pipelines.kubeflow.client import Cluster
         from shapeline.pipelines.kubeflow.submit import Request, submit
         from shapeline.pipelines.spec.load import load_spec
@@ -288,7 +288,7 @@ def fetch(
         from shapeline.components.lib.core import progress
         from shapeline.components.lib.core.storage import Location
         from shapeline.components.lib.core.wording import printable
-        from shapeline.pipelines.console.plain import PlainDisplay
+        from shapeline.pipelines.console.display import PlainDisplay
         from shapeline.pipelines.kubeflow.client import Cluster
         from shapeline.pipelines.kubeflow.fetch import fetch
 
@@ -308,8 +308,8 @@ def step(
 ) -> None:
     with exiting_on_error(verbose=not {"--verbose", "-v"}.isdisjoint(context.args)):
         from shapeline.components.lib.core.progress import listening
+        from shapeline.pipelines.console.display import PlainDisplay
         from shapeline.pipelines.console.events import EventWriter, events_wanted
-        from shapeline.pipelines.console.plain import PlainDisplay
         from shapeline.pipelines.runners.step_command import run_step
 
         display = EventWriter() if events_wanted() else PlainDisplay(verbose=True)

@@ -15,6 +15,8 @@ from shapeline.components.lib.core.wording import counted, duration, listed, quo
 from shapeline.components.lib.tasks import task_of
 from shapeline.pipelines.run_folder.record import RunRecord
 
+_FILES = {"rejected rows": REJECTED_FILE, "scoring report": "scoring.html", "report": "report.html"}
+
 Line = tuple[str, str]
 """A label and its text."""
 
@@ -63,9 +65,8 @@ def _metric_lines(metrics: Metrics, names: Iterable[str]) -> list[Line]:
     if metrics.label_shift:
         lines.append(("label", metrics.label_shift))
     if found := metrics.recurring_id:
-        lines.append(
-            ("warning", f"the metrics hold only for known values of {quoted(found.column)}; see data.split.key")
-        )
+        column = quoted(found.column)
+        lines.append(("warning", f"the metrics hold only for known values of {column}; see data.split.key"))
     if leaks := [leak.column for leak in metrics.leaks]:
         lines.append(("warning", f"the label is leaked by {listed(leaks)}; the report says what to set"))
     if metrics.learnt_nothing:
@@ -129,11 +130,7 @@ def _result_lines(out: Location) -> Iterator[Line]:
         yield "predict", f"shapeline predict {shlex.quote(display_path(out))} NEW_DATA --out predictions.csv"
     if Manifest.is_in(out / "records") and not has_model:
         yield "records", f"shapeline.components.load_dataset({display_path(out / 'records')!r})"
-    for label, name in (
-        ("rejected rows", REJECTED_FILE),
-        ("scoring report", "scoring.html"),
-        ("report", "report.html"),
-    ):
+    for label, name in _FILES.items():
         if (out / name).is_file():
             yield label, display_path(out / name)
 

@@ -2,9 +2,9 @@ import pytest
 
 from shapeline.components import DataError
 from shapeline.components.lib.core import progress
+from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.console.events import EVENTS_VARIABLE, EventReader, EventWriter
 from shapeline.pipelines.console.exits import exiting_on_error
-from shapeline.pipelines.console.plain import PlainDisplay
 
 
 def relay(output):
@@ -49,7 +49,7 @@ def test_what_the_users_code_prints_stays_text(capsys):
 
 def test_an_error_arrives_whole(capsys, monkeypatch):
     monkeypatch.setenv(EVENTS_VARIABLE, "json")
-    error = DataError("Too many bad rows.", fix="mend them")
+    error = DataError("Too many bad rows.", fix="fix them")
     with pytest.raises(SystemExit) as ending, exiting_on_error():
         raise error
     assert (ending.value.code, relay(capsys.readouterr().out)[1].error) == (3, str(error))

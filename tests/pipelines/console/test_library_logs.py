@@ -6,8 +6,8 @@ import pytest
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.user_code import load_function
+from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.console.exits import exiting_on_error
-from shapeline.pipelines.console.plain import PlainDisplay
 
 NOISY = """\
 import logging, warnings

@@ -5,9 +5,8 @@ import pytest
 from rich.console import Console
 
 from shapeline.components.lib.core.progress import TextTable
+from shapeline.pipelines.console.display import PlainDisplay, TerminalDisplay
 from shapeline.pipelines.console.exits import exiting_on_error
-from shapeline.pipelines.console.plain import PlainDisplay
-from shapeline.pipelines.console.terminal import TerminalDisplay
 from shapeline.pipelines.run_folder.record import StepRecord
 
 HEADER = ["candidate", "loss"]
