@@ -10,7 +10,7 @@ from typing import Any
 from shapeline.components.lib.artifacts.manifest import Manifest, unused_key
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
@@ -46,10 +46,7 @@ def load_dataset(
     source = os.fspath(path)
     if found := _find_records(Location(source)):
         records, manifest = found
-        rows, serialized = (
-            manifest.rows(split),
-            _own_batches(records, manifest, split, _batch_size(manifest, batch_size)),
-        )
+        rows, serialized = manifest.rows(split), _own_batches(records, manifest, split, batch_size)
     else:
         manifest, rows, serialized = _foreign_batches(source, split, batch_size)
 
@@ -62,9 +59,12 @@ def load_dataset(
     parser = ExampleParser(manifest)
 
     def parse(batch: tf.Tensor) -> object:
-        parsed = parser(batch)
-        element = {feature.name: _decoded(parsed[feature.name].values, feature) for feature in features}
-        element.update({key: parsed[name].missing for name, key in missing_keys.items()})
+        values, missing = parser.columns(batch)
+        element = {
+            each.name: decode_images(values[each.name], each) if each.encoded_image else values[each.name]
+            for each in features
+        }
+        element.update({key: missing[name] for name, key in missing_keys.items()})
         if not labels:
             return element
         targets = {name: element.pop(name) for name in labels}
@@ -82,10 +82,6 @@ def _batch_size(manifest: Manifest, batch_size: int | None) -> int:
     return int(batch_size or decoding_batch_size(manifest.contract.features, _PARSE_BATCH_SIZE))
 
 
-def _decoded(values: tf.Tensor, feature: Feature) -> tf.Tensor | tf.RaggedTensor:
-    return decode_images(values, feature) if feature.encoded_image else values
-
-
 def _find_records(location: Location) -> tuple[Location, Manifest] | None:
     if folder := find_run_part(location, "records", own_manifest):
         return folder, Manifest.read(folder)
@@ -94,17 +90,16 @@ def _find_records(location: Location) -> tuple[Location, Manifest] | None:
     return None
 
 
-def _own_batches(records: Location, manifest: Manifest, split: str, size: int) -> tf.data.Dataset:
+def _own_batches(records: Location, manifest: Manifest, split: str, batch_size: int | None) -> tf.data.Dataset:
     if not manifest.rows(split):
         filled = [name for name in manifest.splits if manifest.rows(name)]
         raise SpecError(f"{records} has no rows in a split {split!r}.", fix=suggestion(str(split), filled))
-    if not records.is_remote:
-        with serialized_batches(records, manifest, split, size) as batches:
-            return batches
-    # The local copies must outlive every dataset and iterator that is made from this one.
-    copies = ExitStack()
-    atexit.register(copies.close)
-    return copies.enter_context(serialized_batches(records, manifest, split, size))
+    # Local copies of remote shards must outlive every dataset and iterator that is made from this one.
+    with ExitStack() as copies:
+        batches = copies.enter_context(serialized_batches(records, manifest, split, _batch_size(manifest, batch_size)))
+        if records.is_remote:
+            atexit.register(copies.pop_all().close)
+    return batches
 
 
 def _foreign_batches(source: str, split: str, batch_size: int | None) -> tuple[Manifest, int, tf.data.Dataset]:

@@ -73,22 +73,21 @@ def write_records(
     described = tuple(each.model_copy(update={"kind": kinds.get(each.name, each.kind)}) for each in found)
     contract = joined.contract.model_copy(update={"features": described}) if joined else Contract(features=described)
     with replacing_records(target, split if joined else None) as folder:
-        write_splits(folder, contract, {name: rows}, RecordOptions(compression=compression))
+        write_splits(folder, contract, {name: rows}, compression)
     if others and not split:
         progress.warn(f"All records in {target} were replaced, {listed(others)} too. split='train' would keep those.")
 
 
 def write_splits(
-    folder: Location, contract: Contract, splits: Mapping[str, pa.Table], options: RecordOptions | None = None
+    folder: Location, contract: Contract, splits: Mapping[str, pa.Table], compression: Compression = "none"
 ) -> Manifest:
     """Write feature tables, by split, in this process."""
-    options = options or RecordOptions()
-    manifest = Manifest.plan(contract, options.compression)
+    manifest = Manifest.plan(contract, compression)
     with writing_records(folder, manifest):
         for split, rows in splits.items():
-            shards = plan_shards(manifest, split, rows.num_rows, rows.nbytes, options.shard_megabytes)
+            shards = plan_shards(manifest, split, rows.num_rows, rows.nbytes, RecordOptions().shard_megabytes)
             manifest.splits[split] = [
-                write_shard(folder / name, encode_examples(rows[span.start : span.stop], manifest), options.compression)
+                write_shard(folder / name, encode_examples(rows[span.start : span.stop], manifest), compression)
                 for name, span in shards.items()
             ]
     return manifest

@@ -81,18 +81,14 @@ def unused_key(key: str, taken: set[str]) -> str:
     return key
 
 
-def list_kind(feature: Feature) -> ListKind:
-    if feature.is_textual or feature.encoded_image:
-        return "bytes_list"
-    return "float_list" if feature.is_float else "int64_list"
-
-
 def plan_encodings(features: Sequence[Feature]) -> dict[str, Encoding]:
     """Choose each feature's keys in a tf.Example, such that none collides with a feature's name."""
     taken = {feature.name for feature in features}
     encodings = {}
     for feature in features:
-        encoding = encodings[feature.name] = Encoding(kind=list_kind(feature))
+        numbers: ListKind = "float_list" if feature.is_float else "int64_list"
+        is_bytes = feature.is_textual or feature.encoded_image
+        encoding = encodings[feature.name] = Encoding(kind="bytes_list" if is_bytes else numbers)
         if feature.dtype == "float64" and not feature.encoded_image:
             encoding.exact_key = unused_key(f"{feature.name}:float64", taken)
         shape = stored_shape(feature)

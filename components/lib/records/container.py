@@ -24,6 +24,7 @@ MAX_RECORD_BYTES = 512 << 20
 _CHUNK_BYTES = 4 << 20
 _HEADER = struct.Struct("<QI")
 _CRC_BYTES = 4
+_BAD_LENGTH = "its length does not match its checksum"
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 
 
@@ -116,115 +117,84 @@ def _chunks(stream: IO[bytes], compression: Compression, stop: int | None) -> It
         pending = pending or stream.read(_CHUNK_BYTES)
 
 
-class _Splitter:
-    """Cuts chunks of a file's content into whole, checked records."""
-
-    def __init__(self, file: Location, compression: Compression, span: Span) -> None:
-        self._file = file
-        self._compression = compression
-        self._record = span.first_record
-        self._offset = span.start
-        self._pending = bytearray()
-        self._needed = _HEADER.size
-
-    def add(self, chunk: bytes) -> RecordBlock | None:
-        """Return the records that this chunk completes, and keep the bytes of an unfinished one for the next call."""
-        self._pending += chunk
-        if len(self._pending) < self._needed:
-            return None
-        data = bytes(self._pending)
-        crc32c, unpack = google_crc32c.value, _HEADER.unpack_from
-        checked_headers: set[tuple[int, int]] = set()
-        bounds = [0]
-        crcs: list[int] = []
-        position, problem, self._needed = 0, None, _HEADER.size
-        while position + _HEADER.size <= len(data):
-            header = unpack(data, position)
-            if header not in checked_headers:
-                if problem := self._header_problem(data, position, self._record + len(crcs)):
-                    break
-                checked_headers.add(header)
-            end = position + _HEADER.size + header[0]
-            if end + _CRC_BYTES > len(data):
-                self._needed = end + _CRC_BYTES - position
+def _intact_records(data: bytes) -> tuple[np.ndarray, str]:
+    """Return the offsets around the whole, intact records that `data` starts with, and any damage to the next one."""
+    crc32c, unpack = google_crc32c.value, _HEADER.unpack_from
+    checked_headers: set[tuple[int, int]] = set()
+    bounds, crcs, position, damage = [0], [], 0, ""
+    while position + _HEADER.size <= len(data):
+        header = unpack(data, position)
+        if header not in checked_headers:
+            if not _starts_with_header(data[position : position + _HEADER.size]):
+                damage = _BAD_LENGTH
                 break
-            crcs.append(crc32c(data[position + _HEADER.size : end]))
-            position = end + _CRC_BYTES
-            bounds.append(position)
-
-        edges = np.array(bounds)
-        starts, ends = edges[:-1] + _HEADER.size, edges[1:] - _CRC_BYTES
-        stored = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(_CRC_BYTES)].view("<u4").ravel()
-        if (wrong := np.flatnonzero(stored != masked_crc(np.array(crcs, np.int64)))).size:
-            raise self.corrupt("its content does not match its checksum", int(wrong[0]), bounds[wrong[0]])
-        if problem:
-            raise problem
-        block = RecordBlock(self._file, self._record, self._offset, data, starts, ends)
-        self._record, self._offset = self._record + len(block), self._offset + position
-        del self._pending[:position]
-        return block
-
-    def _header_problem(self, data: bytes, position: int, record: int) -> DataError | None:
-        if not _starts_with_header(data[position : position + _HEADER.size]):
-            hint = ", or this is not a TFRecord file" if record == 1 else ""
-            return self.corrupt(f"its length does not match its checksum{hint}", record - self._record, position)
-        if (length := _HEADER.unpack_from(data, position)[0]) > MAX_RECORD_BYTES:
-            return DataError(
-                f"{self._file} has a record that is too large.",
-                expected=f"at most {MAX_RECORD_BYTES:,} bytes in a record",
-                found=f"{length:,} bytes in {self._where(record - self._record, position)}",
-                fix="store a large value as several records",
-            )
-        return None
-
-    def _where(self, records_ahead: int = 0, bytes_ahead: int = 0) -> str:
-        unpacked = "" if self._compression == "none" else f" after {self._compression} decompression"
-        return f"record {self._record + records_ahead:,}, at offset {self._offset + bytes_ahead:,}{unpacked}"
-
-    def corrupt(self, cause: str, records_ahead: int = 0, bytes_ahead: int = 0) -> DataError:
-        return DataError(
-            f"{self._file} is corrupt.",
-            found=f"{self._where(records_ahead, bytes_ahead)}: {cause}",
-            fix="bytes were changed after the file was written; fetch it or write it again",
-        )
-
-    def finish(self, stream_was_cut: bool) -> None:
-        """Raise DataError if the file ended inside a record or inside its compressed stream."""
-        if not self._pending and not stream_was_cut:
-            return
-        if not self._pending:
-            cause = "the compressed stream stops here, without its end"
-        elif len(self._pending) < _HEADER.size:
-            cause = f"the file ends {len(self._pending)} bytes into its header"
-        else:
-            cause = f"the file ends after {len(self._pending):,} of its {self._needed:,} bytes"
-        raise DataError(
-            f"{self._file} is truncated.",
-            found=f"{self._where()}: {cause}",
-            fix="a copy or its writer stopped early; fetch the file or write it again",
-        )
+            checked_headers.add(header)
+        end = position + _HEADER.size + header[0]
+        if end + _CRC_BYTES > len(data):
+            break
+        crcs.append(crc32c(data[position + _HEADER.size : end]))
+        position = end + _CRC_BYTES
+        bounds.append(position)
+    edges = np.array(bounds)
+    stored = np.frombuffer(data, np.uint8)[edges[1:, None] + np.arange(-_CRC_BYTES, 0)].view("<u4").ravel()
+    if (wrong := np.flatnonzero(stored != masked_crc(np.array(crcs, np.int64)))).size:
+        return edges[: wrong[0] + 1], "its content does not match its checksum"
+    return edges, damage
 
 
 def read_blocks(file: Location, span: Span | None = None, trusted: bool = False) -> Iterator[RecordBlock]:
     """Read a file's records in blocks of a few megabytes. A `trusted` file may expand at any ratio."""
-    span = span or Span()
+    record, start, stop = span or Span()
+    # `pending` starts at `offset`, with the record numbered `record`, which needs `needed` bytes to be whole.
+    pending, offset, needed, cause = bytearray(), start, _HEADER.size, ""
+
+    def place() -> str:
+        unpacked = "" if compression == "none" else f" after {compression} decompression"
+        return f"record {record:,}, at offset {offset:,}{unpacked}"
+
+    def corrupt(cause: str) -> DataError:
+        hint = ", or this is not a TFRecord file" if cause == _BAD_LENGTH and record == 1 else ""
+        fix = "bytes were changed after the file was written; fetch it or write it again"
+        return DataError(f"{file} is corrupt.", found=f"{place()}: {cause}{hint}", fix=fix)
+
     with file.open_read() as stream:
         compression = _compression(stream.read(_HEADER.size))
-        stream.seek(span.start)
-        splitter = _Splitter(file, compression, span)
-        unpacked = 0
+        stream.seek(start)
         try:
-            for chunk, used in _chunks(stream, compression, span.stop):
-                unpacked += len(chunk)
+            for chunk, used in _chunks(stream, compression, stop):
+                pending += chunk
                 if not trusted:
-                    check_expansion(file, used, unpacked, STREAM_ALLOWANCE)
-                if block := splitter.add(chunk):
+                    check_expansion(file, used, offset - start + len(pending), STREAM_ALLOWANCE)
+                if len(pending) < needed:
+                    continue
+                edges, damage = _intact_records(data := bytes(pending))
+                block = RecordBlock(file, record, offset, data, edges[:-1] + _HEADER.size, edges[1:] - _CRC_BYTES)
+                record, offset, needed = record + len(block), offset + int(edges[-1]), _HEADER.size
+                del pending[: edges[-1]]
+                if damage:
+                    raise corrupt(damage)
+                if len(pending) >= _HEADER.size:
+                    if (length := _HEADER.unpack_from(pending)[0]) > MAX_RECORD_BYTES:
+                        raise DataError(
+                            f"{file} has a record that is too large.",
+                            expected=f"at most {MAX_RECORD_BYTES:,} bytes in a record",
+                            found=f"{length:,} bytes in {place()}",
+                            fix="store a large value as several records",
+                        )
+                    needed += length + _CRC_BYTES
+                if block:
                     yield block
         except zlib.error as error:
-            raise splitter.corrupt(f"decompression fails here or further on ({error})") from error
+            raise corrupt(f"decompression fails here or further on ({error})") from error
         except EOFError:
-            splitter.finish(stream_was_cut=True)
-        splitter.finish(stream_was_cut=False)
+            cause = "the compressed stream stops here, without its end"
+    if len(pending) >= _HEADER.size:
+        cause = f"the file ends after {len(pending):,} of its {needed:,} bytes"
+    elif pending:
+        cause = f"the file ends {len(pending)} bytes into its header"
+    if cause:
+        fix = "a copy or its writer stopped early; fetch the file or write it again"
+        raise DataError(f"{file} is truncated.", found=f"{place()}: {cause}", fix=fix)
 
 
 def cut_into_spans(file: Location, span_bytes: int) -> list[Span]:

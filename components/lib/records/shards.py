@@ -7,7 +7,7 @@ import re
 import tempfile
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import google_crc32c
@@ -135,39 +135,37 @@ def replacing_records(target: Location, split: str | None = None) -> Iterator[Lo
     With `split`, they replace only that split of the target's, and the other splits' shards are not touched.
     """
     _refuse_foreign_content(target)
-    transfer = functools.partial(_transfer_split, split) if split else _transfer
+    # Inside a local target, so that it may be a link, a mount point or the working directory.
+    inside = target / f".staged-{uuid.uuid4().hex[:8]}"
+    staged = Location(tempfile.mkdtemp(prefix="shapeline-")) if target.is_remote else inside
     with _storage_errors_explained(target):
-        if target.is_remote:
-            with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
-                staged = Location(scratch)
-                yield staged
-                transfer(staged, target, Location.copy_to)
-            return
-        # Inside the target, so that it may be a link, a mount point or the working directory.
-        staged = target / f".staged-{uuid.uuid4().hex[:8]}"
         try:
             yield staged
-            transfer(staged, target, lambda file, copy: os.replace(file.uri, copy.uri))
+            if split:
+                _replace_split(split, staged, target)
+            else:
+                with writing_records(target, manifest := Manifest.read(staged), keep=staged):
+                    _move_shards(manifest, staged, target)
         finally:
             staged.remove()
 
 
-def _transfer(staged: Location, target: Location, move: Callable[[Location, Location], None]) -> None:
-    manifest = Manifest.read(staged)
-    with writing_records(target, manifest, keep=staged):
-        for shard in manifest.shards:
-            move(staged / shard.path, target / shard.path)
+def _move_shards(manifest: Manifest, staged: Location, target: Location) -> None:
+    for shard in manifest.shards:
+        if target.is_remote:
+            (staged / shard.path).copy_to(target / shard.path)
+        else:
+            os.replace((staged / shard.path).uri, (target / shard.path).uri)
 
 
-def _transfer_split(split: str, staged: Location, target: Location, move: Callable[[Location, Location], None]) -> None:
+def _replace_split(split: str, staged: Location, target: Location) -> None:
     new, old = Manifest.read(staged), Manifest.read(target)
     # The manifest drops the split first, so that the other splits stay readable wherever this is stopped.
     replaced = old.splits.pop(split, [])
     old.write(target)
     for shard in replaced:
         (target / shard.path).remove()
-    for shard in new.shards:
-        move(staged / shard.path, target / shard.path)
+    _move_shards(new, staged, target)
     splits = old.splits | new.splits
     new.splits = {name: splits[name] for name in SPLITS if name in splits}
     new.write(target)

@@ -14,6 +14,8 @@ from shapeline.components.lib.core.frameworks import tf
 _LIST_DTYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _FILLS: dict[str, bytes | float] = {"bytes_list": b"", "float_list": math.nan, "int64_list": 0}
 
+_ValuesAndMissing = tuple[tf.Tensor | tf.RaggedTensor, tf.Tensor]
+
 
 class _InStack(NamedTuple):
     stack: tf.Tensor
@@ -80,15 +82,6 @@ def take(stack: tf.Tensor, positions: list[int]) -> tf.Tensor:
     return stack if positions == list(range(stack.shape[0])) else tf.gather(stack, np.array(positions, np.int32))
 
 
-class Parsed(NamedTuple):
-    """One feature of a batch of Examples."""
-
-    values: tf.Tensor | tf.RaggedTensor
-    """Of shape [batch, *shape]. Where missing, it holds NaN, 0, "" or empty lists."""
-    missing: tf.Tensor
-    """bool [batch]."""
-
-
 class Level(NamedTuple):
     """All of a batch's lists at one depth."""
 
@@ -150,26 +143,25 @@ class ExampleParser:
 
     def __init__(self, manifest: Manifest, names: Sequence[str] | None = None) -> None:
         features = {feature.name: feature for feature in manifest.contract.features}
-        self._names = list(features if names is None else dict.fromkeys(names))
+        names = list(features if names is None else dict.fromkeys(names))
         self._encodings = manifest.encodings
-        self._dtypes = key_dtypes(manifest, self._names)
+        self._dtypes = key_dtypes(manifest, names)
         # Features of one dtype and fixed shape share their ops, so the graph of a wide table stays small.
         groups: dict[object, list[Feature]] = defaultdict(list)
-        for name in self._names:
+        for name in names:
             feature, encoding = features[name], manifest.encodings[name]
-            groups[name if encoding.length_keys else (tensor_dtype(feature), stored_shape(feature))].append(feature)
+            groups[name if encoding.length_keys else (_tensor_dtype(feature), stored_shape(feature))].append(feature)
         self._groups = list(groups.values())
 
     # AutoGraph has nothing to convert here, and would take seconds to find that out.
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, serialized: tf.Tensor) -> dict[str, Parsed]:
-        values, missing = self.columns(serialized)
-        return {name: Parsed(values[name], missing[name]) for name in self._names}
-
     def columns(self, serialized: tf.Tensor) -> tuple[TensorColumns, TensorColumns]:
-        """Return the `values` and the `missing` of every feature."""
+        """Return each feature's values, of shape [batch, *shape], and whether it is missing, as bool [batch].
+
+        Where a feature is missing, its values are NaN, 0, "" or empty lists.
+        """
         values, missing = TensorColumns(), TensorColumns()
-        if not self._names:
+        if not self._groups:
             return values, missing
         serialized = tf.convert_to_tensor(serialized, tf.string)
         lists = ParsedKeys(serialized, self._dtypes)
@@ -181,9 +173,9 @@ class ExampleParser:
             if None in stored_shape(group[0]):
                 values[names[0]], missing[names[0]] = _ragged(flat, lengths, group[0], batch)
             else:
-                stacked = _dense(flat, lengths.get(0), group, _FILLS[encoding.kind], batch)
-                values.set_stacked(names, stacked.values)
-                missing.set_stacked(names, stacked.missing)
+                dense, is_missing = _dense(flat, lengths.get(0), group, _FILLS[encoding.kind], batch)
+                values.set_stacked(names, dense)
+                missing.set_stacked(names, is_missing)
         return values, missing
 
     def _flat_values(self, lists: ParsedKeys, group: Sequence[Feature]) -> _Flat:
@@ -198,15 +190,14 @@ class ExampleParser:
         return flat
 
 
-def tensor_dtype(feature: Feature) -> tf.DType:
-    """Return the dtype that a feature is parsed to."""
+def _tensor_dtype(feature: Feature) -> tf.DType:
     if feature.is_textual or feature.encoded_image:
         return tf.string
     return tf.int64 if feature.is_timestamp else tf.as_dtype(feature.dtype)
 
 
 def _cast(values: tf.Tensor, feature: Feature) -> tf.Tensor:
-    dtype = tensor_dtype(feature)
+    dtype = _tensor_dtype(feature)
     return tf.bitcast(values, dtype) if dtype == tf.uint64 else tf.cast(values, dtype)
 
 
@@ -222,7 +213,7 @@ def _checked(flat: _Flat, fits: tf.Tensor, group: Sequence[Feature], batch: tf.T
 
 def _dense(
     flat: _Flat, lengths: _Flat | None, group: Sequence[Feature], fill: bytes | float, batch: tf.Tensor
-) -> Parsed:
+) -> _ValuesAndMissing:
     """Parse features of one fixed shape, with a first axis for the feature."""
     shape, size = stored_shape(group[0]), fixed_size(group[0])
     present = (lengths or flat).counts > 0
@@ -232,10 +223,10 @@ def _dense(
         ones = tf.cast(present, tf.int64)
         values = tf.gather(values, tf.cumsum(ones) * ones)
     values = tf.reshape(_cast(values, group[0]), [len(group), batch, *shape])
-    return Parsed(values, tf.reshape(~present, [len(group), batch]))
+    return values, tf.reshape(~present, [len(group), batch])
 
 
-def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: tf.Tensor) -> Parsed:
+def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: tf.Tensor) -> _ValuesAndMissing:
     shape = feature.shape
     # With one varying dimension and no key for it, the number of values gives the length.
     implied_length = tf.zeros_like(flat.counts)
@@ -257,7 +248,7 @@ def _ragged(flat: _Flat, lengths: dict[int, _Flat], feature: Feature, batch: tf.
             items *= size
 
     values = _cast(_checked(flat, tf.equal(items, flat.counts), [feature], batch), feature)
-    return Parsed(to_ragged(values, shape, levels), tf.equal(flat.counts + lengths[0].counts, 0))
+    return to_ragged(values, shape, levels), tf.equal(flat.counts + lengths[0].counts, 0)
 
 
 def to_ragged(values: tf.Tensor, shape: Shape, levels: Sequence[Level]) -> tf.RaggedTensor:

@@ -17,10 +17,6 @@ from .decoder import Examples, FeatureValues, offsets_of
 LIST_TYPES = {"bytes_list": pa.large_binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
 
 
-def element_type(feature: Feature) -> pa.DataType:
-    return arrow_type(feature.model_copy(update={"shape": ()}))
-
-
 def nest(values: pa.Array, rows: int, shape: Shape, lengths: Mapping[int, np.ndarray]) -> pa.Array:
     """Nest row-major values into `rows` lists. `lengths` has every list's length in each varying dimension."""
     levels, lists = [], rows
@@ -45,7 +41,7 @@ def values_of(lists: FeatureValues, kind: ListKind) -> pa.Array:
     return lists.values[kind] if kind in lists.values else pa.array([], LIST_TYPES[kind])
 
 
-def joined_bytes(strings: pa.Array) -> bytes:
+def _joined_bytes(strings: pa.Array) -> bytes:
     if not len(strings):
         return b""
     offsets = np.frombuffer(strings.buffers()[1], np.int64)[strings.offset :]
@@ -54,7 +50,7 @@ def joined_bytes(strings: pa.Array) -> bytes:
 
 def text_if_possible(strings: pa.Array) -> pa.Array:
     """An Example has only bytes. Those that are UTF-8, and hold no NUL, are taken for text."""
-    if b"\0" not in joined_bytes(strings.cast(pa.large_binary())):
+    if b"\0" not in _joined_bytes(strings.cast(pa.large_binary())):
         with suppress(pa.ArrowInvalid):
             return strings.cast(pa.string())
     return strings.cast(pa.binary())
@@ -88,7 +84,7 @@ def _described_column(lists_of: Callable[[str], FeatureValues], feature: Feature
     values = values_of(lists, encoding.kind)
     if encoding.exact_key:
         exact = values_of(lists_of(encoding.exact_key), "bytes_list")
-        values = pa.array(np.frombuffer(joined_bytes(exact), "<f8"))
+        values = pa.array(np.frombuffer(_joined_bytes(exact), "<f8"))
     elif feature.dtype == "uint64":
         values = values.view(pa.uint64())
 
@@ -97,4 +93,5 @@ def _described_column(lists_of: Callable[[str], FeatureValues], feature: Feature
         lengths = {0: lists.counts[present] // fixed_size(feature)}
     else:
         lengths = {dimension: values_of(each, "int64_list").to_numpy() for dimension, each in by_dimension.items()}
-    return with_nulls(nest(values.cast(element_type(feature)), int(present.sum()), shape, lengths), present)
+    values = values.cast(arrow_type(feature.model_copy(update={"shape": ()})))
+    return with_nulls(nest(values, int(present.sum()), shape, lengths), present)

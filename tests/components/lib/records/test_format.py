@@ -31,7 +31,7 @@ VERSION_1_COLUMNS = {
 
 
 def parser_of(*features):
-    return ExampleParser(Manifest(contract=Contract(features=features), encodings=plan_encodings(features)))
+    return ExampleParser(Manifest(contract=Contract(features=features), encodings=plan_encodings(features))).columns
 
 
 def test_records_of_version_1_open_without_tensorflow_ops():
@@ -114,11 +114,12 @@ def test_parser_takes_examples_made_by_hand(example):
     )
     exact = example(x=[0.1], **{"x:float64": [np.float64(0.1).tobytes()]})
     by_hand = example(x=[0.5], points=[1.0, 2.0, 3.0, 4.0], pair=[1, 2, 3, 4, 5, 6], other=[b"ignored"])
-    parsed = tf.function(parser, input_signature=[tf.TensorSpec([None], tf.string)])([by_hand, example(), exact])
-    np.testing.assert_array_equal(parsed["x"].values, [0.5, np.nan, 0.1])
-    assert parsed["points"].values.to_list() == [[[1, 2], [3, 4]], [], []]
-    assert parsed["pair"].values.to_list() == [[[1, 2, 3], [4, 5, 6]], [[], []], [[], []]]
-    assert parsed["pair"].missing.numpy().tolist() == [False, True, True]
+    traced = tf.function(lambda batch: [*map(dict, parser(batch))], input_signature=[tf.TensorSpec([None], tf.string)])
+    values, missing = traced([by_hand, example(), exact])
+    np.testing.assert_array_equal(values["x"], [0.5, np.nan, 0.1])
+    assert values["points"].to_list() == [[[1, 2], [3, 4]], [], []]
+    assert values["pair"].to_list() == [[[1, 2, 3], [4, 5, 6]], [[], []], [[], []]]
+    assert missing["pair"].numpy().tolist() == [False, True, True]
 
 
 @pytest.mark.parametrize("shape", [(2,), (None, 2), (None, None)])
@@ -129,8 +130,8 @@ def test_parser_names_the_feature_whose_values_do_not_fit(example, shape):
 
 
 def test_parser_takes_an_empty_batch():
-    parsed = parser_of(*VERSION_1_COLUMNS)(tf.constant([], tf.string))
-    assert [int(each.values.shape[0]) for each in parsed.values()] == [0] * len(VERSION_1_COLUMNS)
+    values, _ = parser_of(*VERSION_1_COLUMNS)(tf.constant([], tf.string))
+    assert [int(each.shape[0]) for each in values.values()] == [0] * len(VERSION_1_COLUMNS)
 
 
 @pytest.mark.parametrize(("cells", "found"), [([[1, 2], [3]], "1 values"), ([[1, None]], "a null inside")])

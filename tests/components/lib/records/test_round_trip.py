@@ -90,9 +90,9 @@ def test_arrow_reader_returns_every_value(store, tmp_path_factory, reader, colum
 def test_tensorflow_parser_returns_every_value(store, tmp_path_factory, columns, compression):
     records, manifest, _ = store(tmp_path_factory.mktemp("records"), columns, compression)
     with serialized_batches(records, manifest, "train", 1000) as batches:
-        parsed = ExampleParser(manifest)(batches.get_single_element())
+        parsed = ExampleParser(manifest).columns(batches.get_single_element())
     for feature, cells in columns.items():
-        values, missing = parsed[feature.name]
+        values, missing = (each[feature.name] for each in parsed)
         dtype = {"bytes": "string", "datetime64[ms]": "int64"}.get(feature.dtype, feature.dtype)
         assert (values.dtype.name, tuple(values.shape[1:])) == (dtype, feature.shape)
         rows = values.to_list() if feature.is_ragged else values.numpy().tolist()
