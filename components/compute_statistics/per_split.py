@@ -13,18 +13,13 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import tfdv
-from shapeline.components.lib.schema.statistics import accumulate, load_generators, merge_statistics
-
-
-def split_rows(index: TableIndex) -> dict[str, int]:
-    """Count the rows of each split that has any."""
-    return {split: rows for split in SPLITS if (rows := index.rows_of(split))}
+from shapeline.components.lib.schema.statistics import Accumulator, load_generators
 
 
 def summarize(
     table: Location, index: TableIndex, scratch: Location, beam: BeamSettings
-) -> tuple[dict[str, DatasetFeatureStatistics], Sample]:
-    """Give a sample of the rows and, where TFDV is installed, the statistics of each split that has any."""
+) -> tuple[list[DatasetFeatureStatistics], Sample]:
+    """Give the statistics of each split that has rows, if TFDV is installed, and a sample of all rows."""
     parts, partials, with_tfdv = [part for part in index.parts if part.rows], scratch / ".partials", tfdv.is_available()
     sampler = TableSampler(index, partials / "sample")
     if with_tfdv:
@@ -32,8 +27,8 @@ def summarize(
     try:
         work = functools.partial(_summarize_part, table, sampler, partials if with_tfdv else None)
         map_pieces("computing statistics", work, parts, type(None), scratch, beam)
-        statistics = {split: _merged(table, index, partials, split) for split in split_rows(index) if with_tfdv}
-        return statistics, sampler.sample()
+        splits = [split for split in SPLITS if with_tfdv and index.rows_of(split)]
+        return [_merged(table, index, partials, split) for split in splits], sampler.sample()
     finally:
         partials.remove()
 
@@ -42,13 +37,13 @@ def _summarize_part(table: Location, sampler: TableSampler, partials: Location |
     rows = sampler.index.read_part(table, part)
     sampler.add(part, rows)
     if partials:
-        (partials / part.path).write_bytes(pickle.dumps(accumulate(rows, sampler.index.features)))
+        (partials / part.path).write_bytes(pickle.dumps(Accumulator.of(rows, sampler.index.features)))
 
 
 def _merged(table: Location, index: TableIndex, partials: Location, split: str) -> DatasetFeatureStatistics:
     """Merge here and in order, rather than on Beam, so that every runner gives the same bytes."""
     accumulators = (pickle.loads((partials / part.path).read_bytes()) for part in index.parts_of(split) if part.rows)
-    statistics = merge_statistics(accumulators, index.features)
+    statistics = functools.reduce(Accumulator.add, accumulators).statistics(split)
     if statistics.num_examples != index.rows_of(split):
         raise DataError(
             f"The statistics of the {split} split do not cover its rows.",

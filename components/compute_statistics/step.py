@@ -2,6 +2,7 @@
 
 from shapeline.components.lib.artifacts.types import Input, Output, Statistics, Table
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.schema import tfdv
 
 from .settings import StatisticsSettings
@@ -14,16 +15,16 @@ def compute_statistics(table: Input[Table], statistics: Output[Statistics], sett
     from shapeline.components.lib.checks.history import learn_history
     from shapeline.components.lib.schema.statistics import profile_split, write_statistics
 
-    from .per_split import split_rows, summarize
+    from .per_split import summarize
 
     index = TableIndex.read(table)
-    splits = {split: SplitProfile(rows=rows) for split, rows in split_rows(index).items()}
+    splits = {split: SplitProfile(rows=rows) for split in SPLITS if (rows := index.rows_of(split))}
     if splits:
         computed, sample = summarize(table, index, statistics, settings.beam)
         learn_history(sample, index.features, index.split_time, settings.label).write(statistics)
-        for split, own in computed.items():
-            write_statistics(statistics, split, own)
-            splits[split] = profile_split(own)
+        for own in computed:
+            write_statistics(statistics, own)
+            splits[own.name] = profile_split(own)
     if not tfdv.is_available():
         progress.say(f"The report will chart no distributions: {tfdv.UNAVAILABLE}.")
     Profile(tfdv_ran=tfdv.is_available(), splits=splits).write(statistics)

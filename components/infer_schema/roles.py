@@ -175,7 +175,7 @@ def _infer_task(
         schema = pbtxt.read_schema(curated)
         for label in labels:
             entry = pbtxt.entries(schema).get(label.feature.name)
-            if entry is None or entry.distribution_constraints.min_domain_mass < 1:
+            if entry is None or pbtxt.allows_unknown_values(entry):
                 continue
             allowed = set(pbtxt.allowed_values(schema, entry))
             # A value that the schema forbids is a bad row, not one more class.

@@ -5,23 +5,25 @@ from collections.abc import Sequence
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics, FeatureNameStatistics
 
-from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt, tfdv
-from shapeline.components.lib.schema.statistics import by_name, common_stats, ranked_values, read_statistics
+from shapeline.components.lib.schema.statistics import as_list, by_name, common_stats, ranked_values, read_splits
 
 from .settings import SchemaSettings
 
 _MIN_FILLED_ROWS = 10
+_FEATURES_AT_ONCE = 100
+"""TFDV's time to infer a schema grows with the square of their number."""
+_LONG_VALUE = "__LARGE_BYTES__"
+"""What the statistics hold in place of a string of over a kilobyte."""
 
 
 def inferred_schema(statistics: Location, contract: Contract) -> Schema:
     """Make a schema that every split passes, so that it can be given back unedited as a curated one."""
-    profile = Profile.read(statistics)
-    splits = [read_statistics(statistics, split) for split in profile.splits] if profile.tfdv_ran else []
+    splits = read_splits(statistics)
     with_domain = _with_domain(splits[0], contract) if splits else set()
     split_features = [by_name(split) for split in splits]
 
@@ -42,20 +44,21 @@ def inferred_schema(statistics: Location, contract: Contract) -> Schema:
 
 def _with_domain(train: DatasetFeatureStatistics, contract: Contract) -> set[str]:
     """Name the categories whose values TFDV would list."""
-    names = [each.name for each in contract.features if each.kind == "category" and each.dtype == "string"]
-    return {
-        name
-        for schema in tfdv.infer_schemas(train, names)
-        for name, entry in pbtxt.entries(schema).items()
-        if pbtxt.allowed_values(schema, entry)
-    }
+    names = sorted(each.name for each in contract.features if each.kind == "category" and each.dtype == "string")
+    features, listed = by_name(train), set[str]()
+    for start in range(0, len(names), _FEATURES_AT_ONCE):
+        group = [features[name] for name in names[start : start + _FEATURES_AT_ONCE]]
+        statistics = DatasetFeatureStatistics(num_examples=train.num_examples, features=group)
+        schema = tfdv.load().infer_schema(as_list(statistics), infer_feature_shape=False)
+        listed.update(entry.name for entry in schema.feature if pbtxt.allowed_values(schema, entry))
+    return listed
 
 
 def _all_values(splits: Sequence[FeatureNameStatistics]) -> list[str]:
     """List a category's values in all splits, unless TFDV could not name them all."""
     values = {value for split in splits for value in ranked_values(split)}
     is_complete = all(sum(ranked_values(s).values()) == s.string_stats.common_stats.tot_num_values for s in splits)
-    return sorted(values) if is_complete and tfdv.LONG_VALUE not in values else []
+    return sorted(values) if is_complete and _LONG_VALUE not in values else []
 
 
 def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettings) -> Schema:

@@ -2,46 +2,21 @@
 
 import functools
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
 from shapeline.components.lib.artifacts.findings import mask_file
 from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, TableIndex
-from shapeline.components.lib.checks.date_ranges import DateRange, date_columns, date_ranges, first_and_last_day
 from shapeline.components.lib.checks.rejected import RejectedRow, cells_as_text, join_fragments, write_fragment
-from shapeline.components.lib.checks.rows import RowChecker
+from shapeline.components.lib.checks.rows import RowChecker, RowFindings
 from shapeline.components.lib.checks.sample import TableSampler
 from shapeline.components.lib.core.beam import map_pieces
-from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.errors import DataError
-from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.settings import BeamSettings
 from shapeline.components.lib.core.storage import Location
 
 _FRAGMENTS = ".rejected"
-
-
-class _PartResult(BaseModel):
-    rows: int
-    rejected: int
-    faults: list[Fault]
-    tolerated: list[Fault]
-    dates: dict[str, DateRange]
-
-
-@dataclass(frozen=True)
-class RowFindings:
-    """What is wrong in single rows, including those that ingest could not read."""
-
-    rejected: dict[str, int]
-    faults: list[Fault]
-    tolerated: list[Fault]
-    """Faults that only warn: their rows are kept."""
-    date_ranges: dict[str, dict[str, tuple[str, str]]]
 
 
 def check_rows(
@@ -51,36 +26,36 @@ def check_rows(
     sampler: TableSampler | None,
     findings: Location,
     beam: BeamSettings,
-) -> RowFindings:
-    """Check the rows, write which were rejected and why, and feed the sampler if there is one."""
+) -> tuple[RowFindings, dict[str, RowFindings]]:
+    """Check the rows, write which were rejected and why, and feed the sampler if there is one.
+
+    The findings, in all and by split, include the rows that ingest could not read.
+    """
     parts = [part for part in index.parts if part.rows]
     work = functools.partial(_check_part, table, index, checker, sampler, findings)
-    results = map_pieces("checking rows", work, parts, _PartResult, findings, beam)
+    results = map_pieces("checking rows", work, parts, RowFindings, findings, beam)
 
-    rejected = {}
+    unreadable = {split: index.unreadable_rows.get(split, 0) for split in index.rows_read}
+    by_split = {split: RowFindings(rows=rows, rejected=rows) for split, rows in unreadable.items()}
+    total = RowFindings(rows=sum(unreadable.values()), rejected=sum(unreadable.values()), faults=index.faults)
+    for part, result in zip(parts, results, strict=True):
+        by_split[part.split].add(result)
+        total.add(result)
     for split, rows_read in index.rows_read.items():
-        own = [result for part, result in zip(parts, results, strict=True) if part.split == split]
-        unreadable = index.unreadable_rows.get(split, 0)
-        rejected[split] = unreadable + sum(result.rejected for result in own)
-        if (checked := unreadable + sum(result.rows for result in own)) != rows_read:
+        if by_split[split].rows != rows_read:
             raise DataError(
                 f"The rows of the {split} split do not add up.",
                 expected=f"{rows_read:,} rows, as ingest read",
-                found=f"{checked:,}",
+                found=f"{by_split[split].rows:,}",
                 fix=f"{table} has changed since it was written: run ingest again",
             )
-    if any(rejected.values()):
+    if total.rejected:
         with (findings / _FRAGMENTS / "unreadable").open_write() as stream:
             write_fragment(stream, _unreadable_rows(table, index))
         paths = ["unreadable", *(part.path for part, result in zip(parts, results, strict=True) if result.rejected)]
         join_fragments(findings, _names(index), (findings / _FRAGMENTS / path for path in paths))
         (findings / _FRAGMENTS).remove()
-    return RowFindings(
-        rejected,
-        merge_faults([*index.faults, *(fault for result in results for fault in result.faults)]),
-        merge_faults(fault for result in results for fault in result.tolerated),
-        _days_by_split(parts, results),
-    )
+    return total, by_split
 
 
 def _check_part(
@@ -90,23 +65,18 @@ def _check_part(
     sampler: TableSampler | None,
     findings: Location,
     part: Part,
-) -> _PartResult:
-    needed = [FILE_COLUMN, ROW_COLUMN, *(each.name for each in checker.features_to_check())]
-    needed += date_columns(checker.contract)
-    rows = index.read_part(table, part, None if sampler else list(dict.fromkeys(needed)))
+) -> RowFindings:
+    rows = index.read_part(table, part, None if sampler else [FILE_COLUMN, ROW_COLUMN, *checker.columns_needed()])
     if sampler:
         sampler.add(part, rows)
-    bad = checker.check(rows, lambda row: index.place(rows[FILE_COLUMN][row].as_py(), rows[ROW_COLUMN][row].as_py()))
-    if bad.reasons:
-        mask = np.zeros(rows.num_rows, bool)
-        mask[list(bad.reasons)] = True
-        mask_file(findings, part).write_bytes(np.packbits(mask).tobytes())
+    files, lines = rows[FILE_COLUMN], rows[ROW_COLUMN]
+    found, reasons = checker.check(rows, lambda row: index.place(files[row].as_py(), lines[row].as_py()))
+    if reasons:
+        is_rejected = np.isin(np.arange(len(rows)), list(reasons))
+        mask_file(findings, part).write_bytes(np.packbits(is_rejected).tobytes())
         with (findings / _FRAGMENTS / part.path).open_write() as stream:
-            write_fragment(stream, _rejected_rows(table, index, part, bad.reasons))
-    dates = date_ranges(rows, checker.contract)
-    return _PartResult(
-        rows=len(rows), rejected=len(bad.reasons), faults=bad.faults, tolerated=bad.tolerated, dates=dates
-    )
+            write_fragment(stream, _rejected_rows(table, index, part, reasons))
+    return found
 
 
 def _names(index: TableIndex) -> list[str]:
@@ -131,14 +101,3 @@ def _unreadable_rows(table: Location, index: TableIndex) -> Iterator[RejectedRow
                 # A line that could not be split into the columns has its text under some other key.
                 reasons = [*row["reasons"], *(f"{key}: {text}" for key, text in row["values"].items())]
                 yield RejectedRow(row["split"], row["file"], row["row"], reasons, cells)
-
-
-def _days_by_split(parts: Sequence[Part], results: Sequence[_PartResult]) -> dict[str, dict[str, tuple[str, str]]]:
-    ranges: dict[str, dict[str, list[DateRange]]] = defaultdict(lambda: defaultdict(list))
-    for part, result in zip(parts, results, strict=True):
-        for name, date_range in result.dates.items():
-            ranges[name][part.split].append(date_range)
-    return {
-        name: {split: first_and_last_day(by_split[split]) for split in SPLITS if split in by_split}
-        for name, by_split in ranges.items()
-    }

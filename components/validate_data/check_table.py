@@ -10,18 +10,19 @@ from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.checks import curated_schema
-from shapeline.components.lib.checks.gate import as_warning, decide
+from shapeline.components.lib.checks.descriptors import format_days
+from shapeline.components.lib.checks.gate import decide
 from shapeline.components.lib.checks.policy import Policy
-from shapeline.components.lib.checks.reference import read_history, train_statistics
-from shapeline.components.lib.checks.rows import RowChecker
+from shapeline.components.lib.checks.reference import read_history
+from shapeline.components.lib.checks.rows import RowChecker, RowFindings
 from shapeline.components.lib.checks.sample import TableSampler
 from shapeline.components.lib.checks.validator import ColumnFindings
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import SPLITS, Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import tfdv
-from shapeline.components.lib.schema.statistics import read_statistics
+from shapeline.components.lib.schema.statistics import read_splits, train_statistics
 
 from .bad_rows import check_rows
 from .drift import check_drift, check_skew
@@ -47,7 +48,7 @@ def check_table(
     may_differ = len(index.sources) > 1 or contract.split_time is not None or settings.max_skew is not None
     sampler = TableSampler(index, out / ".sample") if history or may_differ else None
     try:
-        rows = check_rows(table, index, checker, sampler, out, settings.beam)
+        rows, by_split = check_rows(table, index, checker, sampler, out, settings.beam)
         sample = sampler.sample() if sampler else None
     finally:
         (out / ".sample").remove()
@@ -67,12 +68,15 @@ def check_table(
     skew = check_skew(sample, contract, policy, has_baseline=history is not None) if sample else ColumnFindings()
     broken = {each.feature for each in drift.anomalies if each.severity == "error"}
     anomalies += [*drift.anomalies, *(each for each in skew.anomalies if each.feature not in broken)]
-    anomalies += [as_warning(fault, sum(index.rows_read.values())) for fault in rows.tolerated]
+    anomalies += rows.warnings()
 
-    findings = decide(index.rows_read, rows.rejected, rows.faults, anomalies, warnings, policy)
-    return findings.model_copy(
-        update={"tfdv_ran": tfdv_ran, "skew": skew.shifts, "drift": drift.shifts, "date_ranges": rows.date_ranges}
-    )
+    rejected = {split: own.rejected for split, own in by_split.items()}
+    findings = decide(index.rows_read, rejected, rows.faults, anomalies, warnings, policy)
+    findings.tfdv_ran, findings.skew, findings.drift = tfdv_ran, skew.shifts, drift.shifts
+    for split in SPLITS:
+        for name, dates in by_split.get(split, RowFindings()).dates.items():
+            findings.date_ranges.setdefault(name, {})[split] = format_days(*dates)
+    return findings
 
 
 def _find_statistics(baseline: Location) -> Location:
@@ -87,11 +91,11 @@ def _find_statistics(baseline: Location) -> Location:
 
 def _schema_violations(schema: Schema, statistics: Location, baseline: Location | None) -> Iterator[Anomaly]:
     """Have TFDV check each split against the schema, and then apply the schema's own skew and drift comparators."""
-    train, *others = (read_statistics(statistics, split) for split in Profile.read(statistics).splits)
+    train, *others = read_splits(statistics)
     fix = "correct the data, or change the schema"
     for split in (train, *others):
         yield from curated_schema.check_statistics(schema, split, fix)
     for other in others:
-        yield from curated_schema.check_comparators(schema, train, other.name, fix, serving_statistics=other)
+        yield from curated_schema.check_statistics(schema, train, fix, serving_statistics=other)
     if previous := train_statistics(baseline):
-        yield from curated_schema.check_comparators(schema, train, "train", fix, previous_statistics=previous)
+        yield from curated_schema.check_statistics(schema, train, fix, previous_statistics=previous)

@@ -37,7 +37,6 @@ def _added_and_removed_columns(history: History, features: Sequence[Feature]) ->
         if name not in names:
             yield Anomaly(
                 feature=name,
-                splits=[],
                 severity="error",
                 summary=f"Feature {name!r} is in the baseline but not in the data.",
                 fix=f"add the column; if it is meant to go, set {key_to_allow(name)} for one run",
@@ -46,7 +45,7 @@ def _added_and_removed_columns(history: History, features: Sequence[Feature]) ->
     for feature in features:
         if feature.name not in history.features and feature.kind != "ignore":
             summary = f"Feature {feature.name!r} is not in the baseline, so it has no history to be checked against."
-            yield Anomaly(feature=feature.name, splits=[], severity="warning", summary=summary)
+            yield Anomaly(feature=feature.name, severity="warning", summary=summary)
 
 
 def check_skew(sample: Sample, contract: Contract, policy: Policy, has_baseline: bool) -> ColumnFindings:

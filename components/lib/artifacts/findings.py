@@ -17,7 +17,6 @@ REJECTED_FILE = "rejected.csv"
 NEW_SPLIT = "new"
 """What stands for the split in the findings of data that was given to a trained model."""
 
-Severity = Literal["error", "warning"]
 Reason = Literal[
     "missing", "type", "blank", "stuck", "sentinel", "unit", "recoded", "swapped", "length", "rearranged", "rate",
     "divergence", "schema", "moved", "rare",
@@ -41,9 +40,9 @@ class Anomaly(BaseModel):
     """Something wrong with a feature as a whole. An `error` stops the run unless its `on_anomaly` is `warn`."""
 
     feature: str | None
-    splits: list[str]
+    splits: list[str] = []
     """Where it was seen; none if it is of the data as a whole."""
-    severity: Severity
+    severity: Literal["error", "warning"]
     summary: str
     """A whole sentence that names the feature."""
     expected: str = ""

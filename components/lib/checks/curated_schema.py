@@ -19,6 +19,7 @@ from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt, tfdv
+from shapeline.components.lib.schema.statistics import as_list
 
 from .policy import fix_or_allow
 
@@ -59,17 +60,17 @@ def _enforced_entries(schema: Schema, features: Sequence[Feature]) -> Iterator[t
 def row_constraints(schema: Schema | None, features: Sequence[Feature]) -> dict[str, RowConstraints]:
     if schema is None:
         return {}
-    return {feature.name: _row_constraints(schema, entry) for feature, entry in _enforced_entries(schema, features)}
+    sequences, enforced = pbtxt.sequence_names(schema), _enforced_entries(schema, features)
+    return {entry.name: _row_constraints(schema, entry, entry.name in sequences) for _, entry in enforced}
 
 
-def _row_constraints(schema: Schema, entry: pbtxt.Entry) -> RowConstraints:
+def _row_constraints(schema: Schema, entry: pbtxt.Entry, is_sequence: bool) -> RowConstraints:
     domain = pbtxt.domain_of(schema, entry)
     floats = domain if isinstance(domain, schema_pb2.FloatDomain) else schema_pb2.FloatDomain()
     has_range = isinstance(domain, schema_pb2.IntDomain | schema_pb2.FloatDomain) and entry.type != schema_pb2.BYTES
-    is_sequence = entry.name in pbtxt.sequence_names(schema)
     return RowConstraints(
         required=entry.presence.min_fraction >= 1,
-        allowed=() if _allows_unknown_values(entry) else tuple(pbtxt.allowed_values(schema, entry)),
+        allowed=() if pbtxt.allows_unknown_values(entry) else tuple(pbtxt.allowed_values(schema, entry)),
         value_range=_bounds(domain) if has_range else UNBOUNDED,
         disallow_nan=floats.disallow_nan,
         disallow_inf=floats.disallow_inf,
@@ -77,10 +78,6 @@ def _row_constraints(schema: Schema, entry: pbtxt.Entry) -> RowConstraints:
         value_count=UNBOUNDED if is_sequence else _value_count(entry),
         lengths=() if is_sequence else tuple(map(_bounds, entry.value_counts.value_count)),
     )
-
-
-def _allows_unknown_values(entry: pbtxt.Entry) -> bool:
-    return entry.distribution_constraints.min_domain_mass < 1
 
 
 def _bounds(message: schema_pb2.IntDomain | schema_pb2.FloatDomain | schema_pb2.ValueCount) -> Bounds:
@@ -105,7 +102,7 @@ def schema_for_splits(curated: Schema, features: Sequence[Feature]) -> Schema:
         if entry.presence.min_fraction >= 1:
             entry.presence.ClearField("min_fraction")
         domain, is_bytes = pbtxt.domain_of(curated, original), entry.type == schema_pb2.BYTES
-        if is_bytes and _allows_unknown_values(entry) and pbtxt.allowed_values(curated, entry):
+        if is_bytes and pbtxt.allows_unknown_values(entry) and pbtxt.allowed_values(curated, entry):
             entry.string_domain.CopyFrom(domain)
             continue
         entry.ClearField("distribution_constraints")
@@ -131,9 +128,7 @@ def check_columns(schema: Schema, features: Sequence[Feature], profile: Profile)
 
     def error(name: str, problem: str, fix: str, expected: str = "", found: str = "") -> Anomaly:
         summary, fix = f"Feature {name!r} {problem}.", fix_or_allow(name, fix)
-        return Anomaly(
-            feature=name, splits=[], severity="error", summary=summary, expected=expected, found=found, fix=fix
-        )
+        return Anomaly(feature=name, severity="error", summary=summary, expected=expected, found=found, fix=fix)
 
     entries = pbtxt.entries(schema)
     for feature in features:
@@ -162,33 +157,30 @@ def _is_required(schema: Schema, entry: pbtxt.Entry) -> bool:
     return is_wanted and not pbtxt.is_retired(schema, entry)
 
 
-def check_statistics(schema: Schema, split: DatasetFeatureStatistics, fix: str) -> Iterator[Anomaly]:
-    for name, reason in tfdv.find_anomalies(split, schema):
-        if reason.type != AnomalyInfo.SCHEMA_NEW_COLUMN and reason.type not in _COMPARATOR_REASONS:
-            yield _as_anomaly(name, split.name, reason, fix)
-
-
-def check_comparators(
-    schema: Schema, statistics: DatasetFeatureStatistics, split: str, fix: str, **control: DatasetFeatureStatistics
+def check_statistics(
+    schema: Schema, statistics: DatasetFeatureStatistics, fix: str, **control: DatasetFeatureStatistics
 ) -> Iterator[Anomaly]:
-    """Apply the schema's own skew or drift comparators. `control` is as for `tfdv.find_anomalies`."""
-    for name, reason in tfdv.find_anomalies(statistics, schema, **control):
-        if reason.type in _COMPARATOR_REASONS:
-            yield _as_anomaly(name, split, reason, fix)
+    """Have TFDV check a split against the schema's constraints or, given a `control`, against its comparators.
 
-
-def _as_anomaly(name: str | None, split: str, reason: AnomalyInfo.Reason, fix: str) -> Anomaly:
-    subject = "The data" if name is None else f"Feature {name!r}"
-    return Anomaly(
-        feature=name,
-        splits=[split],
-        severity="error",
-        summary=f"{subject} violates the schema: {reason.short_description.rstrip('.')}.",
-        # TFDV may list thousands of values.
-        found=reason.description[:400].strip(),
-        fix=fix_or_allow(name, fix),
-        reason="schema",
-    )
+    The control is `previous_statistics` for drift, or `serving_statistics` for skew, which is then the split reported.
+    """
+    wrapped = {argument: as_list(each) for argument, each in control.items()}
+    found = tfdv.load().validate_statistics(as_list(statistics), schema, **wrapped)
+    by_feature = [(info.path.step[0], info) for _, info in sorted(found.anomaly_info.items())]
+    for name, info in (*by_feature, (None, found.dataset_anomaly_info)):
+        subject = "The data" if name is None else f"Feature {name!r}"
+        for reason in info.reason:
+            if reason.type != AnomalyInfo.SCHEMA_NEW_COLUMN and (reason.type in _COMPARATOR_REASONS) == bool(control):
+                yield Anomaly(
+                    feature=name,
+                    splits=[control.get("serving_statistics", statistics).name],
+                    severity="error",
+                    summary=f"{subject} violates the schema: {reason.short_description.rstrip('.')}.",
+                    # TFDV may list thousands of values.
+                    found=reason.description[:400].strip(),
+                    fix=fix_or_allow(name, fix),
+                    reason="schema",
+                )
 
 
 def merge_splits(anomalies: Iterable[Anomaly]) -> Iterator[Anomaly]:

@@ -86,6 +86,10 @@ def format_value(number: float, holds: ValueType = "numbers") -> str:
     return f"{number:,.0f}" if 1e5 <= abs(number) < 1e15 else f"{number:.6g}"
 
 
+def format_days(first: float, last: float) -> tuple[str, str]:
+    return format_value(first, "dates"), format_value(last, "dates")
+
+
 def descriptors_of(column: pa.Array, history: FeatureHistory) -> dict[str, Descriptor]:
     """Compute a column's descriptors, with its values parsed as the type that its history has."""
     if not pa.types.is_list(column.type):

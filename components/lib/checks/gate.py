@@ -60,14 +60,6 @@ def decide(
     )
 
 
-def as_warning(fault: Fault, total_rows: int) -> Anomaly:
-    """Report a fault whose rows are kept."""
-    summary, found = fault.summary(total_rows), "\n".join(map(str, fault.examples))
-    return Anomaly(
-        feature=fault.column, splits=[], severity="warning", summary=summary, expected=fault.expected, found=found
-    )
-
-
 def enforce(findings: FindingsIndex, advice: Sequence[str] = ()) -> str:
     """Raise DataError if the data failed. Otherwise log the warnings, and return the summary with `advice` after it."""
     faults = [fault.describe(sum(findings.rows_read.values())) for fault in findings.faults]

@@ -2,19 +2,27 @@
 
 import functools
 import pickle
-from collections.abc import Iterator
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import IO, Self
 
 import numpy as np
+import pyarrow as pa
 from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.findings import NEW_SPLIT, REJECTED_FILE, Anomaly, FindingsIndex
+from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.columns.names import fold, match_names
 from shapeline.components.lib.compat.reading import reading_options_for
-from shapeline.components.lib.core import progress
+from shapeline.components.lib.core import arrow, progress
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import nearest
+from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.dataset.convert import Converted
@@ -22,86 +30,98 @@ from shapeline.components.lib.dataset.dataset import Dataset, MapPieces
 from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.lib.schema import tfdv
 from shapeline.components.lib.schema.statistics import (
+    Accumulator,
     load_generators,
-    merge_statistics,
     profile_split,
+    train_statistics,
     write_statistics,
 )
 from shapeline.components.lib.sources.options import DataOptions
 
-from . import curated_schema
-from .batches import BatchResult, check_batch
-from .date_ranges import date_ranges, first_and_last_day
-from .gate import as_warning, decide, log_warnings
+from .curated_schema import check_statistics, row_constraints, schema_for_new_data
+from .descriptors import format_days
+from .gate import decide, log_warnings
 from .policy import Policy
 from .privacy import public_statistics
-from .reference import Reference, train_statistics
-from .rejected import join_fragments
-from .rows import RowChecker
-from .sample import Sample
+from .reference import curated_schema_of, read_history
+from .rejected import RejectedRow, cells_as_text, join_fragments, write_fragment
+from .rows import RowChecker, RowFindings
+from .sample import Reservoir
 from .validator import ColumnFindings, LimitKey, Subset, Validator
 
 _NO_HISTORY = "The model has no statistics of its training rows, so its inputs were only checked for blanks."
 _DEFAULT_POLICY = Policy()
 
 
+@dataclass
+class _Tally:
+    """All that is kept of one batch, or of several that were added up. It can be pickled."""
+
+    found: RowFindings = field(default_factory=RowFindings)
+    unreadable: list[Fault] = field(default_factory=list)
+    """Of the cells that could not be parsed. `found` has the faults of the others."""
+    reservoir: Reservoir | None = None
+    accumulator: Accumulator | None = None
+
+    def add(self, other: Self) -> None:
+        self.found.add(other.found)
+        self.unreadable = merge_faults([*self.unreadable, *other.unreadable])
+        if other.reservoir:
+            self.reservoir = self.reservoir.merged(other.reservoir) if self.reservoir else other.reservoir
+        if other.accumulator:
+            self.accumulator = self.accumulator.add(other.accumulator) if self.accumulator else other.accumulator
+
+
 class NewDataCheck:
-    """Collects the results of all batches of the new data, and then validates its whole columns."""
+    """Checks the rows of the new data a batch at a time, and then validates its whole columns."""
 
     def __init__(self, model: Location, for_report: bool, policy: Policy = _DEFAULT_POLICY) -> None:
         """A report shows TFDV's statistics of the new rows. Otherwise only a curated schema can need them."""
-        self.model, self.reference, self._policy = model, Reference.read(model), policy
-        card, curated = self.reference.card, self.reference.curated
-        self._contract, self._features = card.contract, card.features_to_read
-        policy.check_columns(card.contract.features)
-        self._schema = curated_schema.schema_for_new_data(curated, card.contract.inputs, self._features)
-        constraints = curated_schema.row_constraints(curated, card.contract.inputs)
-        self.checker = RowChecker(self._features, card.contract, constraints, policy)
+        self.model, self.card, self._policy = model, ModelCard.read(model), policy
+        self._contract, self._features = self.card.contract, self.card.features_to_read
+        inputs, curated = self._contract.inputs, curated_schema_of(model)
+        self._trained_statistics = find_run_part(model, "statistics", Profile.is_in)
+        self._history = read_history(self._trained_statistics, inputs)
+        policy.check_columns(self._contract.features)
+        self._schema = schema_for_new_data(curated, inputs, self._features)
+        self.checker = RowChecker(self._features, self._contract, row_constraints(curated, inputs), policy)
         self.with_statistics = tfdv.is_available() and (for_report or bool(self._schema.feature))
         if self.with_statistics:
             load_generators(self._features)
-        self.total = BatchResult()
+        self.total = _Tally()
 
     def observe(self, batch: Converted) -> None:
-        self.total.merge(check_batch(batch, self.checker, self.with_statistics), self._features)
-
-    @cached_property
-    def _sample(self) -> Sample | None:
-        return self.total.reservoir.sample(self.total.rows) if self.total.reservoir else None
+        self.total.add(_check_batch(batch, self.checker, self.with_statistics))
 
     @cached_property
     def _statistics(self) -> DatasetFeatureStatistics | None:
-        if self.total.accumulators is None:
-            return None
-        statistics = merge_statistics([self.total.accumulators], self._features)
-        statistics.name = NEW_SPLIT
-        return statistics
+        return self.total.accumulator.statistics(NEW_SPLIT) if self.total.accumulator else None
 
     def _validate_columns(self) -> ColumnFindings:
-        if (sample := self._sample) is None:
+        if self.total.reservoir is None:
             return ColumnFindings()
+        sample = self.total.reservoir.sample(self.total.found.rows)
         readable = [each for each in self._features if sample.unreadable[each.name] < len(sample)]
-        validator = Validator(self.reference.history, "the training data", sample, readable, self._contract)
+        validator = Validator(self._history, "the training data", sample, readable, self._contract)
         options = self._policy.options
         key: LimitKey = "max_skew" if options.max_drift is None and options.max_skew is not None else "max_drift"
         findings = validator.validate([Subset(NEW_SPLIT, np.arange(len(sample)))], self._policy, key)
         # A column that is absent or unreadable looks blank to TFDV, and has been reported as what it is.
         names = {feature.name for feature in readable}
         violations = [each for each in self._schema_violations() if each.feature in names]
-        tolerated = [as_warning(fault, self.total.rows) for fault in self.total.tolerated]
-        return ColumnFindings([*violations, *findings.anomalies, *tolerated], findings.shifts)
+        return ColumnFindings([*violations, *findings.anomalies, *self.total.found.warnings()], findings.shifts)
 
     def _schema_violations(self) -> Iterator[Anomaly]:
         if not self._schema.feature or (new := self._statistics) is None:
             return
         fix = "correct the data, or train with another schema"
-        yield from curated_schema.check_statistics(self._schema, new, fix)
-        if train := train_statistics(self.reference.statistics):
-            yield from curated_schema.check_comparators(self._schema, train, NEW_SPLIT, fix, serving_statistics=new)
-            yield from curated_schema.check_comparators(self._schema, new, NEW_SPLIT, fix, previous_statistics=train)
+        yield from check_statistics(self._schema, new, fix)
+        if train := train_statistics(self._trained_statistics):
+            yield from check_statistics(self._schema, train, fix, serving_statistics=new)
+            yield from check_statistics(self._schema, new, fix, previous_statistics=train)
 
     def skipped_checks(self) -> list[str]:
-        has_history = any(each.value.filled for each in self.reference.history.features.values())
+        has_history = any(each.value.filled for each in self._history.features.values())
         notes = [] if has_history else [_NO_HISTORY]
         if self._schema.feature and not tfdv.is_available():
             names = listed([entry.name for entry in self._schema.feature])
@@ -114,47 +134,41 @@ class NewDataCheck:
         for anomaly in anomalies:
             # Nothing is stopped here, so drop the advice on how to let the anomaly through.
             anomaly.fix = anomaly.fix.partition(";\n")[0]
-        log_warnings([fault.describe(self.total.rows) for fault in self.total.violations], anomalies)
+        log_warnings([fault.describe(self.total.found.rows) for fault in self.total.found.faults], anomalies)
         for note in self.skipped_checks():
             progress.say(note)
 
     def findings(self, dataset: Dataset) -> FindingsIndex:
-        total = self.total
+        total = self.total.found
         if total.rows != dataset.rows:
             raise RuntimeError(f"{dataset.rows} rows were read, but validation accounts for {total.rows}")
         problems = [str(error) for error in dataset.ambiguities] if total.rows else ["The data has no rows."]
-        fatal = [Anomaly(feature=None, splits=[], severity="error", summary=problem) for problem in problems]
+        fatal = [Anomaly(feature=None, severity="error", summary=problem) for problem in problems]
         columns = self._validate_columns()
         findings = decide(
             rows_read={NEW_SPLIT: total.rows},
             rows_rejected={NEW_SPLIT: total.rejected},
-            faults=[*total.unreadable, *total.violations],
+            faults=[*self.total.unreadable, *total.faults],
             anomalies=columns.anomalies,
             warnings=[*dataset.warnings, *self.skipped_checks()],
             policy=self._policy,
             fatal=[*_missing_columns(dataset, self._contract), *fatal],
         )
         findings.tfdv_ran, findings.drift = self.with_statistics, columns.shifts
-        findings.date_ranges = self._date_ranges()
+        for name, new in total.dates.items():
+            trained = self._history.features[name].value.numbers if name in self._history.features else None
+            earlier = {"train": format_days(trained.low, trained.high)} if trained else {}
+            findings.date_ranges[name] = earlier | {NEW_SPLIT: format_days(*new)}
         return findings
-
-    def _date_ranges(self) -> dict[str, dict[str, tuple[str, str]]]:
-        ranges, history = {}, self.reference.history.features
-        for name, new in date_ranges(self._sample.table, self._contract).items() if self._sample else ():
-            trained = history[name].value.numbers if name in history else None
-            earlier = {"train": first_and_last_day([(trained.low, trained.high)])} if trained else {}
-            ranges[name] = earlier | {NEW_SPLIT: first_and_last_day([new])}
-        return ranges
 
     def write_for_report(self, folder: Location) -> None:
         """Write the model's inputs, and the statistics of the new rows beside those of train."""
         contract, splits = self._contract, {}
         contract.model_copy(update={"features": contract.inputs, "labels": (), "task": None}).write(folder)
-        by_split = {"train": train_statistics(self.reference.statistics), NEW_SPLIT: self._statistics}
-        for split, statistics in by_split.items():
-            if statistics is not None:
-                write_statistics(folder / "statistics", split, public_statistics(statistics, contract))
-                splits[split] = profile_split(statistics)
+        for statistics in filter(None, [train_statistics(self._trained_statistics), self._statistics]):
+            public = public_statistics(statistics, contract)
+            write_statistics(folder / "statistics", public)
+            splits[public.name] = profile_split(public)
         Profile(tfdv_ran=bool(splits), splits=splits).write(folder / "statistics")
 
 
@@ -163,7 +177,7 @@ def check_files(
 ) -> FindingsIndex:
     """Write the findings, the bad rows and what the report needs to a folder that the workers can write too."""
     options = reading_options_for(check.model, overrides)
-    dataset = open_for_model(check.reference.card, data, options, map_pieces=map_pieces, strict=False)
+    dataset = open_for_model(check.card, data, options, map_pieces=map_pieces, strict=False)
     dataset.announce()
     for note in check.skipped_checks():
         progress.warn(note)
@@ -173,8 +187,8 @@ def check_files(
     try:
         map_pieces("checking rows", work, numbers, type(None))
         for number in numbers:
-            check.total.merge(pickle.loads((scratch / f"{number}.pickle").read_bytes()), features)
-        if check.total.rejected:
+            check.total.add(pickle.loads((scratch / f"{number}.pickle").read_bytes()))
+        if check.total.found.rejected:
             join_fragments(folder, [each.name for each in features], (scratch / f"{each}.csv" for each in numbers))
     finally:
         scratch.remove()
@@ -185,11 +199,59 @@ def check_files(
 
 
 def _check_chunk(checker: RowChecker, with_statistics: bool, dataset: Dataset, scratch: Location, number: int) -> None:
-    total = BatchResult()
+    total = _Tally()
     with (scratch / f"{number}.csv").open_write() as rejected:
         for batch in dataset.batches(dataset.chunks[number]):
-            total.merge(check_batch(batch, checker, with_statistics, rejected), checker.features)
+            total.add(_check_batch(batch, checker, with_statistics, rejected))
     (scratch / f"{number}.pickle").write_bytes(pickle.dumps(total))
+
+
+def _check_batch(
+    batch: Converted, checker: RowChecker, with_statistics: bool, rejected_fragment: IO[bytes] | None = None
+) -> _Tally:
+    """Check the columns that the batch's file has, and write the rejected rows if there is a stream for them."""
+    names, numbers = [feature.name for feature in checker.features], batch.all_rows
+    table, unreadable = _with_unreadable_as_null(batch, names)
+    found, by_position = checker.check(table, lambda position: batch.place(int(numbers[position])), unreadable)
+    reasons = {int(numbers[position]): texts for position, texts in by_position.items()}
+    for bad in batch.bad_rows:
+        subject = "The row" if bad.column is None else f"Feature {bad.column!r}"
+        reasons.setdefault(bad.row, []).append(f"{subject} {bad.problem}: {bad.found}")
+    found.rows, found.rejected = len(batch.table) + len({bad.row for bad in batch.bad_rows}), len(reasons)
+    for fault in found.faults:
+        # A run's advice would be to change the schema or the spec, which is too late for a trained model.
+        fault.fix = "correct the cell"
+    if rejected_fragment is not None:
+        write_fragment(rejected_fragment, _rejected_rows(batch, names, reasons))
+    if not len(numbers):
+        return _Tally(found, batch.faults)
+    reservoir = Reservoir.of(table, unreadable, seed=zlib.crc32(repr(batch.place(int(numbers[0]))).encode()))
+    return _Tally(found, batch.faults, reservoir, Accumulator.of(table, checker.features) if with_statistics else None)
+
+
+def _with_unreadable_as_null(batch: Converted, names: Sequence[str]) -> tuple[pa.Table, dict[str, np.ndarray]]:
+    """Give every row, with null for each cell that could not be parsed, and the masks of those cells."""
+    bad_rows: dict[str | None, list[int]] = defaultdict(list)
+    for bad in batch.bad_rows:
+        bad_rows[bad.column].append(bad.row)
+    columns, unreadable = {}, {}
+    for name in names:
+        cells = columns[name] = arrow.whole(batch.with_bad_rows[name])
+        if name in bad_rows or name in batch.absent:
+            unreadable[name] = np.isin(batch.all_rows, bad_rows[name]) | (name in batch.absent)
+            columns[name] = cells.take(pa.array(np.arange(len(cells)), mask=unreadable[name]))
+    return pa.table(columns), unreadable
+
+
+def _rejected_rows(batch: Converted, names: Sequence[str], reasons: Mapping[int, list[str]]) -> Iterator[RejectedRow]:
+    """A row that could not be parsed keeps the text of its file."""
+    unparsed = {bad.row: bad.values for bad in batch.bad_rows}
+    positions = np.searchsorted(batch.rows, sorted(reasons.keys() - unparsed.keys()))
+    parsed = cells_as_text(batch.table, names, positions.tolist())
+    for number in sorted(reasons):
+        cells = [unparsed[number].get(name) for name in names] if number in unparsed else next(parsed)
+        place = batch.place(number)
+        yield RejectedRow(NEW_SPLIT, place.file, place.row, reasons[number], cells)
 
 
 def _missing_columns(dataset: Dataset, contract: Contract) -> Iterator[Anomaly]:
@@ -212,7 +274,6 @@ def _missing_columns(dataset: Dataset, contract: Contract) -> Iterator[Anomaly]:
         others = f" and {counted(more, 'other file')}" if more else ""
         yield Anomaly(
             feature=name,
-            splits=[],
             severity="error",
             summary=f"Feature {name!r} is missing from {lacking[0].first_name}{others}.",
             found=f"columns that training did not have: {listed(new)}" if new else "",

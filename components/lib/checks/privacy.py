@@ -4,12 +4,9 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 
 from shapeline.components.lib.artifacts.history import DescriptorHistory, FeatureHistory, History
 from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile
-from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.schema import pbtxt
 from shapeline.components.lib.schema.kinds import is_entity_id
-from shapeline.components.lib.schema.statistics import by_name, ranked_values, read_statistics, write_statistics
+from shapeline.components.lib.schema.statistics import by_name
 from shapeline.components.lib.tasks import task_of
 
 from .history import MIN_VALUE_COUNT
@@ -23,7 +20,7 @@ def is_private(feature: Feature, contract: Contract) -> bool:
     return feature.name not in contract.labels and (is_id or feature.kind in ("ignore", "text"))
 
 
-def _min_count(feature: Feature, contract: Contract) -> float:
+def min_count_to_name(feature: Feature, contract: Contract) -> float:
     """Give how many rows must share a value for it to be named. A model names each of its classes anyway."""
     if feature.name in contract.labels and task_of(contract).is_classification:
         return 0
@@ -46,7 +43,7 @@ def public_profile(profile: Profile, contract: Contract) -> Profile:
 def _public_feature_profile(stats: FeatureProfile, feature: Feature, contract: Contract) -> FeatureProfile:
     if is_private(feature, contract):
         return FeatureProfile(**stats.model_dump(include={"count", "missing", "min_values", "max_values", "unique"}))
-    common = [top for top in stats.top_values if top.count >= _min_count(feature, contract)]
+    common = [top for top in stats.top_values if top.count >= min_count_to_name(feature, contract)]
     return stats.model_copy(update={"top_values": common})
 
 
@@ -56,7 +53,7 @@ def public_statistics(statistics: DatasetFeatureStatistics, contract: Contract) 
     for name, own in by_name(statistics).items():
         feature = features.get(name) or Feature(name=name, dtype="string", kind="ignore")
         if own.HasField("string_stats"):
-            _keep_common_strings(own, _min_count(feature, contract))
+            _keep_common_strings(own, min_count_to_name(feature, contract))
         elif own.HasField("num_stats") and is_private(feature, contract):
             for field, _ in own.num_stats.ListFields():
                 if field.name != "common_stats":
@@ -102,30 +99,3 @@ def public_feature_history(history: FeatureHistory, feature: Feature, contract: 
         run_limits={"blank": value.run_limits.get("blank", 0), "other": longest},
     )
     return history.model_copy(update={"signals": history.signals | {"value": without_values}, "is_anonymous": True})
-
-
-def copy_statistics(statistics: Location, contract: Contract, target: Location) -> None:
-    target.remove()
-    profile = Profile.read(statistics)
-    for split in profile.splits if profile.tfdv_ran else ():
-        write_statistics(target, split, public_statistics(read_statistics(statistics, split), contract))
-    if History.is_in(statistics):
-        public_history(History.read(statistics), contract).write(target)
-    public_profile(profile, contract).write(target)
-
-
-def copy_schema(schema: Location, statistics: Location | None, target: Location) -> None:
-    """Copy a schema. If it was inferred, it loses each list of values that names a rare one."""
-    schema.copy_to(target)
-    if SchemaNotes.read(schema).curated:
-        return
-    contract, proto = Contract.read(schema), pbtxt.read_schema(schema)
-    has_counts = statistics is not None and Profile.read(statistics).tfdv_ran
-    train = by_name(read_statistics(statistics, "train")) if statistics and has_counts else {}
-    for name, entry in pbtxt.entries(proto).items():
-        if values := pbtxt.allowed_values(proto, entry):
-            counts = ranked_values(train[name]) if name in train else {}
-            if min(counts.get(value, 0) for value in values) < _min_count(contract.feature(name), contract):
-                proto.string_domain.remove(pbtxt.domain_of(proto, entry))
-                entry.ClearField("domain_info")
-    pbtxt.write_schema(proto, target)

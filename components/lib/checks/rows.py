@@ -3,32 +3,55 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import BaseModel
 
+from shapeline.components.lib.artifacts.findings import Anomaly
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature, class_name, format_shape
-from shapeline.components.lib.core.faults import EXAMPLES_KEPT, Fault, FaultExample, Place
+from shapeline.components.lib.core.faults import EXAMPLES_KEPT, Fault, FaultExample, Place, merge_faults
 from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.tasks import task_of
 
 from .curated_schema import UNBOUNDED, Bounds, RowConstraints
+from .descriptors import as_seconds, value_type
 from .policy import Policy
 
 _ALLOW = "allow it with validation.max_bad_rows"
 
 
-@dataclass
-class BadRows:
-    faults: list[Fault] = field(default_factory=list)
-    tolerated: list[Fault] = field(default_factory=list)
+class RowFindings(BaseModel):
+    """What some rows showed. Those of a table's parts, or of a file's batches, add up."""
+
+    rows: int = 0
+    rejected: int = 0
+    faults: list[Fault] = []
+    tolerated: list[Fault] = []
     """Faults that only warn: their rows are kept."""
-    reasons: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By the position of each rejected row."""
+    dates: dict[str, tuple[float, float]] = {}
+    """The first and the last time in each date column, in seconds since 1970."""
+
+    def add(self, other: Self) -> None:
+        self.rows += other.rows
+        self.rejected += other.rejected
+        self.faults = merge_faults([*self.faults, *other.faults])
+        self.tolerated = merge_faults([*self.tolerated, *other.tolerated])
+        for name, ends in other.dates.items():
+            times = (*self.dates.get(name, ()), *ends)
+            self.dates[name] = min(times), max(times)
+
+    def warnings(self) -> Iterator[Anomaly]:
+        for fault in self.tolerated:
+            summary, found = fault.summary(self.rows), "\n".join(map(str, fault.examples))
+            yield Anomaly(
+                feature=fault.column, severity="warning", summary=summary, expected=fault.expected, found=found
+            )
 
 
 @dataclass(frozen=True)
@@ -47,7 +70,7 @@ class RowChecker:
     def _is_label_or_weight(self, feature: Feature) -> bool:
         return feature.name in (*self.contract.labels, self.contract.weight)
 
-    def features_to_check(self) -> list[Feature]:
+    def _features_to_check(self) -> list[Feature]:
         def can_fail(feature: Feature) -> bool:
             has_shape_or_floats = not feature.encoded_image and (bool(feature.shape) or feature.is_float)
             is_constrained = self._constraints_of(feature) != RowConstraints()
@@ -55,11 +78,22 @@ class RowChecker:
 
         return list(filter(can_fail, self.features))
 
+    def _date_columns(self) -> list[str]:
+        """Name the dates that a report may show: those that the model reads, and the one that splits the rows."""
+        shown = (each for each in self.features if each.kind != "ignore" or each.name == self.contract.split_time)
+        return [each.name for each in shown if value_type(each) == "dates" and not each.shape]
+
+    def columns_needed(self) -> set[str]:
+        return {*(each.name for each in self._features_to_check()), *self._date_columns()}
+
     def check(
         self, rows: pa.Table, place: Callable[[int], Place], unreadable: Mapping[str, np.ndarray] | None = None
-    ) -> BadRows:
-        """`unreadable` masks the cells, by column, that have been reported as such already."""
-        bad, features = BadRows(), self.features_to_check()
+    ) -> tuple[RowFindings, dict[int, list[str]]]:
+        """Give the findings, and the reasons of each rejected row by its position.
+
+        `unreadable` masks the cells, by column, that have been reported as such already.
+        """
+        found, reasons, features = RowFindings(rows=len(rows)), defaultdict(list), self._features_to_check()
         passed = self._passing_scalars(rows, features)
         for feature in features:
             if (name := feature.name) in passed:
@@ -71,12 +105,17 @@ class RowChecker:
                 if not violation.rows.any():
                     continue
                 if not violation.rejects:
-                    bad.tolerated.append(violation.as_fault(name, place))
+                    found.tolerated.append(violation.as_fault(name, place))
                     continue
-                bad.faults.append(violation.as_fault(name, place))
+                found.faults.append(violation.as_fault(name, place))
                 for row in np.flatnonzero(violation.rows).tolist():
-                    bad.reasons[row].append(f"Feature {name!r} {violation.problem}: expected {violation.expected}")
-        return bad
+                    reasons[row].append(f"Feature {name!r} {violation.problem}: expected {violation.expected}")
+        found.rejected = len(reasons)
+        for name in self._date_columns():
+            # ISO 8601 text sorts as its dates do.
+            if len(ends := arrow.min_max(rows[name])):
+                found.dates[name] = tuple(as_seconds(ends).tolist())
+        return found, reasons
 
     def _passing_scalars(self, rows: pa.Table, features: Sequence[Feature]) -> set[str]:
         """Check scalar columns that have the same rules as one long column, which is far faster on a wide table."""

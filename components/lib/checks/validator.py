@@ -278,7 +278,7 @@ def _first_per_column(anomalies: Sequence[Anomaly]) -> Iterable[Anomaly]:
 
 
 def _has_varied(history: FeatureHistory | None) -> bool:
-    """A column that was constant, such as the year, says nothing of what it may become. No model has learnt from it."""
+    """A constant column, such as the year, says nothing of what it may become. No model was trained on it."""
     if history is None:
         return False
     blank, mode = history.value.metric("blank").usual, history.value.metric("mode").usual
@@ -307,7 +307,6 @@ def _descriptors_like(feature: Feature, column: pa.Array, history: FeatureHistor
 def _type_change(feature: Feature, history: FeatureHistory) -> Anomaly:
     return Anomaly(
         feature=feature.name,
-        splits=[],
         severity="error",
         summary=f"Feature {feature.name!r} has changed its type since the baseline.",
         expected=f"lists of {history.holds}" if history.is_list else history.holds,

@@ -107,13 +107,18 @@ def domain_of(schema: Schema, entry: Entry) -> Message | None:
     return next((domain for domain in shared if domain.name == entry.domain), None)
 
 
+def allows_unknown_values(entry: Entry) -> bool:
+    """Whether a share of the values may lie outside the domain, which only a whole split can be checked for."""
+    return entry.distribution_constraints.min_domain_mass < 1
+
+
 def allowed_values(schema: Schema, entry: Entry) -> list[str]:
     """List the values of a feature's string domain; none if it takes any."""
     domain = domain_of(schema, entry)
     return list(domain.value) if isinstance(domain, schema_pb2.StringDomain) else []
 
 
-def _type_of_dtype(dtype: str) -> int:
+def _type_of_dtype(dtype: str | None) -> int:
     if dtype in ("string", "bytes"):
         return schema_pb2.BYTES
     return schema_pb2.FLOAT if dtype in FLOAT_DTYPES else schema_pb2.INT
@@ -165,10 +170,10 @@ def annotate(entry: Entry, feature: Feature, *, keep_counts: bool) -> None:
 def read_declared(file: Location) -> dict[str, FeatureSettings]:
     """Read what a curated schema says of each feature's dtype, shape and kind, with None for what it leaves open."""
     schema = read_schema(file)
-    declared = {}
+    declared, sequences = {}, sequence_names(schema)
     for name, entry in entries(schema).items():
         try:
-            declared[name] = _declared(schema, entry, is_sequence=name in sequence_names(schema))
+            declared[name] = _declared(schema, entry, is_sequence=name in sequences)
         except ValueError as error:
             problem = error.errors()[0] if isinstance(error, ValidationError) else None
             raise SpecError(
@@ -189,11 +194,7 @@ def _declared(schema: Schema, entry: Entry, is_sequence: bool) -> FeatureSetting
     dtype = tags.get("dtype")
     if dtype in TIMESTAMP_DTYPES:
         dtype = None
-    elif (
-        dtype
-        and dtype in get_args(DeclaredDtype)
-        and entry.type not in (schema_pb2.TYPE_UNKNOWN, _type_of_dtype(dtype))
-    ):
+    elif dtype in get_args(DeclaredDtype) and entry.type not in (schema_pb2.TYPE_UNKNOWN, _type_of_dtype(dtype)):
         # The user changed `type` and left the tag.
         dtype = _WIDEST_DTYPES.get(entry.type)
         kind = "ignore" if kind == "ignore" else None

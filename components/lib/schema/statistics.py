@@ -1,14 +1,13 @@
 """A split's statistics in TFDV's proto: computing them, their files, and the Profile that is taken from them.
 
-Each part of a table gives accumulators, which are then merged. Strings and image files go through TFDV's generators,
+Each part of a table gives an `Accumulator`, and these are merged. Strings and image files go through TFDV's generators,
 called directly, and numbers through `NumericAccumulator`.
 """
 
-import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,7 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import (
     Histogram,
 )
 
-from shapeline.components.lib.artifacts.profile import Bucket, FeatureProfile, SplitProfile, TopValue
+from shapeline.components.lib.artifacts.profile import Bucket, FeatureProfile, Profile, SplitProfile, TopValue
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError
@@ -36,21 +35,12 @@ _RANKED_VALUES = 1000
 _LONGEST_VALUE = 200
 
 
-@dataclass
-class Accumulators:
-    """It can be pickled."""
-
-    rows: int
-    numbers: dict[str, NumericAccumulator]
-    strings: list[object]
-    """The state of each of TFDV's generators."""
-
-
 def _holds_strings(feature: Feature) -> bool:
     return feature.is_textual or feature.encoded_image
 
 
-def _generators(features: Sequence[Feature]) -> list[Any]:
+def load_generators(features: Sequence[Feature]) -> list[Any]:
+    """Call this once before threads do: TensorFlow and Keras expect the main thread to import them."""
     if not any(map(_holds_strings, features)):
         return []
     schema = schema_pb2.Schema()
@@ -69,23 +59,47 @@ def _generators(features: Sequence[Feature]) -> list[Any]:
     return [basic, top_values]
 
 
-def load_generators(features: Sequence[Feature]) -> None:
-    """Import what `accumulate` needs, before threads call it. TensorFlow and Keras expect the main thread to."""
-    _generators(features)
+@dataclass
+class Accumulator:
+    """Mergeable statistics of some rows. It can be pickled."""
 
+    rows: int
+    names: list[str]
+    numbers: dict[str, NumericAccumulator]
+    string_features: list[Feature]
+    string_states: list[object]
+    """One for each of TFDV's generators."""
 
-def accumulate(rows: pa.Table, features: Sequence[Feature]) -> Accumulators:
-    numbers, strings = {}, {}
-    with np.errstate(invalid="ignore", over="ignore"):
-        for feature in features:
-            column = arrow.whole(rows[feature.name])
-            if _holds_strings(feature):
-                strings[feature.name] = _as_flat_lists(column)
-            else:
-                numbers[feature.name] = NumericAccumulator.of(column)
-    batch = pa.RecordBatch.from_pydict(strings)
-    states = [each.compact(each.add_input(each.create_accumulator(), batch)) for each in _generators(features)]
-    return Accumulators(rows.num_rows, numbers, states)
+    @classmethod
+    def of(cls, rows: pa.Table, features: Sequence[Feature]) -> Self:
+        columns = {each.name: arrow.whole(rows[each.name]) for each in features}
+        strings = list(filter(_holds_strings, features))
+        with np.errstate(invalid="ignore", over="ignore"):
+            numbers = {f.name: NumericAccumulator.of(columns[f.name]) for f in features if not _holds_strings(f)}
+        batch = pa.RecordBatch.from_pydict({each.name: _as_flat_lists(columns[each.name]) for each in strings})
+        states = [each.compact(each.add_input(each.create_accumulator(), batch)) for each in load_generators(strings)]
+        return cls(rows.num_rows, list(columns), numbers, strings, states)
+
+    def add(self, other: Self) -> Self:
+        self.rows += other.rows
+        for name, own in self.numbers.items():
+            own.add(other.numbers[name])
+        states = zip(load_generators(self.string_features), self.string_states, other.string_states, strict=True)
+        self.string_states = [generator.merge_accumulators(pair) for generator, *pair in states]
+        return self
+
+    def statistics(self, split: str) -> DatasetFeatureStatistics:
+        statistics, strings = DatasetFeatureStatistics(name=split, num_examples=self.rows), {}
+        if generators := load_generators(self.string_features):
+            extracted = tfdv.load("statistics.stats_impl").extract_statistics_output(self.string_states, generators)
+            strings = by_name(extracted.datasets[0])
+        with np.errstate(invalid="ignore", over="ignore"):
+            for name in self.names:
+                if name in self.numbers:
+                    self.numbers[name].fill(statistics.features.add(path={"step": [name]}))
+                else:
+                    statistics.features.append(strings[name])
+        return statistics
 
 
 def _as_flat_lists(column: pa.Array) -> pa.Array:
@@ -99,49 +113,33 @@ def _as_flat_lists(column: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64(), mask=null_offsets), values)
 
 
-def merge_accumulators(parts: Iterable[Accumulators], features: Sequence[Feature]) -> Accumulators:
-    """Merge the parts' accumulators into the first, one at a time and in order."""
-    generators = _generators(features)
-
-    def merge(total: Accumulators, more: Accumulators) -> Accumulators:
-        total.rows += more.rows
-        for name, summary in total.numbers.items():
-            summary.add(more.numbers[name])
-        states = zip(generators, total.strings, more.strings, strict=True)
-        total.strings = [generator.merge_accumulators(pair) for generator, *pair in states]
-        return total
-
-    return functools.reduce(merge, parts)
+def as_list(statistics: DatasetFeatureStatistics) -> DatasetFeatureStatisticsList:
+    """Wrap one split's statistics in the list that TFDV's functions and files take."""
+    return DatasetFeatureStatisticsList(datasets=[statistics])
 
 
-def merge_statistics(parts: Iterable[Accumulators], features: Sequence[Feature]) -> DatasetFeatureStatistics:
-    """Give the statistics of the rows that the parts' accumulators have seen."""
-    merged, strings = merge_accumulators(parts, features), {}
-    if generators := _generators(features):
-        extracted = tfdv.load("statistics.stats_impl").extract_statistics_output(merged.strings, generators)
-        strings = by_name(extracted.datasets[0])
-    statistics = DatasetFeatureStatistics(num_examples=merged.rows)
-    with np.errstate(invalid="ignore", over="ignore"):
-        for feature in features:
-            if _holds_strings(feature):
-                statistics.features.append(strings[feature.name])
-            else:
-                merged.numbers[feature.name].fill(statistics.features.add(path={"step": [feature.name]}))
-    return statistics
-
-
-def write_statistics(folder: Location, split: str, statistics: DatasetFeatureStatistics) -> None:
-    statistics.name = split
-    datasets = DatasetFeatureStatisticsList(datasets=[statistics])
-    (folder / f"{split}.pb").write_bytes(datasets.SerializeToString(deterministic=True))
+def write_statistics(folder: Location, statistics: DatasetFeatureStatistics) -> None:
+    (folder / f"{statistics.name}.pb").write_bytes(as_list(statistics).SerializeToString(deterministic=True))
 
 
 def read_statistics(folder: Location, split: str) -> DatasetFeatureStatistics:
     file = folder / f"{split}.pb"
     try:
-        return DatasetFeatureStatisticsList.FromString(file.read_bytes()).datasets[0]
+        statistics = DatasetFeatureStatisticsList.FromString(file.read_bytes()).datasets[0]
     except (DecodeError, IndexError, FileNotFoundError) as error:
         raise DataError(f"{file} is missing or damaged.", fix="run the pipeline that wrote it again") from error
+    statistics.name = split
+    return statistics
+
+
+def read_splits(folder: Location) -> list[DatasetFeatureStatistics]:
+    """Read the statistics of every split, train first. There are none if TFDV did not run."""
+    profile = Profile.read(folder)
+    return [read_statistics(folder, split) for split in profile.splits if profile.tfdv_ran]
+
+
+def train_statistics(folder: Location | None) -> DatasetFeatureStatistics | None:
+    return read_statistics(folder, "train") if folder and Profile.read(folder).tfdv_ran else None
 
 
 def by_name(statistics: DatasetFeatureStatistics) -> dict[str, FeatureNameStatistics]:

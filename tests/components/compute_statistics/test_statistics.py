@@ -7,7 +7,6 @@ from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core import beam
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.process import import_quietly
-from shapeline.components.lib.schema import tfdv
 
 pytestmark = pytest.mark.usefixtures("with_tfdv")
 
@@ -90,7 +89,7 @@ def test_tfdv_reads_our_file_and_agrees_on_the_same_csv(new_job, rng, tmp_path):
 
 def test_a_huge_cell_is_not_copied_into_the_statistics(new_job):
     job = new_job({"c": ["x" * 2_000_000, "y", "y"]})
-    assert tfdv.LONG_VALUE in [top.value for top in job.profile().splits["train"].features["c"].top_values]
+    assert "__LARGE_BYTES__" in [top.value for top in job.profile().splits["train"].features["c"].top_values]
     assert (job.statistics / "train.pb").size() < 10_000
 
 

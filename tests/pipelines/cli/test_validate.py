@@ -15,8 +15,8 @@ from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import open_for_model
-from shapeline.components.validate_data.new_data import validate_new_data
 from shapeline.components.validate_data.settings import NewDataSettings
+from shapeline.components.validate_data.step import validate_new_data
 
 CURATED = """
 feature { name: "rate" type: FLOAT float_domain { min: 0 max: 30 } }
@@ -169,7 +169,7 @@ def test_the_command_the_step_and_predict_find_the_same(shapeline, model, as_fil
     for batch in opened.batches():
         check.observe(batch)
     check.warn_of_changes()
-    assert check.total.rows == 300
+    assert check.total.found.rows == 300
     warnings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
     assert warnings == [f"warning: {each.summary}" for each in expected]
 

@@ -4,6 +4,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
 
 from shapeline.components.lib.checks.rules.drift import jensen_shannon
 from shapeline.components.lib.schema import tfdv
+from shapeline.components.lib.schema.statistics import as_list
 
 
 def histogram_statistics(shares):
@@ -14,7 +15,7 @@ def histogram_statistics(shares):
     histogram = feature.num_stats.histograms.add(type=statistics_pb2.Histogram.STANDARD)
     for position, share in enumerate(shares):
         histogram.buckets.add(low_value=position, high_value=position + 1, sample_count=share)
-    return tfdv.as_list(statistics)
+    return as_list(statistics)
 
 
 @pytest.mark.parametrize(
