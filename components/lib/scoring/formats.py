@@ -1,9 +1,10 @@
-"""The formats that predictions are written in. Workers write parts, which join to what one process would write."""
+"""The formats that predictions are written in. Each chunk of the data gives a part, and the parts are joined."""
 
 import csv
 import io
 import shutil
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import IO, Any
 
 import orjson
@@ -25,40 +26,33 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     return column.to_pylist()
 
 
-class OutputFormat:
-    """A format of lines, unless a subclass says otherwise: the parts follow the header as they are."""
-
+class OutputFormat(ABC):
     suffixes: tuple[str, ...]
 
-    def write(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        self.write_part(stream, schema, tables)
+    @abstractmethod
+    def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None: ...
 
-    def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        raise NotImplementedError
-
-    def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[Location]) -> None:
-        self.write(stream, schema, [])
+    def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[IO[bytes]]) -> None:
         for part in parts:
-            with part.open_read() as source:
-                shutil.copyfileobj(source, stream, 1 << 20)
+            shutil.copyfileobj(part, stream, 1 << 20)
 
+    @abstractmethod
     def column_names(self, stream: IO[bytes]) -> list[str]:
         """Name the columns of a file; a ValueError if it is not in this format."""
-        raise NotImplementedError
 
 
 class _Csv(OutputFormat):
     suffixes = (".csv", ".tsv", ".tab", ".txt")
-
-    def write(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        SpreadsheetWriter(stream).write_row(schema.names)
-        self.write_part(stream, schema, tables)
 
     def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         writer = SpreadsheetWriter(stream)
         for table in tables:
             for cells in zip(*map(self._cells, table.columns), strict=True):
                 writer.write_row(cells)
+
+    def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[IO[bytes]]) -> None:
+        SpreadsheetWriter(stream).write_row(schema.names)
+        super().join(stream, schema, parts)
 
     def _cells(self, column: pa.ChunkedArray) -> list[Any]:
         is_plain = column.type == pa.string() or pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
@@ -91,22 +85,16 @@ class _Parquet(OutputFormat):
 
     suffixes = (".parquet", ".pq")
 
-    def write(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        with pq.ParquetWriter(stream, schema, version="2.6") as writer:
-            for table in tables:
-                writer.write_table(table)
-
     def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         with pa.ipc.new_stream(stream, schema) as writer:
             for table in tables:
                 writer.write_table(table)
 
-    def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[Location]) -> None:
-        self.write(stream, schema, (table for part in parts for table in self._tables_in(part)))
-
-    def _tables_in(self, part: Location) -> Iterator[pa.Table]:
-        with part.open_read() as source:
-            yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(source))
+    def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[IO[bytes]]) -> None:
+        with pq.ParquetWriter(stream, schema, version="2.6") as writer:
+            for part in parts:
+                for batch in pa.ipc.open_stream(part):
+                    writer.write_batch(batch)
 
     def column_names(self, stream: IO[bytes]) -> list[str]:
         import pyarrow_hotfix  # noqa: F401  (keeps pyarrow below 14.0.1 from unpickling what a file holds)

@@ -4,18 +4,22 @@ import atexit
 import functools
 import itertools
 import posixpath
+import tempfile
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import OutputSummary, Scoring
+from shapeline.components.lib.checks.new_data import NewDataCheck
+from shapeline.components.lib.columns.cells import cell_text
+from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.beam import map_pieces
@@ -32,9 +36,8 @@ from shapeline.components.lib.sources.batch import BadRow
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.tasks import task_of
 
-from .formats import REASON_COLUMN
-from .kept import kept_columns, places_in
-from .target import Target, refuse_training_data
+from .formats import REASON_COLUMN, python_values
+from .target import Target, file_target, refuse_training_data
 
 if TYPE_CHECKING:
     from shapeline.components.lib.models.load import TrainedModel
@@ -90,7 +93,8 @@ class ScoringJob:
     ) -> None:
         """Find and check the data's columns. `scratch` is a folder that the workers can write."""
         self.model, self.data, self.target, self.allow_bad_rows = model, data, target, allow_bad_rows
-        self._id, self._staging = uuid.uuid4().hex, scratch / ".parts"
+        self._id = uuid.uuid4().hex
+        self._staging = scratch / f".parts-{self._id}"
         self._map = functools.partial(map_pieces, scratch=scratch, settings=beam)
         card = ModelCard.read(model)
         refuse_training_data(target, card.contract)
@@ -111,7 +115,7 @@ class ScoringJob:
                 counts.add(each)
             self._check(counts, how_to_allow)
             with full_disk_explained(self.target.file.parent), self.target.file.open_write() as stream:
-                self.target.format.join(stream, schema, (part for _, part in pieces))
+                self.target.format.join(stream, schema, _consumed(part for _, part in pieces))
             return self._summary(counts)
         finally:
             self._staging.remove()
@@ -164,21 +168,16 @@ class ScoringJob:
     ) -> pa.Table:
         first, end = np.searchsorted(batch.rows, [rows[0], rows[-1] + 1])
         predicted = self._trained.prediction_columns(batch.table.slice(first, end - first))
-        counts.add(self._counts_of(predicted))
-        places = places_in(batch.rows[first:end], rows)
-        columns = kept_columns(self.opened.kept, batch, rows, bad)
+        classes = predicted["prediction"] if task_of(self._trained.card.contract).is_single_label else ()
+        sums = {name: float(values.sum()) for name, values in predicted.items() if values.dtype != object}
+        counts.add(PredictionCounts(predicted=Counter(classes), sums=sums))
+        places = _places_in(batch.rows[first:end], rows)
+        columns = _kept_columns(self.opened.kept, batch, rows, bad)
         columns += [pa.array(values, _arrow_type(values)).take(places) for values in predicted.values()]
         if self.allow_bad_rows:
             reasons = [_reason(batch.place(row), bad[row]) if row in bad else None for row in rows.tolist()]
             columns.append(pa.array(reasons, pa.string()))
         return pa.Table.from_arrays(columns, schema=self.schema)
-
-    def _counts_of(self, predicted: Mapping[str, np.ndarray]) -> PredictionCounts:
-        task = task_of(self._trained.card.contract)
-        return PredictionCounts(
-            predicted=Counter(predicted["prediction"] if task.is_single_label else ()),
-            sums={name: float(values.sum()) for name, values in predicted.items() if values.dtype != object},
-        )
 
     def _check(self, counts: PredictionCounts, how_to_allow: str) -> None:
         """Raise unless every row that was found has been scored, or may be blank."""
@@ -231,6 +230,35 @@ class ScoringJob:
         ]
 
 
+def write_predictions(
+    model: Location,
+    data: str,
+    out: Location,
+    overrides: DataOptions,
+    keep: Sequence[str] = (),
+    allow_bad_rows: bool = False,
+) -> int:
+    """Run a job in this process, as `shapeline predict` does, warn of changes in the data, and count the rows."""
+    target = file_target(out, data)
+    with tempfile.TemporaryDirectory(prefix="shapeline-") as temporary:
+        # The temporary folder is often small, or held in memory.
+        scratch = Location(temporary) if target.file.is_remote else target.file.parent
+        job = ScoringJob(model, data, target, overrides, keep, allow_bad_rows, scratch, BeamSettings())
+        job.opened.announce()
+        check = NewDataCheck(model, for_report=False)
+        scoring = job.run("add --allow-bad-rows", on_batch=check.observe)
+    check.warn_of_changes()
+    return scoring.rows
+
+
+def _consumed(parts: Iterable[Location]) -> Iterator[IO[bytes]]:
+    """Open each part and then delete it, so that the predictions never take their room twice."""
+    for part in parts:
+        with part.open_read() as stream:
+            yield stream
+        part.remove()
+
+
 def _arrow_type(values: np.ndarray) -> pa.DataType:
     return pa.string() if values.dtype == object else pa.float64()
 
@@ -240,3 +268,41 @@ def _reason(place: Place, found: Sequence[BadRow]) -> str:
     # The file's own name, since its path depends on where the job runs.
     text = f"{posixpath.basename(place.file)}, {place.unit} {place.row}: {', and '.join(problems)}"
     return text.encode(errors="replace").decode()
+
+
+def _places_in(known: np.ndarray, rows: np.ndarray) -> pa.Array:
+    """Give the index of each row among the sorted `known` ones, or null."""
+    return pa.array(np.searchsorted(known, rows), mask=~np.isin(rows, known))
+
+
+def _kept_columns(
+    schema: pa.Schema, batch: Converted, rows: np.ndarray, bad: Mapping[int, Sequence[BadRow]]
+) -> list[pa.Array]:
+    """Give the columns that are copied beside the predictions. They stay as written, unparsed."""
+    as_read = batch.as_read
+    places = _places_in(as_read.rows, rows)
+    unparsed = {at: bad[int(rows[at])][0].values for at in np.flatnonzero(~np.isin(rows, as_read.rows))}
+    columns = []
+    for kept in schema:
+        column = _as_type(as_read.kept.get(kept.name, pa.nulls(len(as_read.rows))).take(places), kept.type)
+        columns.append(_with_unparsed_cells(column, kept.name, unparsed) if unparsed else column)
+    return columns
+
+
+def _as_type(column: pa.Array, wanted: pa.DataType) -> pa.Array:
+    if column.type == wanted:
+        return column
+    if column.type == pa.null():
+        return pa.nulls(len(column), wanted)
+    return pa.array([cell_text(value) for value in python_values(column)], pa.string())
+
+
+def _with_unparsed_cells(column: pa.Array, name: str, unparsed: Mapping[int, Mapping[str, str]]) -> pa.Array:
+    """Fill in the cells that could be recovered from lines that failed to parse."""
+    if column.type != pa.string():
+        return column
+    cells = column.to_pylist()
+    for index, values in unparsed.items():
+        if found := match_names([name], values):
+            cells[index] = cell_text(values[found[name]])
+    return pa.array(cells, pa.string())

@@ -1,6 +1,7 @@
-"""Which file the predictions go to, and whether writing it would do harm."""
+"""Where predictions and other results on new data go, and whether writing there would do harm."""
 
 import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
@@ -75,6 +76,23 @@ def refuse_as_output(file: Location, data: str) -> None:
         )
     if model := _model_around(file):
         raise SpecError(f"{file} would lie inside the model {model}.", fix="choose a place outside it")
+
+
+def check_out_folder(
+    out: Location, data: str, command: str, results: Sequence[str], is_own_result: Callable[[str], bool]
+) -> None:
+    """Refuse a folder in which the results would be read as data, or replace anything but the command's own."""
+    if out.is_file():
+        problem = "is a file"
+    elif read := [name for name in results if (out / name).is_file() and out / name in files_of(data)]:
+        problem = f"holds the {read[0]} that is being read"
+    elif foreign := [name for name in results if (out / name).exists() and not is_own_result(name)]:
+        problem = f"already holds {foreign[0]}, which `shapeline {command}` did not write"
+    else:
+        for name in results:
+            refuse_as_output(out / name, data)
+        return
+    raise SpecError(f"Cannot write the results to {out}: it {problem}.", fix="give --out a folder of its own")
 
 
 def refuse_training_data(target: Target, contract: Contract) -> None:

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 import sklearn.metrics
 
-from shapeline.components.api.predict import write_predictions
 from shapeline.components.api.write_records import write_splits
 from shapeline.components.evaluate.settings import EvaluationSettings
 from shapeline.components.evaluate.step import evaluate
@@ -16,6 +15,7 @@ from shapeline.components.lib.artifacts import types
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.scoring.job import write_predictions
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.training.options import TrainSettings
 from shapeline.components.train.step import train

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import json
+import resource
 
 import pandas as pd
 import pyarrow as pa
@@ -106,6 +107,23 @@ def test_bad_rows_stop_the_command_or_stay_blank_in_their_place(predict, new_row
             assert [row[name] for name in PREDICTED] == [""] * 4
         else:
             assert float(row["probability_Adelie"]) == pytest.approx(float(before["probability_Adelie"]), abs=1e-6)
+
+
+def test_a_full_disk_is_named_and_earlier_predictions_stay_whole(predict, new_rows, tmp_path):
+    predict(new_rows.file, "scores/p.csv")
+    earlier = (tmp_path / "scores/p.csv").read_bytes()
+    new_rows.rows *= 5
+    new_rows.save()
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, before[1]))
+    try:
+        ended = predict(new_rows.file, "scores/p.csv")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    assert ended.status == 2 and f"no room to write in {tmp_path / 'scores'}." in ended.stderr
+    assert {file.name: file.read_bytes() for file in (tmp_path / "scores").iterdir()} == {"p.csv": earlier}
 
 
 def test_a_file_of_only_bad_rows_or_of_none_has_the_usual_columns(predict, new_rows, tmp_path):

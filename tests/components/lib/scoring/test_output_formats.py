@@ -6,14 +6,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.scoring.formats import OUTPUT_FORMATS
 
 
-def content(name, *columns):
-    tables, stream = [pa.table(each) for each in columns], io.BytesIO()
-    OUTPUT_FORMATS[name].write(stream, tables[0].schema, tables)
+def joined(name, schema, *tables_by_part):
+    stream, parts = io.BytesIO(), [io.BytesIO() for _ in tables_by_part]
+    for part, tables in zip(parts, tables_by_part, strict=True):
+        OUTPUT_FORMATS[name].write_part(part, schema, tables)
+        part.seek(0)
+    OUTPUT_FORMATS[name].join(stream, schema, parts)
     return stream.getvalue()
+
+
+def content(name, *columns):
+    tables = [pa.table(each) for each in columns]
+    return joined(name, tables[0].schema, tables)
 
 
 def csv_rows(*columns):
@@ -48,18 +55,14 @@ def test_only_text_that_a_spreadsheet_could_split_is_quoted():
 
 
 @pytest.mark.parametrize("name", OUTPUT_FORMATS)
-def test_joined_parts_are_what_one_process_writes(tmp_path, name):
+def test_joined_parts_are_what_one_part_holds(name):
     columns = [{"id": ["007", None], "prediction": [0.5, None]}, {"id": ["=1"], "prediction": [1 / 3]}]
-    tables, joined = [pa.table(each) for each in columns], io.BytesIO()
-    parts = [Location(tmp_path / str(number)) for number in range(3)]
-    for part, own in zip(parts, [tables[:1], [], tables[1:]], strict=True):
-        with part.open_write() as stream:
-            OUTPUT_FORMATS[name].write_part(stream, tables[0].schema, own)
+    tables = [pa.table(each) for each in columns]
 
-    OUTPUT_FORMATS[name].join(joined, tables[0].schema, parts)
+    written = joined(name, tables[0].schema, tables[:1], [], tables[1:])
 
     if name == "parquet":
-        assert pq.read_table(joined) == pa.concat_tables(tables)
+        assert pq.read_table(io.BytesIO(written)) == pa.concat_tables(tables)
     else:
-        assert joined.getvalue() == content(name, *columns)
-    assert OUTPUT_FORMATS[name].column_names(io.BytesIO(joined.getvalue())) == ["id", "prediction"]
+        assert written == content(name, *columns)
+    assert OUTPUT_FORMATS[name].column_names(io.BytesIO(written)) == ["id", "prediction"]
