@@ -14,12 +14,12 @@ from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.decisions.class_matching import default_positive_class
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.decide import default_positive_class
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.models.load import TrainedModel
 from shapeline.components.lib.models.seen_rows import SeenRows
 from shapeline.components.lib.records.tf_reader import read_tables
-from shapeline.components.lib.report import concerns
+from shapeline.components.lib.report.headline import metric_warnings
 from shapeline.components.lib.tasks import task_of
 
 from . import curves, slices, uncertainty
@@ -41,7 +41,7 @@ _ENSEMBLE, _BASELINE, _MEAN = ("ensemble",), ("baseline",), ("mean",)
 
 @dataclass(frozen=True)
 class Training:
-    """What is known of the rows that a model learnt from."""
+    """What is known of the rows that a model trained on."""
 
     seen: SeenRows | None = None
     held_out: HeldOut | None = None
@@ -94,7 +94,7 @@ def warn_of_concerns(metrics: Metrics) -> None:
     if found := metrics.learnt_nothing:
         causes = "".join(f"\n  - {cause}" for cause in found.causes)
         progress.warn(f"The model does no better than guessing. {found.evidence} Likely causes:{causes}")
-    for warning in concerns.all_concerns(metrics):
+    for warning in metric_warnings(metrics):
         progress.warn(warning)
 
 
@@ -151,7 +151,7 @@ class _Assessor:
         self.random = np.random.default_rng(abs(settings.seed))
         self.rows = self.seen_rows = 0
         self.totals: dict[tuple[str, ...], RunningMetrics] = {}
-        features = [*model.features, *(id_columns(self.contract) if training.table else ())]
+        features = [*self.contract.inputs, *(id_columns(self.contract) if training.table else ())]
         columns = dict.fromkeys([*(feature.name for feature in features), *(settings.slices or ())])
         self.output_sample = Reservoir(OUTPUT_SAMPLE_BYTES, (), self.random)
         self.feature_sample = Reservoir(FEATURE_SAMPLE_BYTES, list(columns), self.random)
@@ -164,7 +164,7 @@ class _Assessor:
                 found=f"NaN or infinity in {(~np.isfinite(outputs)).any(axis=1).sum():,} of {len(outputs):,} rows",
                 fix="look for values far outside those of the train split, or lower the learning rate",
             )
-        return outputs.clip(0, 1) if self.task.is_classification else outputs
+        return outputs.clip(*self.task.output_range)
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self.checked_outputs(self.model.outputs(table))
@@ -198,7 +198,7 @@ class _Assessor:
         scores, baseline, outputs = ensemble.scores(), self.totals[_BASELINE].scores(), ensemble.by_output()
         if self.task.is_classification:
             for column, own in enumerate(outputs):
-                own |= {"rows": int(rows.has_class(column).sum())} | Ranking(rows, column).areas(rows.weights)
+                own |= {"rows": int(rows.truth_of(column).sum())} | Ranking(rows, column).areas(rows.weights)
             scores |= mean_areas([outputs[column] for column in rows.headline_columns])
             baseline |= areas(rows.guessed(card.baseline_outputs))
         group_columns = {"key": self.contract.split_key, "time": self.contract.split_time}

@@ -1,6 +1,6 @@
 """Comparing a new model, the challenger, with the champion and with the best recent version.
 
-Each comparison is paired: on the rows that neither model learnt from, and the classes that both know. A model that is
+Each comparison is paired: on the rows that neither model trained on, and the classes that both know. A model that is
 a little worse each week passes every champion, but not the best of them.
 """
 
@@ -22,7 +22,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.dataset.convert import whole_tables
 from shapeline.components.lib.dataset.for_model import open_for_model
-from shapeline.components.lib.models.decisions.class_matching import matching_classes
+from shapeline.components.lib.models.decide import matching_classes
 from shapeline.components.lib.models.load import TrainedModel
 from shapeline.components.lib.models.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.tasks import task_of
@@ -42,42 +42,29 @@ _SMALLEST_DECLINE = 0.02
 """As a share of its figure. The best of several equal models is better by luck, and that must stop none."""
 
 
-class _Fit:
-    """One fit of an earlier model, which is loaded only if some row is new to it."""
-
-    def __init__(self, folder: Location) -> None:
-        self._folder = folder
-        self.seen = SeenRows.of(folder)
-
-    @functools.cached_property
-    def model(self) -> TrainedModel:
-        return TrainedModel(self._folder)
-
-    def outputs(self, table: pa.Table) -> np.ndarray:
-        opened = open_for_model(self.model.card, table)
-        return self.model.outputs(pa.concat_tables(whole_tables(opened.batches(), opened.rows)))
-
-
 class _EarlierModel:
-    """A refitted model has learnt from its own test rows. On those, the fit that was judged stands in for it."""
+    """A refitted model has trained on its own test rows. On those, the fit that was judged stands in for it."""
 
     def __init__(self, folder: Location) -> None:
-        self.card = ModelCard.read(folder)
-        self._fits = [_Fit(each) for each in (folder, judged_fit(folder)) if each]
-        self.knows_its_rows = self._fits[0].seen is not None
+        self._folder, self.card = folder, ModelCard.read(folder)
+        self._seen_by_fit = {fit: SeenRows.of(fit) for fit in (folder, judged_fit(folder)) if fit}
+        self.knows_its_rows = self._seen_by_fit[folder] is not None
+        self._load = functools.cache(TrainedModel)
 
     def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         # The judged fit has the same decision rule.
-        return self._fits[0].model.decide(outputs)
+        return self._load(self._folder).decide(outputs)
 
     def outputs(self, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Give the positions of the rows that are new to it, and its outputs for them. A DataError if it cannot."""
         remaining, positions, outputs = np.ones(len(table), bool), [], []
-        for fit in self._fits:
-            is_new = remaining & ~fit.seen.contains(table) if fit.seen and remaining.any() else remaining
+        for fit, seen in self._seen_by_fit.items():
+            is_new = remaining & ~seen.contains(table) if seen and remaining.any() else remaining
             if is_new.any():
                 positions.append(np.flatnonzero(is_new))
-                outputs.append(fit.outputs(table.take(positions[-1])))
+                model = self._load(fit)
+                opened = open_for_model(model.card, table.take(positions[-1]))
+                outputs.append(model.outputs(pa.concat_tables(whole_tables(opened.batches(), opened.rows))))
             remaining = remaining & ~is_new
         return (np.concatenate(positions), np.concatenate(outputs)) if positions else (np.zeros(0, int), np.zeros(0))
 
@@ -86,9 +73,9 @@ class _PairedTest:
     """Takes each batch that the challenger was scored on, and scores an earlier model on it too."""
 
     def __init__(self, folder: Location, challenger: ModelCard, seed: int, ignored_leaks: Sequence[Leak] = ()) -> None:
-        check_champion(ModelCard.read(folder).contract, challenger.contract)
         self._folder, self._seed, self._challenger = folder, seed, challenger
         self._earlier = _EarlierModel(folder)
+        check_champion(self._earlier.card.contract, challenger.contract)
         task = task_of(challenger.contract)
         names = [task.output_names(card.contract) for card in (challenger, self._earlier.card)]
         pairs = matching_classes(*names) if task.is_classification else dict(zip(*names, strict=True))
@@ -103,7 +90,7 @@ class _PairedTest:
         leaks = list(match_names(self._inputs, [leak.column for leak in ignored_leaks]))
         self._is_unfit, self._obstacle = bool(leaks), ""
         if leaks:
-            self._obstacle = f"It reads {listed(leaks)}, which gives the label away and is now ignored."
+            self._obstacle = f"It reads {listed(leaks)}, which leaks the label and is now ignored."
         elif len(pairs) < (2 if task.is_single_label else 1):
             self._obstacle = f"Its classes are {listed(names[1])}, and this model's are {listed(names[0])}."
 

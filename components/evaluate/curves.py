@@ -34,7 +34,7 @@ def _at_most(rows: ScoredRows, count: int, random: np.random.Generator) -> Score
 def _as_binary(rows: ScoredRows, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give truth, probability and weight: of the positive class, or else of every pair of row and class."""
     if rows.positive is not None:
-        return rows.has_class(rows.positive), rows.outputs[:, rows.positive], rows.weights
+        return rows.truth_of(rows.positive), rows.outputs[:, rows.positive], rows.weights
     width = rows.outputs.shape[1]
     rows = _at_most(rows, max(1, POOLED_PAIRS // width), random)
     return rows.truth.ravel(), rows.outputs.ravel(), np.repeat(rows.weights, width)

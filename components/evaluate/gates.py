@@ -1,6 +1,6 @@
 """The gates that stop a bad model, thresholds and the champion, and the early check of the `evaluate` section."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics, Scores, ThresholdCheck
 from shapeline.components.lib.core.contract import Contract, Feature
@@ -21,16 +21,8 @@ def check_settings(settings: EvaluationSettings, contract: Contract) -> None:
             found=", ".join(unknown),
             fix="set the threshold on one of those metrics",
         )
-    _check_slices(settings.slices or (), contract)
-
-
-def is_single_value(feature: Feature) -> bool:
-    return not feature.shape and not feature.encoded_image
-
-
-def _check_slices(names: Sequence[str], contract: Contract) -> None:
     known = [feature.name for feature in contract.features]
-    for name in names:
+    for name in settings.slices or ():
         if name not in known:
             raise SpecError(f"evaluate.slices names {name!r}, which is not a feature.", fix=suggestion(name, known))
         if not is_single_value(contract.feature(name)):
@@ -42,24 +34,20 @@ def _check_slices(names: Sequence[str], contract: Contract) -> None:
             )
 
 
+def is_single_value(feature: Feature) -> bool:
+    return not feature.shape and not feature.encoded_image
+
+
 def check_champion(champion: Contract, challenger: Contract) -> None:
     """Refuse a champion that answers another question."""
-    if _question(champion) != _question(challenger):
+    expected, found = (task_of(contract).question(contract) for contract in (challenger, champion))
+    if found != expected:
         raise SpecError(
             "The champion predicts something else, so the two models cannot be compared.",
-            expected=_question(challenger),
-            found=_question(champion),
+            expected=expected,
+            found=found,
             fix=f"check evaluate.champion; {_WITHOUT_CHAMPION}",
         )
-
-
-def _question(contract: Contract) -> str:
-    task, labels = task_of(contract), ", ".join(map(repr, contract.labels))
-    if task.is_classification:
-        # A class may come or go between two weeks, so a binary model can be a multi-class one's champion.
-        return f"{'classification' if task.is_single_label else task.name} of {labels}"
-    shapes = [contract.feature(name).shape for name in contract.labels]
-    return f"{task.name} of {labels}" + (f", of shapes {shapes}" if any(shapes) else "")
 
 
 def check_thresholds(limits: Mapping[str, float], scores: Scores) -> list[ThresholdCheck]:

@@ -6,7 +6,7 @@ from scipy import stats
 from shapeline.components.lib.artifacts.metrics import LearntNothing
 from shapeline.components.lib.artifacts.model_card import History, ModelCard
 from shapeline.components.lib.core.wording import counted, listed, quoted
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.report import numbers
 from shapeline.components.lib.tasks import task_of
 from shapeline.components.lib.training.estimator import TIME_IS_UP, TRACE_WARNING
@@ -178,10 +178,7 @@ def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
     before, total = np.array(card.baseline_outputs), rows.weights.sum()
     if not total:
         return ""
-    if rows.task.is_single_label:
-        now = np.bincount(rows.labels, rows.weights, len(before)) / total
-    else:
-        now = np.average(rows.labels, axis=0, weights=rows.weights)
+    now = rows.task.label_means(rows.labels, rows.weights, len(before))
     if not rows.task.is_classification:
         spread = np.sqrt(np.average(np.square(rows.labels - now), axis=0, weights=rows.weights))
         is_large = np.abs(now - before) >= _SMALLEST_MEAN_SHIFT * spread
@@ -190,8 +187,7 @@ def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
         is_large = odds[1] >= _SMALLEST_ODDS_RATIO * odds[0]
     moves = np.divide(np.abs(now - before), spread, out=np.zeros(len(now)), where=is_large & (spread > 0))
     column = int(moves.argmax()) if rows.positive is None else rows.positive
-    values = rows.has_class(column).astype(float) if rows.task.is_classification else rows.labels[:, column]
-    effective_rows = total**2 / np.square(rows.weights).sum() / design_effect(rows, values)
+    effective_rows = total**2 / np.square(rows.weights).sum() / design_effect(rows, rows.truth_of(column).astype(float))
     # The largest of many classes' moves is larger by chance too.
     by_chance = np.sqrt(_SHIFT_Z**2 + 2 * np.log(len(rows.headline_columns)))
     if moves[column] * np.sqrt(effective_rows) < by_chance:

@@ -176,7 +176,7 @@ class Ranking:
     def __init__(self, rows: ScoredRows, column: int) -> None:
         distinct, ranks = np.unique(-rows.outputs[:, column], return_inverse=True)
         self._size = 2 * len(distinct)
-        self._cells = 2 * ranks + rows.has_class(column)
+        self._cells = 2 * ranks + rows.truth_of(column)
 
     def areas(self, weights: np.ndarray) -> Scores:
         """Give scikit-learn's `roc_auc_score` and `average_precision_score`; None unless there are both outcomes."""

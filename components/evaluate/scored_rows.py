@@ -122,14 +122,10 @@ class ScoredRows:
 
     @property
     def truth(self) -> np.ndarray:
-        """Whether each row has each class, [rows, K]."""
-        if self.task.is_single_label:
-            return self.labels[:, None] == np.arange(self.outputs.shape[1])
-        return self.labels > 0.5
+        return self.task.label_matrix(self.labels, self.outputs.shape[1])
 
-    def has_class(self, column: int) -> np.ndarray:
-        """Give one column of `truth`."""
-        return self.labels == column if self.task.is_single_label else self.labels[:, column] > 0.5
+    def truth_of(self, column: int) -> np.ndarray:
+        return self.task.label_column(self.labels, column)
 
 
 def _check_range(names: Sequence[str], values: np.ndarray, is_valid: np.ndarray, expected: str) -> None:

@@ -17,7 +17,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         first_job,
         train_first_model,
     )
-    from shapeline.components.lib.models.decisions.apply import apply_decisions
+    from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.export import export_model
     from shapeline.components.lib.models.seen_rows import write_seen_rows
     from shapeline.components.lib.training.ensemble import Ensemble
@@ -56,7 +56,7 @@ def decide(trained: Input[Model], model: Output[Model], settings: DecisionSettin
     """Choose the threshold or the intervals on the model's held-out rows, and export the model with them."""
     from shapeline.components.lib.artifacts.run_parts import run_part_folder
     from shapeline.components.lib.core.storage import Location
-    from shapeline.components.lib.models.decisions.apply import apply_decisions
+    from shapeline.components.lib.models.decide import apply_decisions
 
     # check_evaluation has refused a champion that should be there and is not.
     earlier = run_part_folder(Location(champion), "model") if champion else None

@@ -86,13 +86,13 @@ class Comparison(BaseModel):
 
     location: str
     rows: int
-    """Those that neither model learnt from, of the classes that both know. 0 if they share none."""
+    """Those that neither model trained on, of the classes that both know. 0 if they share none."""
     differences: dict[str, Difference]
     judged_by: list[str]
     worse_in: list[str]
     """Those of `judged_by` in which the model is clearly worse. Any of them stops it."""
     seen_rows: int | None
-    """How many rows were left out because the earlier model learnt from them. None if it has no record of its rows."""
+    """How many rows were left out because the earlier model trained on them. None if it has no record of its rows."""
     other_class_rows: int = 0
     """How many were left out because it does not know their class."""
     obstacle: str = ""
@@ -136,7 +136,7 @@ class Metrics(Stored):
     split: str
     rows: int
     seen_rows: int = 0
-    """How many more were left out because the model learnt from them."""
+    """How many more were left out because the model trained on them."""
     sampled_rows: int
     """The rows behind the AUCs and each class's `rows`: all of them, unless the split is very large."""
     test: Scores | None = None

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
-from shapeline.components.lib.compat import model_card as compat
+from shapeline.components.lib.compat import model as compat
 from shapeline.components.lib.core.contract import Contract, Feature, Shape
 from shapeline.components.lib.core.versioned_json import Stored, Upgrade
 
@@ -71,7 +71,7 @@ class Refit(BaseModel):
 
     rows: int
     judged_rows: int
-    """The rows that the fit in the metrics learnt from."""
+    """The rows that the fit in the metrics trained on."""
 
 
 class Decision(BaseModel):

@@ -1,1 +1,1 @@
-"""Training, export and loading, for any family of models."""
+"""A trained model: its export, its decision rule, loading it, and the rows that it trained on."""

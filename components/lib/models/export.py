@@ -22,8 +22,8 @@ from shapeline.components.lib.features.raw import (
     raw_spec,
     without_markers,
 )
-from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.decisions.rule import decision_rule, save_with_signatures, serving_outputs
+from shapeline.components.lib.models.decision_rule import decision_rule, save_with_signatures, serving_outputs
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.pretrained.backbones import encoder_of
 from shapeline.components.lib.training.ensemble import Ensemble, member_modules, with_ancestors
 from shapeline.components.lib.training.heads import mix_logits

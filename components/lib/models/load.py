@@ -3,7 +3,7 @@
 import functools
 import html
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +13,13 @@ from google.protobuf.message import DecodeError
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
-from shapeline.components.lib.compat.saved_model import add_missing_functions
-from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.compat.model import add_missing_functions
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
-from shapeline.components.lib.models.decisions.rule import decision_rule
+from shapeline.components.lib.models.decision_rule import decision_rule
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
 from shapeline.components.lib.training.heads import mix_logits
@@ -35,12 +34,13 @@ class MemberOutputs(NamedTuple):
 
 
 class _Scores(NamedTuple):
-    """Of one batch."""
+    """Tensors within the graph, and NumPy arrays outside it."""
 
-    logits: tf.Tensor
-    outputs: tf.Tensor
-    by_member: list[tf.Tensor]
-    """Logits."""
+    member_logits: Any
+    """[rows, members, logits]."""
+    logits: Any
+    outputs: Any
+    decided: dict[str, Any]
 
 
 class TrainedModel:
@@ -73,7 +73,8 @@ class TrainedModel:
                     fix="restore it, or run the pipeline again",
                 ) from error
         add_missing_functions(self._saved, self._inputs.unpack, decision_rule(self.card))
-        self._decide = self._saved.decide.get_concrete_function()
+        functions = dict(zip(self.members, self._saved.members, strict=True))
+        self._in_use = functions if member is None else {member: functions[member]}
 
     def _repr_html_(self) -> str | None:
         """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
@@ -83,81 +84,74 @@ class TrainedModel:
         page = html.escape(report.read_text())
         return f'<iframe sandbox title="Report" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
-    @property
-    def features(self) -> list[Feature]:
-        return self.card.features_to_read
-
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
         if features := [each for each in self.card.contract.inputs if each.pretrained]:
             encoders = dict(zip(features, self._saved.encoders, strict=True))
             self._embeddings = EmbeddingCache(features, lambda feature, values: encoders[feature].embed(values))
 
-    def _scores_of(self, prepared: Tensors) -> _Scores:
-        if self._member is not None:
-            logits = self._saved.members[self.members.index(self._member)](prepared)
-            return _Scores(logits, self._saved.outputs(logits), [logits])
-        by_member = [member(prepared) for member in self._saved.members]
-        weights = [np.array(member.weight) for member in self.card.members]
-        logits = mix_logits(by_member, weights, np.array(self.card.bias))
-        return _Scores(logits, self._saved.outputs(logits), by_member)
+    def _mix(self, member_logits: list[tf.Tensor]) -> _Scores:
+        if self._member is None:
+            weights = [np.array(member.weight) for member in self.card.members]
+            logits = mix_logits(member_logits, weights, np.array(self.card.bias))
+        else:
+            [logits] = member_logits
+        outputs = self._saved.outputs(logits)
+        return _Scores(tf.stack(member_logits, axis=1), logits, outputs, self._saved.decide(outputs))
+
+    def _score_prepared(self, prepared: Tensors) -> _Scores:
+        return self._mix([member(prepared) for member in self._in_use.values()])
 
     @functools.cached_property
-    def _score(self) -> Callable[[list[tf.Tensor]], _Scores]:
-        """One function from packed inputs to scores, since a call costs more than a few rows do."""
-        score = tf.function(lambda packed: self._scores_of(self._saved.prepare_blocks(packed)), autograph=False)
+    def _score_packed(self) -> Callable[[list[tf.Tensor]], _Scores]:
+        """One function from packed inputs to predictions, since a call costs more than a few rows do."""
+        score = tf.function(lambda packed: self._score_prepared(self._saved.prepare_blocks(packed)), autograph=False)
         return score.get_concrete_function(self._inputs.specs)
 
     def _score_batch(self, rows: pa.Table) -> _Scores:
         packed = self._inputs.from_arrow(rows)
         if not self._embeddings:
-            return self._score(packed)
+            return self._score_packed(packed)
         raw = dict(self._inputs.unpack(packed))
         embedded = self._embeddings(without_markers(self.card.contract, raw))
-        return self._scores_of(self._saved.prepare_embedded(raw, embedded))
+        return self._score_prepared(self._saved.prepare_embedded(raw, embedded))
 
-    def _scores(self, rows: pa.Table) -> list[_Scores]:
+    def _score(self, rows: pa.Table) -> _Scores:
         size = self._batch_size
         try:
-            return [self._score_batch(rows.slice(start, size)) for start in range(0, len(rows), size)]
+            batches = [self._score_batch(rows.slice(start, size)) for start in range(0, len(rows), size)]
         except tf.errors.InvalidArgumentError as error:
             if any(feature.encoded_image for feature in self.card.contract.inputs):
                 raise undecodable(error) from error
             raise
-
-    def _joined_logits(self, batches: Iterable[tf.Tensor]) -> np.ndarray:
-        return np.concatenate([np.empty((0, len(self.card.bias)), np.float32), *batches])
-
-    def _joined_outputs(self, scores: Iterable[_Scores]) -> np.ndarray:
-        return np.concatenate([np.empty((0, len(self.output_names))), *(each.outputs.numpy() for each in scores)])
+        batches = batches or [self._mix([tf.zeros((0, len(self.card.bias)))] * len(self._in_use))]
+        return tf.nest.map_structure(lambda *parts: np.concatenate([part.numpy() for part in parts]), *batches)
 
     def logits(self, data: Any) -> np.ndarray:
         """Give float32 [rows, logits] for any data that `predict` takes."""
-        return self._joined_logits(each.logits for each in self._scores(self._reader.table(data)))
+        return self._score(self._reader.table(data)).logits
 
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Give float64 [rows, output_names] for a feature table: probabilities, or regression targets."""
-        return self._joined_outputs(self._scores(rows))
+        return self._score(rows).outputs
 
     def outputs_by_member(self, rows: pa.Table) -> MemberOutputs:
         """Run each member once, and give `outputs` of the ensemble, of each member, and of their plain mean."""
-        if self._member is not None:
-            return TrainedModel(self._folder).outputs_by_member(rows)
-        scores = self._scores(rows)
-        logits = [self._joined_logits(each.by_member[index] for each in scores) for index in range(len(self.members))]
+        scores = self._score(rows)
+        logits = list(scores.member_logits.swapaxes(0, 1))
         return MemberOutputs(
-            ensemble=self._joined_outputs(scores),
-            members={name: self._saved.outputs(own).numpy() for name, own in zip(self.members, logits, strict=True)},
+            ensemble=scores.outputs,
+            members={name: self._saved.outputs(own).numpy() for name, own in zip(self._in_use, logits, strict=True)},
             mean=self._saved.outputs(np.mean(logits, axis=0)).numpy(),
         )
 
     def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         """Apply the exported decision rule to `outputs`: its threshold, class weights or intervals."""
-        return {key: values.numpy() for key, values in self._decide(tf.constant(outputs)).items()}
+        return {key: values.numpy() for key, values in self._saved.decide(tf.constant(outputs)).items()}
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
-        outputs = self.outputs(rows)
-        return self._task.prediction_columns(outputs, self.decide(outputs), self.output_names)
+        scores = self._score(rows)
+        return self._task.prediction_columns(scores.outputs, scores.decided, self.output_names)
 
     @functools.cached_property
     def _reader(self) -> ModelReader:

@@ -1,15 +1,16 @@
-"""The top of the report: how the run ended, and the caveats."""
+"""The top of the report: how the run ended, and the warnings, which the terminal shows in the same words."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics
+from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.tasks import task_of
 
-from . import concerns, numbers
+from . import numbers
 from .run_outputs import RunOutputs
 
 FEW_ROWS = 100
@@ -30,9 +31,7 @@ def headline(run: RunOutputs, failure: str) -> Headline:
     if run.findings and run.findings.verdict == "failed":
         return Headline("bad", "Validation stopped the run", run.findings.summary)
     if run.metrics and (run.metrics.failed_gates or not failure):
-        return _model_headline(
-            run.metrics, has_biased_probabilities=bool(run.card and run.card.has_tilted_probabilities)
-        )
+        return _model_headline(run.metrics, run.card)
     if run.metrics and any(reason in failure for reason in run.metrics.reasons_not_to_push):
         return Headline("bad", "The model was not pushed", " ".join(run.metrics.reasons_not_to_push))
     if failure:
@@ -86,10 +85,10 @@ def _result(metrics: Metrics) -> str:
     if metrics.label_shift and not metrics.learnt_nothing:
         auc = f", with an AUC of {scores['auc']:.2f}" if scores.get("auc") else ""
         text += f" It ranks better than chance{auc}."
-    return " ".join(filter(None, [text, metrics.label_shift, concerns.known_ids(metrics)]))
+    return " ".join(filter(None, [text, metrics.label_shift, _known_ids(metrics)]))
 
 
-def _model_headline(metrics: Metrics, has_biased_probabilities: bool) -> Headline:
+def _model_headline(metrics: Metrics, card: ModelCard | None) -> Headline:
     if missed := metrics.missed:
         detail = " ".join(
             f"{METRIC_INFO[check.metric].title} must be {check.requirement}, and is {check.outcome}."
@@ -110,7 +109,8 @@ def _model_headline(metrics: Metrics, has_biased_probabilities: bool) -> Headlin
         return Headline("warning", f"The model never predicts {classes}", detail)
     if metrics.decision and not metrics.decision.goal_met:
         return Headline("warning", "No threshold meets the decision's goal", detail)
-    if not has_biased_probabilities and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
+    is_calibrated = not (card and card.has_tilted_probabilities)
+    if is_calibrated and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
         if metrics.label_shift:
             changed = task_of(metrics).label_statistic
             return Headline("warning", f"The model ranks better than chance, but the label's {changed} changed", detail)
@@ -136,7 +136,7 @@ def caveats(run: RunOutputs) -> list[str]:
         elif metrics.rows < FEW_ROWS:
             notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are noisy.")
         in_headline = "" if metrics.reasons_not_to_push else _result(metrics)
-        notes += [note for note in concerns.all_concerns(metrics) if note not in in_headline]
+        notes += [note for note in metric_warnings(metrics) if note not in in_headline]
     if card := run.card:
         notes += card.warnings
         if card.has_tilted_probabilities:
@@ -150,4 +150,94 @@ def caveats(run: RunOutputs) -> list[str]:
         notes += [anomaly.summary for anomaly in findings.anomalies if anomaly.severity == "error"]
         notes += findings.warnings
         notes += [each.summary for each in findings.anomalies if each.severity == "warning" and not each.is_drift]
+    return notes
+
+
+def metric_warnings(metrics: Metrics) -> list[str]:
+    found = [
+        *metrics.warnings,
+        _seen_rows(metrics),
+        _known_ids(metrics),
+        _weak_comparison(metrics),
+        _never_predicted(metrics),
+        *_missed_goals(metrics),
+    ]
+    return list(filter(None, found))
+
+
+def _seen_rows(metrics: Metrics) -> str:
+    if not metrics.seen_rows:
+        return ""
+    return (
+        f"The model learnt from {metrics.seen_rows:,} of the {metrics.rows + metrics.seen_rows:,} {metrics.split} "
+        f"rows. They are left out, and every metric is of the other {metrics.rows:,}."
+    )
+
+
+def _known_ids(metrics: Metrics) -> str:
+    if not (found := metrics.recurring_id):
+        return ""
+    share = numbers.percent(found.known_rows / (found.known_rows + found.unseen_rows))
+    text = (
+        f"The metrics hold only for known values of {quoted(found.column)}: {share} of the {metrics.split} rows have "
+        "one that the model trained on. "
+    )
+    if scores := " and ".join(
+        f"{METRIC_INFO[name].title} is {numbers.metric(value, name)}"
+        for name in task_of(metrics).unseen_id_metrics
+        if found.unseen and (value := found.unseen.get(name)) is not None
+    ):
+        if found.is_estimate:
+            text += f"With that column hidden, {scores}; on unseen values the model may do worse still. "
+        else:
+            text += f"On the {counted(found.unseen_rows, 'row')} with an unseen value, {scores}. "
+    return f"{text}To test on unseen values only, set data.split.key: {found.column}."
+
+
+def _weak_comparison(metrics: Metrics) -> str:
+    """Say what kept the two models from being compared fairly on the same rows, or return nothing."""
+    if not (champion := metrics.champion):
+        return ""
+    if champion.obstacle and champion.differences:
+        return f"The model is compared with the champion's recorded metrics, not on the same rows. {champion.obstacle}"
+    if champion.obstacle:
+        return f"The model is not compared with the champion. {champion.obstacle}"
+    if champion.seen_rows is None:
+        return "The champion has no record of its train rows. If it trained on these, the comparison favours it."
+    return ""
+
+
+def _never_predicted(metrics: Metrics) -> str:
+    """Name the classes that are never predicted, and the fix."""
+    if not (names := metrics.never_predicted):
+        return ""
+    rows = sum(int(metrics.outputs[name]["rows"] or 0) for name in names)
+    task = task_of(metrics)
+    fix = task.never_predicted_fix
+    if metrics.decision and metrics.decision.goal:
+        fix = f"Change `decision`, which is {{{metrics.decision.goal_text}}}."
+    found = counted(rows, f"{metrics.split} row has", f"{metrics.split} rows have")
+    if not task.is_single_label and len(names) > 1:
+        found = f"some {metrics.split} rows have"
+    return f"The model never predicts {listed(names)}, though {found} {'it' if len(names) == 1 else 'them'}. {fix}"
+
+
+def _missed_goals(metrics: Metrics) -> list[str]:
+    """List what `decision` or `intervals` asked for and the test rows do not confirm."""
+    notes = []
+    goal = metrics.decision.goal if metrics.decision and metrics.decision.goal_met else {}
+    for name in ("precision", "recall"):
+        least, value = float(goal.get(f"min_{name}", 0)), metrics.scores.get(name)
+        if value is not None and value < least:
+            notes.append(
+                f"`decision` asks for a {name} of {least:g}, which the held-out rows met, but on the "
+                f"{metrics.split} rows it is {value:.3f}. To require it there, set evaluate.thresholds.{name}."
+            )
+    if metrics.intervals and (coverage := metrics.scores["coverage"]) is not None:
+        _, at_most = metrics.confidence.get("coverage", (coverage, coverage))
+        if at_most < metrics.intervals.level:
+            notes.append(
+                f"The intervals cover {numbers.percent(coverage)} of the {metrics.split} labels, and `intervals` asks "
+                f"for {numbers.percent(metrics.intervals.level)}. The held-out rows are too few, or unlike these."
+            )
     return notes

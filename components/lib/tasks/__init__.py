@@ -2,10 +2,8 @@
 
 from typing import Protocol
 
-from .base import Task
-from .classification import Binary, Multiclass, Multilabel
 from .losses import SquaredError
-from .regression import Regression
+from .tasks import Binary, Multiclass, Multilabel, Regression, Task
 
 TASKS: dict[str, Task] = {
     task.name: task for task in (Binary(), Multiclass(), Multilabel(), Regression(SquaredError()))

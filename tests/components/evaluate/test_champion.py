@@ -7,7 +7,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.evaluate.gates import check_champion
 from shapeline.components.lib.core.contract import Contract, Feature
-from shapeline.components.lib.models.decisions.class_matching import matching_classes
+from shapeline.components.lib.models.decide import matching_classes
 from shapeline.pipelines import load_spec, run
 
 MEASUREMENTS = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")

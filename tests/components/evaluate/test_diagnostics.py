@@ -126,7 +126,9 @@ def test_the_few_features_that_matter_among_a_thousand_are_found_within_the_budg
     rows = scored_rows("regression", labels, model.outputs(table), np.ones(1_000))
     model.rows_predicted = 0
 
-    ranking, _ = importance.permutation_importance(model.outputs, model.features, table, rows, np.random.default_rng(0))
+    ranking, _ = importance.permutation_importance(
+        model.outputs, model.card.contract.inputs, table, rows, np.random.default_rng(0)
+    )
 
     assert [entry.feature for entry in ranking[:3]] == ["x17", "x500", "x999"]
     assert model.rows_predicted * 1000 <= importance.MAX_PREDICTED_VALUES

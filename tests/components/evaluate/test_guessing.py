@@ -8,7 +8,7 @@ from shapeline.components.evaluate.guessing import label_shift, learnt_nothing
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import History, TraceRow
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.training.estimator import TIME_IS_UP
 from tests.fixtures.linear_model import scored_rows
 

@@ -14,7 +14,7 @@ from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import Decision, Intervals, ModelCard
 from shapeline.components.lib.core.errors import DataError, ModelError, SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.report import concerns
+from shapeline.components.lib.report.headline import metric_warnings
 from tests.fixtures.linear_model import scored_rows
 
 THREE = [[2, 0, -1], [0, 1, -1]]
@@ -133,7 +133,7 @@ def test_coverage_is_the_share_of_labels_within_the_bounds(linear_model, margin,
     table, labels = model.draw(2000)
     metrics, _ = assessed(model, table)
     assert metrics.test["coverage"] == pytest.approx(np.mean(np.abs(labels - model.outputs(table)) <= margin))
-    assert len(concerns.missed_aims(metrics)) == is_short
+    assert sum("The intervals cover" in each for each in metric_warnings(metrics)) == is_short
 
 
 @pytest.mark.parametrize("coefficients", [[[3], [1]], [[3, 100], [1, -40]]])

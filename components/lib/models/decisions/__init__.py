@@ -1,1 +1,1 @@
-"""Choosing a trained model's threshold or intervals on its held-out rows, and building them into its export."""
+# ALIAS

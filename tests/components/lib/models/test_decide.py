@@ -6,9 +6,8 @@ from scipy import special, stats
 
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.models.decisions.held_out import HeldOut
-from shapeline.components.lib.models.decisions.intervals import choose_intervals
-from shapeline.components.lib.models.decisions.threshold import choose_decision
+from shapeline.components.lib.models.decide import choose_decision, choose_intervals
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.training.decision_options import DecisionGoal, DecisionSettings
 
 

@@ -3,13 +3,16 @@
 Serving, `predict` and the metrics all call that one function, so they cannot disagree.
 """
 
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.tasks import task_of
 
 DecisionRule = Callable[[tf.Tensor], dict[str, tf.Tensor]]
@@ -50,3 +53,37 @@ def save_with_signatures(module: tf.Module, serve_examples: Callable[[tf.Tensor]
     }
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signatures=signatures, options=options)
+
+
+def _replace_decision_rule(card: ModelCard, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
+        # The loaded model goes on reading its assets from where it was loaded.
+        module = tf.saved_model.load(str(shutil.move(folder, scratch)))
+        serve, serve_examples = module.serve, module.signatures["serve_examples"]
+        module.decide = decision_rule(card)
+        module.serve = tf.function(
+            lambda raw: serving_outputs(module, card, serve(raw)["logits"]),
+            input_signature=serve.input_signature,
+            autograph=False,
+        )
+        save_with_signatures(
+            module, lambda examples: serving_outputs(module, card, serve_examples(examples=examples)["logits"]), folder
+        )
+
+
+def store_decisions(card: ModelCard, folder: Path) -> None:
+    """Replace a model's card with one that has another decision or other intervals, and its rule to match."""
+    if _has_tuned_rule(card) or _has_tuned_rule(ModelCard.read(Location(folder))):
+        _replace_decision_rule(card, folder / SAVED_MODEL)
+    card.write(Location(folder))
+
+
+def _has_tuned_rule(card: ModelCard) -> bool:
+    return bool(card.intervals or (card.decision and card.decision.threshold is not None))
+
+
+def carry_decisions(judged: Location, folder: Path) -> None:
+    """Give a refitted model, as `export_model` wrote it, the decision or the intervals of the one that was judged."""
+    card, chosen = ModelCard.read(Location(folder)), ModelCard.read(judged)
+    card.decision, card.intervals = chosen.decision, chosen.intervals
+    store_decisions(card, folder)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from shapeline.components import SpecError, load_model
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.types import Model
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.training.decision_options import DecisionSettings
 from shapeline.components.search.settings import SearchSettings
 from shapeline.components.search.step import search
@@ -88,6 +88,20 @@ def test_the_positive_class_is_the_champions_however_it_is_spelt(make_records, t
     decide(plain, folder, DecisionSettings(decision={"min_recall": 0.9}), champion.uri)
 
     assert ModelCard.read(folder).decision.positive_class == "True"
+
+
+def test_a_model_that_is_decided_again_loses_its_earlier_threshold(make_records, trained, tmp_path):
+    features, risk = columns(300)
+    records, rows = make_records(features | {"y": risk > 0.3}, "binary", (False, True), kinds={"a.b": "category"})
+    tuned, folder = trained(records, epochs=2, decision={"threshold": 1e-6}), Model(tmp_path / "model")
+
+    decide(tuned, folder, DecisionSettings(positive_class="True"))
+
+    out = load_model(folder).predict(rows)
+    likelier = np.where(out["probability_True"] > 0.5, "True", "False").tolist()
+    assert out["prediction"].tolist() == likelier != load_model(tuned).predict(rows)["prediction"].tolist()
+    for outputs in served(folder, records, rows):
+        assert [name.decode() for name in outputs["prediction"].numpy()] == likelier
 
 
 @pytest.mark.parametrize("labels", [("y",), ("y", "z")])

@@ -1,20 +1,97 @@
-"""Choosing a binary task's threshold on the held-out rows."""
+"""Choosing a trained model's positive class and, on its held-out rows, its threshold or its intervals."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 
-from shapeline.components.lib.artifacts.model_card import Decision
+from shapeline.components.lib.artifacts.metrics import Metrics
+from shapeline.components.lib.artifacts.model_card import Decision, Intervals, ModelCard
+from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.errors import DataError
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, quoted
-from shapeline.components.lib.training.decision_options import DecisionGoal
+from shapeline.components.lib.training.decision_options import DecisionGoal, DecisionSettings, plain_class_name
 
+from .decision_rule import store_decisions
 from .held_out import HeldOut
 
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(("false", "f", "no", "n", "0"), "false")
 _FEW_ROWS = 10
 _ROUNDING = 1e-9
 _CONFIDENCE = 0.95
 _ROWS_FOR_PERFECT_PRECISION = 20
 """This many true positives with no false one meet any `min_precision`, since no count of rows proves one of 1."""
+_FEW_MISSES = 5
+
+
+def _report(card: ModelCard) -> None:
+    if (decision := card.decision) and decision.held_out_recall is not None:
+        progress.detail(
+            f"Predicting {quoted(decision.positive_class)} from a probability of {decision.threshold:.4g}: precision "
+            f"{decision.held_out_precision:.3f} and recall {decision.held_out_recall:.3f} on "
+            f"{counted(decision.held_out_rows, 'held-out row')}."
+        )
+    if intervals := card.intervals:
+        margins = ", ".join(f"±{margin:.4g}" for margin in intervals.margins[:6])
+        more = ", ..." if len(intervals.margins) > 6 else ""
+        progress.detail(f"Intervals of {margins}{more}, from {counted(intervals.held_out_rows, 'held-out row')}.")
+    for warning in card.warnings:
+        progress.warn(warning)
+
+
+def apply_decisions(settings: DecisionSettings, folder: Path, champion: Location | None = None) -> None:
+    """Change a model folder, as `export_model` wrote it, to answer as the settings ask."""
+    if not settings.given_keys:
+        return
+    model = Location(folder)
+    card = ModelCard.read(model)
+    settings.check(card.contract)
+    if settings.intervals:
+        card.intervals = choose_intervals(settings.intervals, HeldOut.read(model))
+    else:
+        if (positive_class := settings.positive_in(card.contract)) is None:
+            positive_class = default_positive_class(card, champion)
+        card.decision = Decision(positive_class=positive_class)
+        if goal := settings.decision:
+            card.decision = choose_decision(goal, card.contract.classes, positive_class, HeldOut.read(model))
+    _report(card)
+    store_decisions(card, folder)
+
+
+def matching_classes(classes: Sequence[str], earlier: Sequence[str]) -> dict[str, str]:
+    """Pair classes with an earlier model's, which may spell them otherwise: `True` and `true`, or `1` and `1.0`."""
+    known = set(earlier)
+    pairs = {name: name for name in classes if name in known}
+    for key in (plain_class_name, _as_flag) if 2 in (len(classes), len(earlier)) else (plain_class_name,):
+        ours = _by_unique_key([name for name in classes if name not in pairs], key)
+        theirs = _by_unique_key(list(known - set(pairs.values())), key)
+        pairs |= {name: theirs[plain] for plain, name in ours.items() if plain in theirs}
+    return {name: pairs[name] for name in classes if name in pairs}
+
+
+def _as_flag(name: str) -> str:
+    return _FLAGS.get(plain_class_name(name), name)
+
+
+def _by_unique_key(names: Sequence[str], key: Callable[[str], str]) -> dict[str, str]:
+    counts = Counter(map(key, names))
+    return {key(name): name for name in names if counts[key(name)] == 1}
+
+
+def default_positive_class(card: ModelCard, champion: Location | None) -> str:
+    """Take the champion's, since the rarer of two near-equal classes changes from week to week."""
+    if champion:
+        earlier, metrics = ModelCard.read(champion), Metrics.of_model(champion)
+        decision = earlier.decision or (metrics and metrics.decision) or earlier.binary_decision
+        for name, earlier_name in matching_classes(card.contract.classes, earlier.contract.classes).items():
+            if decision and earlier_name == decision.positive_class:
+                return name
+    return card.rarer_class
 
 
 class _Thresholds:
@@ -28,23 +105,16 @@ class _Thresholds:
         halfway = (lowest_in + highest_out) / 2
         self.values = np.where(halfway > highest_out, halfway, lowest_in)
         true, false = (np.bincount(ranks, weights * outcome).cumsum() for outcome in (truth, 1.0 - truth))
-        self._true, self._false = true, false
-        self._true_squares, self._false_squares = (
+        true_squares, false_squares = (
             np.bincount(ranks, weights**2 * outcome).cumsum() for outcome in (truth, 1.0 - truth)
         )
+        # Unequal weights make rows count for fewer (Kish's effective size).
+        self.predicted_positives = (true + false) ** 2 / (true_squares + false_squares)
+        self.positive_rows = float(true[-1] ** 2 / true_squares[-1])
         self.precision = true / (true + false)
         self.recall = true / true[-1]
         self.f1 = 2 * true / (true + false + true[-1])
         self.balanced_accuracy = (self.recall + 1 - false / false[-1]) / 2
-
-    @property
-    def predicted_positives(self) -> np.ndarray:
-        """Unequal weights make rows count for fewer (Kish's effective size)."""
-        return (self._true + self._false) ** 2 / (self._true_squares + self._false_squares)
-
-    @property
-    def positive_rows(self) -> float:
-        return float(self._true[-1] ** 2 / self._true_squares[-1])
 
 
 def _lower_bound(shares: np.ndarray, rows: np.ndarray | float) -> np.ndarray:
@@ -65,12 +135,13 @@ def _standard_error(metric: str, truth: np.ndarray, predicted: np.ndarray, weigh
     return float(np.linalg.norm(weights * effects))
 
 
-def _maximizing(metric: str, truth: np.ndarray, probability: np.ndarray, weights: np.ndarray) -> float:
+def _maximizing(
+    metric: str, candidates: _Thresholds, truth: np.ndarray, probability: np.ndarray, weights: np.ndarray
+) -> float:
     """Of the thresholds within a standard error of the best, take the best under a logistic fit of the labels.
 
     The metric is jagged where a class is rare, and its highest spike is luck that new rows do not repeat.
     """
-    candidates = _Thresholds(truth, probability, weights)
     scores = getattr(candidates, metric)
     error = _standard_error(metric, truth, probability >= candidates.values[scores.argmax()], weights)
     logits = special.logit(probability.clip(_ROUNDING, 1 - _ROUNDING))[:, None]
@@ -122,13 +193,12 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
                 "Give data.eval with both classes, or set decision.threshold."
             )
         return decision
+    candidates = _Thresholds(truth, probability, rows.weights)
     if goal.maximize:
-        decision.threshold = _maximizing(goal.maximize, truth, probability, rows.weights)
+        decision.threshold = _maximizing(goal.maximize, candidates, truth, probability, rows.weights)
     elif goal.min_precision:
-        candidates = _Thresholds(truth, probability, rows.weights)
         decision.threshold, decision.goal_met = _for_precision(goal.min_precision, candidates)
     elif goal.min_recall:
-        candidates = _Thresholds(truth, probability, rows.weights)
         decision.threshold = _for_recall(goal.min_recall, candidates, probability[truth])
     if goal.threshold is None:
         decision.warnings += rows.warnings("decision")
@@ -149,3 +219,35 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
             "not hold on new rows. Give more eval rows, or set search.folds."
         )
     return decision
+
+
+def _quantile(errors: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """Give the least error that a share of the weight does not exceed, or the largest if the share is above 1."""
+    order = np.argsort(errors)
+    position = np.searchsorted(weights[order].cumsum() / weights.sum(), share - _ROUNDING)
+    return float(errors[order[min(int(position), len(order) - 1)]])
+
+
+def choose_intervals(level: float, rows: HeldOut) -> Intervals:
+    """Give split conformal intervals: the prediction, plus and minus a quantile of the absolute errors."""
+    if not len(rows):
+        raise DataError("`intervals` has no held-out row with a weight above 0.", fix="check the weight column")
+    # Unequal weights make the rows count for fewer (Kish's effective size).
+    size = rows.weights.sum() ** 2 / np.square(rows.weights).sum()
+    # The next row is one more that could have the largest error.
+    share = level * (size + 1) / size
+    margins = [_quantile(errors, rows.weights, share) for errors in np.abs(rows.outputs - rows.labels).T]
+    warnings = rows.warnings("intervals")
+    found = counted(len(rows), "held-out row") + (f", which weigh as {size:.0f}," if round(size) < len(rows) else "")
+    remedy = "Give more eval rows, set search.folds, or ask for less."
+    if share > 1 + _ROUNDING:
+        warnings.append(
+            f"{found} are too few for intervals: {level}, which needs {math.ceil(level / (1 - level) - _ROUNDING):,}. "
+            f"The bounds span the largest held-out error, and promise only {size / (size + 1):.1%}. {remedy}"
+        )
+    elif size * (1 - level) < _FEW_MISSES - _ROUNDING:
+        warnings.append(
+            f"{found} are too few to set intervals: {level} closely, so the bounds may be well too wide or too narrow. "
+            + remedy
+        )
+    return Intervals(level=level, margins=margins, held_out_rows=len(rows), warnings=warnings)
