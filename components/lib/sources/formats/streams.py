@@ -18,7 +18,7 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location, raise_if_disk_failed
 
 CHUNK_BYTES = 1 << 20
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 """What the libraries raise for a file that is cut short or corrupt."""
 
 _MAGIC = {
@@ -38,7 +38,7 @@ def reporting_damage(file: Location, form: str, *others: type[Exception]) -> Ite
         raise SpecError(f"{file} cannot be opened.", found=str(error), fix="check its permissions") from error
     except FileNotFoundError as error:
         raise SpecError(f"{file} is not there.", fix="run it again once nothing is moving or deleting it") from error
-    except (*DAMAGE, *others) as error:
+    except (*_DAMAGE, *others) as error:
         raise_if_disk_failed(error, file.uri)
         raise DataError(
             f"{file} is damaged, or is not {form}.",

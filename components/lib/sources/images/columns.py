@@ -131,7 +131,7 @@ def undeclared_image_notes(batch: Batch, partition: Partition, options: ReadOpti
             continue
         column, option = batch.unwrapped(name), f"features.{name}.kind: image"
         if _may_hold_paths(column) and holds_paths(column):
-            yield f"{name!r} holds names of image files. To train on the pictures, declare {option}."
+            yield f"{name!r} holds names of image files. To train on the images, declare {option}."
         elif column.type == pa.binary() and any(map(OTHER_FORMATS.match, _sample_cells(column))):
             yield f"{name!r} holds images such as WebP or TIFF. To have them converted, declare {option}."
 

@@ -104,7 +104,7 @@ def open_folder(
     if tables:
         reader = _with_note(
             reader,
-            "no one table here names most of the images by their paths. To read a table with its pictures, give it as "
+            "no one table here names most of the images by their paths. To read a table with its images, give it as "
             "the data, and declare its column of paths with kind: image.",
         )
     return [reader], images
