@@ -1,9 +1,5 @@
 """All of a run's data checks, in order."""
 
-from collections.abc import Iterator
-
-from tensorflow_metadata.proto.v0.schema_pb2 import Schema
-
 from shapeline.components.lib.artifacts.findings import Anomaly, FindingsIndex
 from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.artifacts.run_parts import find_run_part
@@ -14,7 +10,7 @@ from shapeline.components.lib.checks.descriptors import format_days
 from shapeline.components.lib.checks.gate import decide
 from shapeline.components.lib.checks.policy import Policy
 from shapeline.components.lib.checks.reference import read_history
-from shapeline.components.lib.checks.rows import RowChecker, RowFindings
+from shapeline.components.lib.checks.rows import RowChecker
 from shapeline.components.lib.checks.sample import TableSampler
 from shapeline.components.lib.checks.validator import ColumnFindings
 from shapeline.components.lib.core import progress
@@ -22,9 +18,8 @@ from shapeline.components.lib.core.contract import SPLITS, Contract
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import tfdv
-from shapeline.components.lib.schema.statistics import read_splits, train_statistics
 
-from .bad_rows import check_rows
+from .bad_rows import TableCheck
 from .drift import check_drift, check_skew
 from .settings import ValidationSettings
 
@@ -48,7 +43,7 @@ def check_table(
     may_differ = len(index.sources) > 1 or contract.split_time is not None or settings.max_skew is not None
     sampler = TableSampler(index, out / ".sample") if history or may_differ else None
     try:
-        rows, by_split = check_rows(table, index, checker, sampler, out, settings.beam)
+        rows, by_split = TableCheck(table, index, checker, sampler, out).run(settings.beam)
         sample = sampler.sample() if sampler else None
     finally:
         (out / ".sample").remove()
@@ -58,8 +53,7 @@ def check_table(
     if curated:
         anomalies += curated_schema.check_columns(curated, contract.features, profile)
     if curated and tfdv_ran:
-        for_splits = curated_schema.schema_for_splits(curated, contract.features)
-        anomalies += curated_schema.merge_splits(_schema_violations(for_splits, statistics, baseline_statistics))
+        anomalies += curated_schema.check_splits(curated, contract.features, statistics, baseline_statistics)
     elif curated:
         warnings.append(_NOT_CHECKED)
         progress.warn(_NOT_CHECKED)
@@ -73,8 +67,8 @@ def check_table(
     rejected = {split: own.rejected for split, own in by_split.items()}
     findings = decide(index.rows_read, rejected, rows.faults, anomalies, warnings, policy)
     findings.tfdv_ran, findings.skew, findings.drift = tfdv_ran, skew.shifts, drift.shifts
-    for split in SPLITS:
-        for name, dates in by_split.get(split, RowFindings()).dates.items():
+    for split in sorted(by_split, key=SPLITS.index):
+        for name, dates in by_split[split].dates.items():
             findings.date_ranges.setdefault(name, {})[split] = format_days(*dates)
     return findings
 
@@ -87,15 +81,3 @@ def _find_statistics(baseline: Location) -> Location:
         expected="the folder of an earlier run, or one that a model was pushed to",
         fix="check validation.baseline in the spec",
     )
-
-
-def _schema_violations(schema: Schema, statistics: Location, baseline: Location | None) -> Iterator[Anomaly]:
-    """Have TFDV check each split against the schema, and then apply the schema's own skew and drift comparators."""
-    train, *others = read_splits(statistics)
-    fix = "correct the data, or change the schema"
-    for split in (train, *others):
-        yield from curated_schema.check_statistics(schema, split, fix)
-    for other in others:
-        yield from curated_schema.check_statistics(schema, train, fix, serving_statistics=other)
-    if previous := train_statistics(baseline):
-        yield from curated_schema.check_statistics(schema, train, fix, previous_statistics=previous)

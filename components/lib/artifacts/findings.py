@@ -1,5 +1,6 @@
 """The Findings artifact: what validation found, and which rows it let through."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -111,6 +112,10 @@ class FindingsIndex(Stored):
 def mask_file(findings: Location, part: Part) -> Location:
     """Locate a part's bitmap of rejected rows. A part with none has no such file."""
     return findings / f"masks/{part.path}.bits"
+
+
+def write_mask(findings: Location, part: Part, rejected: Collection[int]) -> None:
+    mask_file(findings, part).write_bytes(np.packbits(np.isin(np.arange(part.rows), list(rejected))).tobytes())
 
 
 def accepted_rows(findings: Location, table: Location, index: TableIndex, part: Part) -> pa.Table:

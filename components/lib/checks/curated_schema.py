@@ -5,7 +5,7 @@ statistics of a whole split or file.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorflow_metadata.proto.v0 import schema_pb2
@@ -19,7 +19,7 @@ from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt, tfdv
-from shapeline.components.lib.schema.statistics import as_list
+from shapeline.components.lib.schema.statistics import as_list, read_splits, train_statistics
 
 from .policy import fix_or_allow
 
@@ -90,7 +90,7 @@ def _value_count(entry: pbtxt.Entry) -> Bounds:
     return (1, 1) if sizes == [1] else _bounds(entry.value_count)
 
 
-def schema_for_splits(curated: Schema, features: Sequence[Feature]) -> Schema:
+def _schema_for_splits(curated: Schema, features: Sequence[Feature]) -> Schema:
     """Leave out the row constraints, which the rows within `max_bad_rows` may violate."""
     schema = Schema(dataset_constraints=curated.dataset_constraints)
     for feature, original in _enforced_entries(curated, features):
@@ -115,7 +115,7 @@ def schema_for_splits(curated: Schema, features: Sequence[Feature]) -> Schema:
 def schema_for_new_data(curated: Schema | None, inputs: Sequence[Feature], as_read: Sequence[Feature]) -> Schema:
     """Also leave out the constraints on how many rows there are. `as_read` has the dtypes that new rows get."""
     schema, types = Schema(), {feature.name: pbtxt.type_of(feature) for feature in as_read}
-    for entry in schema_for_splits(curated, inputs).feature if curated else ():
+    for entry in _schema_for_splits(curated, inputs).feature if curated else ():
         entry.type = types[entry.name]
         entry.presence.ClearField("min_count")
         if entry.presence.min_fraction or any(map(entry.HasField, _WHOLE_FILE_CONSTRAINTS)):
@@ -183,8 +183,17 @@ def check_statistics(
                 )
 
 
-def merge_splits(anomalies: Iterable[Anomaly]) -> Iterator[Anomaly]:
-    """Merge the anomalies that differ only in their split, with a line of `found` for each."""
+def check_splits(
+    curated: Schema, features: Sequence[Feature], statistics: Location, baseline: Location | None
+) -> Iterator[Anomaly]:
+    """Check each split of a run, and its skew and drift. A violation is one anomaly, with a line for each split."""
+    schema, fix = _schema_for_splits(curated, features), "correct the data, or change the schema"
+    train, *others = read_splits(statistics)
+    anomalies = [each for split in (train, *others) for each in check_statistics(schema, split, fix)]
+    for other in others:
+        anomalies += check_statistics(schema, train, fix, serving_statistics=other)
+    if previous := train_statistics(baseline):
+        anomalies += check_statistics(schema, train, fix, previous_statistics=previous)
     groups: dict[str, list[Anomaly]] = {}
     for anomaly in anomalies:
         groups.setdefault(anomaly.summary, []).append(anomaly)

@@ -1,6 +1,5 @@
 """The statistics of a numeric feature, in TFDV's proto. TFDV's own generator takes ten times as long over a column."""
 
-import functools
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -91,9 +90,6 @@ class _QuantileSketch:
                 run = _Cdf.merged(self.levels.pop(), run).compressed()
             self.levels.append(run)
 
-    def cdf(self) -> _Cdf:
-        return _Cdf.merged(*self.levels)
-
 
 def _add_buckets(histogram: Histogram, edges: np.ndarray, counts: np.ndarray) -> None:
     bounds, add = edges.tolist(), histogram.buckets.add
@@ -101,13 +97,11 @@ def _add_buckets(histogram: Histogram, edges: np.ndarray, counts: np.ndarray) ->
         add(low_value=low, high_value=high, sample_count=count)
 
 
-def _add_standard_buckets(histogram: Histogram, cdf: _Cdf, low: float, high: float, buckets: int) -> None:
+def _add_standard_buckets(histogram: Histogram, cdf: _Cdf, low: float, high: float) -> None:
     """Fill a STANDARD histogram. A bucket holds its upper edge, and the first one its lower edge too."""
-    edges = np.array([low, high]) if low == high else np.linspace(low, high, buckets + 1)
+    edges = np.array([low, high]) if low == high else np.linspace(low, high, HISTOGRAM_BUCKETS + 1)
     if np.isfinite(edges).all():
-        counts = cdf.counts_up_to(edges)
-        counts[0] = 0
-        _add_buckets(histogram, edges, counts[1:] - counts[:-1])
+        _add_buckets(histogram, edges, np.diff(cdf.counts_up_to(edges[1:]), prepend=0))
 
 
 def _add_quantile_buckets(histogram: Histogram, cdf: _Cdf, edges: np.ndarray) -> None:
@@ -137,9 +131,6 @@ class _Moments:
         return cls(len(values), float(mean), float(deviations.sum()) / len(values))
 
     def add(self, other: Self) -> None:
-        if not self.count:
-            self.count, self.mean, self.variance = other.count, other.mean, other.variance
-            return
         self.count += other.count
         share, gap = other.count / self.count, other.mean - self.mean
         self.mean += share * gap
@@ -205,21 +196,32 @@ class NumericAccumulator:
 
     def fill(self, feature: FeatureNameStatistics) -> None:
         feature.type = FeatureNameStatistics.FLOAT if self.are_floats else FeatureNameStatistics.INT
-        feature.num_stats.common_stats.CopyFrom(_common_stats(self.missing, tuple(sorted(self.lengths.items()))))
+        self._fill_counts(feature.num_stats.common_stats)
         if self.moments.count or self.infinities or self.nans:
             for histogram_type in ("STANDARD", "QUANTILES"):
                 feature.num_stats.histograms.add(type=histogram_type, num_nan=self.nans)
         if self.moments.count or self.infinities:
             self._fill_values(feature.num_stats)
 
+    def _fill_counts(self, common: CommonStatistics) -> None:
+        common.SetInParent()
+        common.num_missing = self.missing
+        if self.lengths:
+            lengths, rows = np.array(sorted(self.lengths.items())).T
+            common.min_num_values, common.max_num_values = lengths[0], lengths[-1]
+            common.num_non_missing, common.tot_num_values = rows.sum(), lengths @ rows
+            common.avg_num_values = common.tot_num_values / common.num_non_missing
+            cdf = _Cdf(lengths.astype(np.float64), rows.cumsum())
+            _add_quantile_buckets(common.num_values_histogram, cdf, cdf.quantiles(_LENGTH_BUCKETS))
+
     def _fill_values(self, numbers: NumericStatistics) -> None:
         by_width, by_count = numbers.histograms
         ends = {end: _Cdf(np.array([end]), np.array([count])) for end, count in self.infinities.items()}
-        finite = [self.sketch.cdf()] if self.moments.count else []
+        finite = [_Cdf.merged(*self.sketch.levels)] if self.moments.count else []
         if -math.inf in ends:
             _add_buckets(by_width, np.full(2, -math.inf), ends[-math.inf].ranks)
         if finite:
-            _add_standard_buckets(by_width, finite[0], self.low, self.high, HISTOGRAM_BUCKETS)
+            _add_standard_buckets(by_width, finite[0], self.low, self.high)
         if math.inf in ends:
             _add_buckets(by_width, np.full(2, math.inf), ends[math.inf].ranks)
 
@@ -231,17 +233,3 @@ class NumericAccumulator:
         numbers.median, numbers.num_zeros = edges[QUANTILE_BUCKETS // 2], self.zeros
         numbers.mean = self.moments.mean + sum(ends)
         numbers.std_dev = math.nan if ends else math.sqrt(self.moments.variance)
-
-
-@functools.lru_cache(maxsize=16)
-def _common_stats(missing: int, rows_by_length: tuple[tuple[int, int], ...]) -> CommonStatistics:
-    """Most columns of a wide table have the same."""
-    common = CommonStatistics(num_missing=missing)
-    if rows_by_length:
-        lengths, rows = np.array(rows_by_length).T
-        common.min_num_values, common.max_num_values = lengths[0], lengths[-1]
-        common.num_non_missing, common.tot_num_values = rows.sum(), lengths @ rows
-        common.avg_num_values = common.tot_num_values / common.num_non_missing
-        cdf = _Cdf(lengths.astype(np.float64), rows.cumsum())
-        _add_quantile_buckets(common.num_values_histogram, cdf, cdf.quantiles(_LENGTH_BUCKETS))
-    return common

@@ -20,7 +20,7 @@ _CLASS_WORDS = {"class", "category", "label", "id", "code", "type", "cluster", "
 def infer_task_and_classes(
     labels: Sequence[LabelCounts], declared: TaskName | None
 ) -> tuple[TaskName, tuple[str, ...]]:
-    """Give the task and its classes, or say why these labels cannot be learnt."""
+    """Give the task and its classes, or say why no model can be trained on these labels."""
     for label in labels:
         if not label.counts:
             raise DataError(

@@ -189,6 +189,15 @@ def test_a_batch_past_the_sample_is_judged_in_shares(model_of, rng):
     assert model.errors({"x": new}) == {"x": "Feature 'x' is -999 in 25.2% of 60,000 rows."}
 
 
+def test_the_dates_of_a_batch_past_the_sample_are_those_of_all_its_rows(model_of):
+    days = np.datetime64("2024-01-01T00:00:00") + np.arange(200) * 86_400
+    model = model_of({"day": days[:100]})
+
+    findings = model.findings({"day": np.repeat(days[[100, 150, 199]], [1, 99_998, 1])})
+
+    assert findings.date_ranges == {"day": {"train": ("2024-01-01", "2024-04-09"), "new": ("2024-04-10", "2024-07-18")}}
+
+
 def test_a_busy_day_is_judged_as_a_day_and_not_by_its_rows(model_of, rng):
     def days(numbers):
         day = np.datetime64("2024-01-01T00:00:00") + numbers * 86_400

@@ -8,7 +8,6 @@ from shapeline.components.lib.artifacts.schema_notes import SchemaNotes
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import SpecError
-from shapeline.components.lib.schema import kinds as kinds_module
 from shapeline.components.lib.schema.kinds import infer_kinds
 
 pytestmark = pytest.mark.usefixtures("without_tfdv")
@@ -92,10 +91,11 @@ def test_ids_and_constants_are_left_out_with_a_warning_unless_declared(new_job):
     assert len(contract.inputs) == 3 and not SchemaNotes.read(job.schema).warnings
 
 
-def test_a_sample_neither_makes_a_rare_value_constant_nor_a_recurring_one_an_id(new_job, monkeypatch, rng):
-    monkeypatch.setattr(kinds_module, "_SAMPLE_ROWS", 300)
-    columns = {"rare": [0] * 4321 + [1] + [0] * 15_678, "user_id": rng.integers(2000, size=20_000)}
-    assert [feature.kind for feature in new_job(columns, part_rows=1000).infer().features] == ["number", "category"]
+def test_a_sample_neither_makes_a_rare_value_constant_nor_a_recurring_one_an_id(new_job, rng):
+    # Each user has 8 rows, of which the sample of 50,000 holds about one. It leaves out the rare value's part.
+    columns = {"rare": np.arange(400_000) == 30_000, "user_id": rng.integers(50_000, size=400_000)}
+    job = new_job({name: values.astype(int).tolist() for name, values in columns.items()}, part_rows=20_000)
+    assert [feature.kind for feature in job.infer().features] == ["number", "category"]
 
 
 def test_the_only_input_is_not_dropped_as_an_id(new_job):
