@@ -17,11 +17,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class StepEntry:
     name: str
-    """The name of the step's function, which is in `components/NAME/step.py`."""
+    """The name of the step's function, which is in the `step.py` of its folder."""
     part_of: str = ""
     """For a step with no folder of its own, the main step whose folder holds it and with which `--until` runs it."""
-    module: str = "step"
-    """The module of that folder that holds the function."""
     section: str = ""
     """The key of the section that the step adds to the spec."""
     code_keys: tuple[str, ...] = ()
@@ -61,7 +59,7 @@ _IN_RUN_ORDER = (
     StepEntry("model_gate", part_of="evaluate", exported=False),
     StepEntry("refit", part_of="search", exported=False),
     StepEntry("push", section="push", loads_tensorflow=False),
-    StepEntry("validate_new_data", part_of="validate_data", module="new_data", exported=False, is_reusable=False),
+    StepEntry("validate_new_data", part_of="validate_data", exported=False, is_reusable=False),
     StepEntry("predict", section="predict", dataset_port="data"),
 )
 
@@ -76,5 +74,4 @@ def load_step(name: str) -> "Step":
 
     if name not in STEPS:
         raise SpecError(f"There is no step {name!r}.", fix=suggestion(name, STEPS))
-    entry = STEPS[name]
-    return Step.of(getattr(import_module(f"shapeline.components.{entry.folder}.{entry.module}"), name))
+    return Step.of(getattr(import_module(f"shapeline.components.{STEPS[name].folder}.step"), name))
