@@ -56,7 +56,8 @@ def merge_faults(faults: Iterable[Fault]) -> list[Fault]:
     """Add up the faults of one column and reason."""
     merged: dict[tuple[str | None, str], Fault] = {}
     for fault in faults:
-        known = merged.setdefault((fault.column, fault.reason), fault.model_copy(update={"rows": 0, "examples": []}))
+        key = fault.column, fault.reason or fault.problem
+        known = merged.setdefault(key, fault.model_copy(update={"rows": 0, "examples": []}))
         known.rows += fault.rows
         known.examples = [*known.examples, *fault.examples][:EXAMPLES_KEPT]
     return list(merged.values())

@@ -95,3 +95,9 @@ def test_faulty_user_code_is_named_with_its_line(tmp_path):
         load_function(f"{tmp_path}/main.py:build")
     with pytest.raises(ValueError, match=r"file\.py:function"):
         split_reference("main.build")
+
+
+def test_faults_that_were_stored_without_a_reason_are_added_up_by_their_problem():
+    problems = ["is not a number", "has the wrong shape", "is not a number"]
+    faults = [Fault(column="x", problem=each, expected="", fix="", rows=1, examples=[]) for each in problems]
+    assert [(each.problem, each.rows) for each in merge_faults(faults)] == [(problems[0], 2), (problems[1], 1)]
