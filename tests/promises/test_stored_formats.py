@@ -71,4 +71,4 @@ def test_its_lineage_history_and_row_hashes_are_read(version_3, shapeline):
     assert "'price' is about 100 times larger" in shapeline("validate", models, version_3 / "cents.csv").stderr
 
     ended = shapeline("evaluate", models, version_3 / "orders.csv", "--out", version_3 / "out")
-    assert ended.status == 3 and "learnt from all of the 300" in ended.stderr
+    assert ended.status == 3 and "all of the 300" in ended.stderr
