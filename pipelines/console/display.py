@@ -177,7 +177,7 @@ class TerminalDisplay(PlainDisplay):
         self._current, self._began = "Finishing" if step.name == self._tasks[-1] else "", time.monotonic()
 
     def say(self, text: str) -> None:
-        self._console.print(_indented(Text(printable(text), style="dim")))
+        self._console.print(_indented(Text(printable(text))))
 
     def show_warning(self, text: str) -> None:
         self._console.print(_indented(Text.assemble(("warning: ", "yellow"), printable(text))))

@@ -9,6 +9,7 @@ import yaml
 from sklearn.metrics import accuracy_score, log_loss
 
 from shapeline.pipelines import load_spec
+from shapeline.pipelines.run_folder.record import installed_versions
 
 
 def read_csv(path):
@@ -118,6 +119,12 @@ def test_doctor_names_the_versions_in_use(shapeline):
     assert ended.status == 0
     assert f"tensorflow {tf.__version__}" in " ".join(ended.stdout.split())
     assert "GPU" in ended.stdout
+
+
+def test_doctor_says_that_data_is_validated_without_tfdv_too(shapeline, monkeypatch):
+    monkeypatch.setitem(installed_versions(), "tensorflow-data-validation", None)
+    ended = shapeline("doctor")
+    assert (ended.status, "The data is still validated" in ended.stdout) == (0, True)
 
 
 def test_a_path_that_cannot_be_written_gets_no_traceback(shapeline, project):
