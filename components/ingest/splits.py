@@ -251,9 +251,7 @@ def _split_around_champion(
         splits = splitter.split(seen)
         if splitter.has_enough_test_rows(splits) or not seen.any():
             if number:
-                progress.say(
-                    "Too few rows are newer than the champion, so test includes its own test rows."
-                )
+                progress.say("Too few rows are newer than the champion, so its test rows are used again.")
             elif seen.any():
                 progress.say("The rows that the champion trained on stay out of test.")
             return splits, seen

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.manifest import stored_shape
+from shapeline.components.lib.artifacts.manifest import stored_shape as raw_shape  # noqa # ALIAS
 from shapeline.components.lib.columns.missing import in_either_width, text_markers
 from shapeline.components.lib.core.arrow import whole
 from shapeline.components.lib.core.contract import Contract, Feature
@@ -42,9 +43,6 @@ def raw_dtype(feature: Feature) -> str:
     if feature.kind == "image" and feature.dtype == "uint8" and not feature.is_ragged:
         return "uint8"
     return "float32" if feature.dtype in _EXACT_IN_FLOAT32 else "float64"
-
-
-raw_shape = stored_shape  # ALIAS
 
 
 def raw_spec(feature: Feature, name: str | None = None) -> tf.TensorSpec:

@@ -20,6 +20,14 @@ def test_a_split_replaces_itself_and_leaves_the_others(tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
+def test_a_split_replaces_itself_in_object_storage(gcs_bucket):
+    write_records({"x": [1, 2]}, gcs_bucket.uri)
+    write_records({"x": [3]}, gcs_bucket.uri, split="test")
+    write_records({"x": [5, 6]}, gcs_bucket.uri, split="test")
+    assert [column(gcs_bucket.uri, split) for split in ("train", "test")] == [[1, 2], [5, 6]]
+    assert gcs_bucket.names() == ["manifest.json", "test-00000-of-00001.tfrecord", "train-00000-of-00001.tfrecord"]
+
+
 def test_without_a_split_all_records_are_replaced_and_that_is_said(tmp_path, capsys):
     write_records({"x": [1]}, tmp_path, split="test")
     write_records({"other": [2]}, tmp_path)
