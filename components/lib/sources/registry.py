@@ -36,9 +36,6 @@ class FileSource(Source):
     def fingerprint(self) -> str:
         return digest_files(resolve(self.location))
 
-    pieces = lambda self: self.open()[0]  # noqa # ALIAS
-    read = lambda self, reader: reader.read(None)  # noqa # ALIAS
-
 
 def digest_files(files: list[Location]) -> str:
     """Hash the files' content, but not their names or their folder."""
