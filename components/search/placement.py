@@ -23,6 +23,8 @@ from .settings import SearchSettings
 
 _CPU = "CPU:0"
 _MAX_CPU_WORKERS = 4
+_MIN_TRAINING_SHARE = 2 / 3
+"""A candidate's folds are spread over the workers if its first fit spent this share of its time training."""
 
 
 def gpus_to_fill(settings: SearchSettings, devices: Sequence[str]) -> int:
@@ -50,11 +52,18 @@ def _failed_check(data: TrainingData, job: Job, store: MemberStore) -> Member | 
     return None
 
 
-def _tasks(data: TrainingData, jobs: Sequence[Job]) -> list[list[Job]]:
-    """Group the jobs that one worker runs in a row. On small data, compiling a network again costs more than a fold."""
-    if not data.summary.is_small:
-        return [[job] for job in jobs]
-    return [list(folds) for _, folds in itertools.groupby(jobs, lambda job: job.name)]
+def _is_slow_to_set_up(fit: Outcome) -> bool:
+    return 0 < fit.history.seconds < _MIN_TRAINING_SHARE * fit.seconds
+
+
+def _tasks(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Group the jobs that one worker runs in a row. Each worker that takes a network's fold must compile it."""
+    tasks: list[list[Job]] = []
+    for _, group in itertools.groupby(jobs, lambda job: job.name):
+        folds = list(group)
+        first_fit = folds[0].first_fit
+        tasks += [folds] if first_fit and _is_slow_to_set_up(first_fit) else [[job] for job in folds]
+    return tasks
 
 
 def train_in_parallel(
@@ -76,7 +85,7 @@ def train_in_parallel(
     cpus = [_CPU] * _cpu_workers()
     gpu_queue: deque[list[Job]] = deque()
     cpu_queue: deque[list[Job]] = deque()
-    for task in _tasks(data, [job for job in jobs if job.key in done]):
+    for task in _tasks([job for job in jobs if job.key in done]):
         (gpu_queue if gpus and task[0].learner.uses_gpu else cpu_queue).append(task)
     threads = joblib.cpu_count() // max(1, min(len(cpus), len(cpu_queue)))
     queue_lock, cancelled = threading.Lock(), threading.Event()

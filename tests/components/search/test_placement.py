@@ -5,9 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from shapeline.components.lib.artifacts.model_card import History
+from shapeline.components.lib.families.networks.design import Design
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.tasks import TASKS
+from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.folds import Fold
 from shapeline.components.lib.training.learner import Job, SearchSoFar
 from shapeline.components.search import placement
 from shapeline.components.search.generators import generator_for
@@ -50,7 +54,21 @@ def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
     data = SimpleNamespace(
         device_report=SimpleNamespace(devices=GPUS),
         head=SimpleNamespace(task=TASKS["binary"]),
-        summary=DataSummary(5000, (Modality.CATEGORIES,), 1, 40),
     )
     placed = placement.train_in_parallel(data, [Job(name, learner, 0, "") for name, learner in candidates], None, "")
     assert sorted(placed) == [("networks", "GPU:0"), ("networks", "GPU:1"), ("trees", "CPU:0")]
+
+
+@pytest.mark.parametrize(("training_seconds", "devices_used"), [(1, 1), (9, 2)])
+def test_folds_are_spread_over_devices_only_if_they_outlast_compiling(training_seconds, devices_used, monkeypatch):
+    all_started = threading.Barrier(devices_used, timeout=20)
+
+    def train_job(data, job, store, budget, device, estimators):
+        all_started.wait()
+        return device
+
+    monkeypatch.setattr(placement, "train_job", train_job)
+    first_fit = Outcome(seconds=10, history=History(seconds=training_seconds))
+    jobs = [Job("net", NetworkLearner(Design()), 0, "", 1, Fold(number, 2, True), first_fit) for number in (1, 2)]
+    data = SimpleNamespace(device_report=SimpleNamespace(devices=GPUS))
+    assert len(set(placement.train_in_parallel(data, jobs, None, ""))) == devices_used
