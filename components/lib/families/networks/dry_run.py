@@ -223,6 +223,16 @@ def _rescaling_warnings(network: Network, inputs: Mapping[str, UserInput], prepa
     return warnings
 
 
+def warn_of_shared_weights(network: Network, rebuilt: Network) -> None:
+    """Compare two builds of one model."""
+    others = {id(weight) for weight in rebuilt.model.trainable_weights}
+    if shared := [weight.path for weight in network.model.trainable_weights if id(weight) in others]:
+        network.warnings.append(
+            f"Every build of it shares {listed(shared)}, so folds and candidates train on top of each other, and their "
+            "held-out losses cannot be trusted. Create those layers inside the function, or freeze them."
+        )
+
+
 def _batch(network: Network, prepared: Batch, size: int) -> Tensors:
     return {key: tf.constant(np.resize(prepared[key], (size, *prepared[key].shape[1:]))) for key in network.specs}
 
