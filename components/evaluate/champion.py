@@ -78,7 +78,7 @@ class _PairedTest:
         check_champion(self._earlier.card.contract, challenger.contract)
         task = task_of(challenger.contract)
         names = [task.output_names(card.contract) for card in (challenger, self._earlier.card)]
-        pairs = matching_classes(*names) if task.is_classification else dict(zip(*names, strict=True))
+        pairs = matching_classes(*names)
         self._columns = [names[0].index(name) for name in pairs]
         self._earlier_columns = [names[1].index(name) for name in pairs.values()]
         """Where the classes that both know are among each model's outputs."""

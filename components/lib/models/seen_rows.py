@@ -66,16 +66,26 @@ def _write(records: Location, splits: Sequence[str], stream: IO[bytes]) -> None:
         writer.write_table(pa.concat_tables(buffered))
 
 
-def _read_header(file: Location) -> _Header:
-    try:
-        with file.open_read() as stream:
-            header = _Header.model_validate_json(pq.ParquetFile(stream).schema_arrow.metadata[b"header"])
-    except (ValueError, KeyError, TypeError) as error:
-        fix = "restore it, or delete it to go on without knowing which rows that model trained on"
-        raise DataError(f"{file} is damaged.", found=str(error).partition("\n")[0], fix=fix) from error
-    if header.format_version > _FORMAT_VERSION:
-        raise SpecError(f"{file} was written by a newer Shapeline.", fix="upgrade Shapeline")
-    return header
+class _StoredCodes:
+    """A file of codes, read one row group at a time."""
+
+    def __init__(self, file: Location) -> None:
+        self._file = file
+        try:
+            with file.open_read() as stream:
+                stored = pq.ParquetFile(stream)
+                self.header = _Header.model_validate_json(stored.schema_arrow.metadata[b"header"])
+                self.rows = stored.metadata.num_rows
+        except (ValueError, KeyError, TypeError) as error:
+            fix = "restore it, or delete it to go on without knowing which rows that model trained on"
+            raise DataError(f"{file} is damaged.", found=str(error).partition("\n")[0], fix=fix) from error
+        if self.header.format_version > _FORMAT_VERSION:
+            raise SpecError(f"{file} was written by a newer Shapeline.", fix="upgrade Shapeline")
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        with self._file.open_read() as stream:
+            stored = pq.ParquetFile(stream)
+            yield from (stored.read_row_group(group, use_threads=False) for group in range(stored.num_row_groups))
 
 
 def write_seen_rows(
@@ -83,7 +93,7 @@ def write_seen_rows(
 ) -> None:
     """`known` is a model that has the hashes already, if it trained on the same records."""
     file, earlier = private_folder(model) / _FILE, private_folder(known) / _FILE if known else None
-    if earlier and earlier.is_file() and _read_header(earlier).source == Manifest.read(records).fingerprint:
+    if earlier and earlier.is_file() and _StoredCodes(earlier).header.source == Manifest.read(records).fingerprint:
         earlier.copy_to(file)
         return
     with file.open_write() as stream:
@@ -97,23 +107,6 @@ def judged_folder(model: Location) -> Location:
 def judged_fit(model: Location) -> Location | None:
     """Locate a refitted model's earlier fit, which gave its metrics and has not trained on that run's test rows."""
     return judged_folder(model) if ModelCard.is_in(judged_folder(model)) else None
-
-
-class _StoredCodes:
-    """A file of codes, read one row group at a time."""
-
-    def __init__(self, file: Location) -> None:
-        self._file = file
-
-    def __iter__(self) -> Iterator[pa.Table]:
-        with self._file.open_read() as stream:
-            stored = pq.ParquetFile(stream)
-            yield from (stored.read_row_group(group, use_threads=False) for group in range(stored.num_row_groups))
-
-    @property
-    def rows(self) -> int:
-        with self._file.open_read() as stream:
-            return pq.ParquetFile(stream).metadata.num_rows
 
 
 def _is_in_sorted(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
@@ -144,8 +137,8 @@ class SeenRows:
     def of(cls, model: Location) -> Self | None:
         """Read a model's hashes, or make them from the records that it was trained on. None if there are neither."""
         if (file := private_folder(model) / _FILE).is_file():
-            header, stored = _read_header(file), _StoredCodes(file)
-            return cls(header, stored, stored.rows)
+            stored = _StoredCodes(file)
+            return cls(stored.header, stored, stored.rows)
         if model.name == "model" and Manifest.is_in(records := model.parent / "records"):
             identity, parts = read_codes(records, _TRAINED_SPLITS)
             codes = list(parts)
@@ -227,9 +220,8 @@ class SeenRows:
         # A new row matches about as often as a known row matches another, but for the duplicates that every row has.
         counts = np.bincount(Groups.of(self._hashes_of(bands)).sizes)
         duplicates = int(counts.argmax()) if has_duplicates and 2 * counts.max() > counts.sum() else 1
-        return (self._rows - duplicates * (counts[duplicates] if duplicates < len(counts) else 0) + 1) / (
-            self._rows + 2
-        )
+        unmatched = duplicates * (counts[duplicates] if duplicates < len(counts) else 0)
+        return (self._rows - unmatched + 1) / (self._rows + 2)
 
     def _ids_are_stable(self, rows: pa.Table, bands: Sequence[str]) -> bool:
         """Tell whether rows with the same id mostly agree, as they would not if each export renumbered them."""

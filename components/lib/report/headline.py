@@ -169,7 +169,7 @@ def _seen_rows(metrics: Metrics) -> str:
     if not metrics.seen_rows:
         return ""
     return (
-        f"The model learnt from {metrics.seen_rows:,} of the {metrics.rows + metrics.seen_rows:,} {metrics.split} "
+        f"The model trained on {metrics.seen_rows:,} of the {metrics.rows + metrics.seen_rows:,} {metrics.split} "
         f"rows. They are left out, and every metric is of the other {metrics.rows:,}."
     )
 

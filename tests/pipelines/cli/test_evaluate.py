@@ -23,7 +23,7 @@ def rows(first_run):
 
 def test_the_runs_own_test_rows_give_the_runs_metrics(evaluate, rows, first_run, tmp_path):
     ended = evaluate(rows[rows.columns[::-1]], "--set=evaluate.slices=[island]")
-    assert ended.status == 0 and "learnt from" not in ended.stderr, ended.stderr
+    assert ended.status == 0 and "They are left out" not in ended.stderr, ended.stderr
     new, old = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path / "judged", first_run.out))
     assert new["test"] == pytest.approx(old["test"], abs=1e-5)
     assert "test accuracy" in ended.stdout and "Torgersen" in (tmp_path / "judged/report.html").read_text()
@@ -34,7 +34,7 @@ def test_blank_labels_and_rows_that_the_model_trained_on_are_left_out(evaluate, 
     ended = evaluate(pd.concat([rows, pd.read_csv(first_run.folder / "train.csv")[:40]]))
     for text in (ended.stderr, (tmp_path / "judged/report.html").read_text()):
         assert "6 rows have no label, and the metrics are those of 80 other rows" in text
-        assert "The model learnt from 40 of the 120 test rows. They are left out" in text
+        assert "The model trained on 40 of the 120 test rows. They are left out" in text
     metrics, labelled = json.loads((tmp_path / "judged/metrics.json").read_text()), rows[6:]
     probabilities = load_model(first_run.out).predict(labelled).iloc[:, 1:]
     assert metrics["test"]["log_loss"] == pytest.approx(log_loss(labelled["species"], probabilities), rel=1e-4)
