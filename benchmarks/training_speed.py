@@ -22,7 +22,7 @@ from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.describe import to_table
-from shapeline.components.lib.families.networks.fit import FitConfig
+from shapeline.components.lib.families.networks.design import FitConfig
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.networks.user_model import UserModel
 from shapeline.components.lib.training import devices

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from shapeline import components, pipelines
-from shapeline.pipelines.codegen.files import generated_files
+from shapeline.pipelines.codegen.__main__ import generated_files
 
 ROOT = Path(__file__).parents[1]
 

@@ -118,7 +118,7 @@ def assess(
                 rivals.add(part, scored)
     if assessor.seen_rows and not assessor.rows:
         raise DataError(
-            f"The model learnt from all of the {assessor.seen_rows:,} {split} rows, so none can show how it does.",
+            f"The model trained on all of the {assessor.seen_rows:,} {split} rows, so none can show how it does.",
             expected="rows that are new to the model",
             found="only rows of its train and eval splits",
             fix="give other rows; in a spec, leave data.test out to have test rows set aside from data.train",

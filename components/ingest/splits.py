@@ -20,7 +20,6 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted
-from shapeline.components.lib.dataset.cache import load_table, save_table
 from shapeline.components.lib.models.seen_rows import SeenRows, judged_fit
 from shapeline.components.lib.schema.row_identity import (
     KEY,
@@ -32,6 +31,7 @@ from shapeline.components.lib.schema.row_identity import (
     keys_or,
 )
 from shapeline.components.lib.schema.task import holds_classes
+from shapeline.components.lib.sources.batch import load_table, save_table
 from shapeline.components.lib.sources.options import IngestSettings
 from shapeline.components.lib.tasks.labels import MAX_CLASSES, LabelCounts
 

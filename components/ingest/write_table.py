@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, SourceFile, TableIndex
 from shapeline.components.lib.columns.cells import MARKERS
 from shapeline.components.lib.columns.names import require_columns
-from shapeline.components.lib.columns.trained import format_to_store
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS, ColumnReading, EvalSplit, Reading
@@ -23,7 +22,6 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.dataset.cache import load_table, save_table
 from shapeline.components.lib.dataset.convert import (
     Converted,
     columns_with_long_integers,
@@ -32,9 +30,11 @@ from shapeline.components.lib.dataset.convert import (
     with_flag,
 )
 from shapeline.components.lib.dataset.dataset import Chunk, Dataset, open_dataset
+from shapeline.components.lib.dataset.fit import format_to_store
 from shapeline.components.lib.dataset.joining import FILE_STEP
 from shapeline.components.lib.dataset.plan import InferencePlanner
 from shapeline.components.lib.schema.row_identity import ROWS_TO_CHOOSE_COLUMNS, RowIdentity
+from shapeline.components.lib.sources.batch import load_table, save_table
 from shapeline.components.lib.sources.options import DataOptions, IngestSettings, ReadOptions
 from shapeline.components.lib.sources.registry import open_source
 from shapeline.components.lib.tasks import TASKS

@@ -22,8 +22,8 @@ from shapeline.components.lib.core.hashing import derive_seed
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.families.first_model import STORE_FOLDER, first_job
 from shapeline.components.lib.features.encoder import DataSummary
-from shapeline.components.lib.models.decisions.held_out import HeldOut
 from shapeline.components.lib.models.export import export_model
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.training.estimator import TIME_IS_UP, write_tensorboard
 from shapeline.components.lib.training.jobs import MemberStore, check_all
 from shapeline.components.lib.training.learner import Job, Learner, Member, SearchSoFar, with_ancestors

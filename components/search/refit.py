@@ -11,9 +11,9 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.families.first_model import STORE_FOLDER, first_job
-from shapeline.components.lib.models.decisions.apply import carry_decisions
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.decision_rule import carry_decisions
 from shapeline.components.lib.models.export import export_model
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.models.seen_rows import judged_folder, write_seen_rows
 from shapeline.components.lib.training.estimator import Outcome, StopCause
 from shapeline.components.lib.training.heads import mix_logits

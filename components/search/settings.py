@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from shapeline.components.lib.core import plugins
 from shapeline.components.lib.core.errors import suggestion
@@ -30,7 +38,9 @@ def _known_family(name: str) -> str:
     return name
 
 
-FamilyName = Annotated[str, AfterValidator(_known_family)]
+# The JSON Schema names the built-in families so that an editor completes them.
+_FAMILY_SCHEMA = {"anyOf": [{"enum": list(BUILT_IN_FAMILIES)}, {"type": "string"}]}
+FamilyName = Annotated[str, AfterValidator(_known_family), WithJsonSchema(_FAMILY_SCHEMA)]
 
 
 class SearchOptions(FitOptions):

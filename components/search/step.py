@@ -46,7 +46,7 @@ def search(
     from shapeline.components.lib.artifacts.model_card import ModelCard
     from shapeline.components.lib.checks.reference import write_reference
     from shapeline.components.lib.core import progress
-    from shapeline.components.lib.models.decisions.apply import apply_decisions
+    from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.seen_rows import write_seen_rows
 
     from .adanet import open_search

@@ -20,9 +20,9 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
     from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.export import export_model
     from shapeline.components.lib.models.seen_rows import write_seen_rows
-    from shapeline.components.lib.training.ensemble import Ensemble
+    from shapeline.components.lib.training.estimator import write_tensorboard
     from shapeline.components.lib.training.jobs import MemberStore
-    from shapeline.components.lib.training.tensorboard import write_tensorboard
+    from shapeline.components.lib.training.learner import Ensemble
     from shapeline.components.lib.training.training_data import open_training_data
 
     decisions = DecisionSettings.among(settings)

@@ -129,7 +129,7 @@ def predict(
 ) -> None:
     """Predict raw rows, in their order, and warn if they differ from the training data."""
     with exiting_on_error(verbose):
-        from .predict import predict_file
+        from .scoring import predict_file
 
         predict_file(model, data, out, overrides or [], keep or [], allow_bad_rows)
 
@@ -147,7 +147,7 @@ def evaluate(
 ) -> None:
     """Score an existing model on new labelled data."""
     with exiting_on_error(verbose):
-        from .evaluate import evaluate_file
+        from .scoring import evaluate_file
 
         evaluate_file(model, data, out, overrides or [])
 
@@ -215,7 +215,7 @@ def rollback(
     with exiting_on_error(verbose):
         from shapeline.components.lib.core import progress
         from shapeline.components.lib.core.storage import Location
-        from shapeline.components.push.rollback import roll_back
+        from shapeline.components.push.commands import roll_back
         from shapeline.pipelines.console.display import PlainDisplay
 
         with progress.listening(PlainDisplay()):

@@ -11,7 +11,7 @@ from shapeline.components.lib.core.wording import aligned
 from shapeline.components.lib.dataset.describe import Description, describe
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.sources.registry import is_path
-from shapeline.pipelines.console.plain import PlainDisplay
+from shapeline.pipelines.console.display import PlainDisplay
 
 
 def describe_with_notes(source: str, options: DataOptions) -> Description:

@@ -17,8 +17,8 @@ from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.components.lib.core.wording import counted, printable
 from shapeline.components.lib.scoring.target import check_out_folder
 from shapeline.components.lib.sources.options import DataOptions
+from shapeline.pipelines.console.display import open_display
 from shapeline.pipelines.console.summary import metrics_summary
-from shapeline.pipelines.console.terminal import open_display
 from shapeline.pipelines.spec.load import reading_options, set_by_flags
 
 _REPORT = "report.html"

@@ -10,15 +10,13 @@ from shapeline.components.lib.checks.new_data import NewDataCheck, check_files
 from shapeline.components.lib.checks.policy import Policy, ValidationOptions
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.settings import FeatureChecks, Settings
-from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.storage import Location, shown_name
 from shapeline.components.lib.dataset.dataset import in_this_process
 from shapeline.components.lib.report.page import write_report
+from shapeline.components.lib.scoring.target import check_out_folder
 from shapeline.components.lib.sources.options import DataOptions
-from shapeline.components.lib.sources.paths import shown_name
-from shapeline.pipelines.console.terminal import open_display
+from shapeline.pipelines.console.display import open_display
 from shapeline.pipelines.spec.load import set_by_flags
-
-from .out_folder import check_out_folder
 
 _REPORT = "report.html"
 _RESULTS = (FindingsIndex.file_name, REJECTED_FILE, "statistics", _REPORT)

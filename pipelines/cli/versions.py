@@ -7,7 +7,7 @@ from shapeline.components.lib.artifacts.metrics import Scores
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
 from shapeline.components.lib.step_api.kfp_executor import without_non_finite
-from shapeline.components.push.listing import VersionSummary, list_versions
+from shapeline.components.push.commands import VersionSummary, list_versions
 
 _HEADINGS = ("version", "state", "pushed (UTC)", "rows", "dates", "data hash", "commit", "metrics", "")
 _METRICS_SHOWN = ("accuracy", "auc", "log_loss", "rmse", "r2")

@@ -10,7 +10,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.pretrained.files import files_in
-from shapeline.components.lib.sources.images.paths import is_absolute
+from shapeline.components.lib.sources.images.columns import is_absolute
 from shapeline.components.lib.sources.paths import locate, root_of
 from shapeline.pipelines.graph.pods import launcher_root, root_location, steps_have_endpoint
 from shapeline.pipelines.run_folder.fingerprints import source_files

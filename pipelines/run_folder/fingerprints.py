@@ -25,9 +25,8 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files, shown_name
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.pretrained.files import content_digest
-from shapeline.components.lib.sources.files import digest_files
 from shapeline.components.lib.sources.paths import root_of
-from shapeline.components.lib.sources.registry import files_of, is_path, open_source
+from shapeline.components.lib.sources.registry import digest_files, files_of, is_path, open_source
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.pipelines.spec.images import images_digest, named_images
 from shapeline.pipelines.spec.model import Spec, with_text_replaced

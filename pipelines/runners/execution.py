@@ -13,7 +13,7 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.locks import Lock
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
-from shapeline.pipelines.console.plain import PlainDisplay
+from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.graph.tasks import CompiledTask
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints, program_digest
 from shapeline.pipelines.run_folder.publish import RunFolder

@@ -15,8 +15,8 @@ from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import NoSpaceError, ShapelineError, SpecError, suggestion
 from shapeline.components.lib.core.process import process_state_restored
 from shapeline.components.lib.core.storage import Location, display_path, names_shown_from
+from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.console.library_logs import libraries_quiet
-from shapeline.pipelines.console.plain import PlainDisplay
 from shapeline.pipelines.graph.tasks import tasks_in_order
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints
 from shapeline.pipelines.run_folder.publish import RunFolder, report_in, with_reports

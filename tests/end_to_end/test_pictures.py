@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from shapeline.components import load_dataset, load_model
-from shapeline.components.api.predict import write_predictions
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.scoring.job import write_predictions
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.pipelines import run
 

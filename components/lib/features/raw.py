@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.manifest import stored_shape
-from shapeline.components.lib.artifacts.manifest import stored_shape as raw_shape  # noqa # ALIAS
-from shapeline.components.lib.columns.missing import in_either_width, text_markers
+from shapeline.components.lib.columns.values import in_either_width, text_markers
 from shapeline.components.lib.core.arrow import whole
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import DataError

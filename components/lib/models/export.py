@@ -7,26 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from shapeline.components.lib.artifacts.manifest import stored_shape
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, MemberCard, ModelCard, ServingInput, TraceRow
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.dates import iso_dates
 from shapeline.components.lib.features.preprocessor import Preprocessor
-from shapeline.components.lib.features.raw import (
-    PackedInputs,
-    Specs,
-    Tensors,
-    raw_dtype,
-    raw_shape,
-    raw_spec,
-    without_markers,
-)
+from shapeline.components.lib.features.raw import PackedInputs, Specs, Tensors, raw_dtype, raw_spec, without_markers
 from shapeline.components.lib.models.decision_rule import decision_rule, save_with_signatures, serving_outputs
 from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.pretrained.backbones import encoder_of
-from shapeline.components.lib.training.ensemble import Ensemble, member_modules, with_ancestors
 from shapeline.components.lib.training.heads import mix_logits
+from shapeline.components.lib.training.learner import Ensemble, member_modules, with_ancestors
 from shapeline.components.lib.training.prepare import raw_parser
 from shapeline.components.lib.training.training_data import TrainingData
 
@@ -127,7 +120,7 @@ def _model_card(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow]) -
         contract=data.contract,
         spellings=data.preprocessor.spellings,
         inputs=[
-            ServingInput(feature=each.name, key=keys[each.name], dtype=raw_dtype(each), shape=raw_shape(each))
+            ServingInput(feature=each.name, key=keys[each.name], dtype=raw_dtype(each), shape=stored_shape(each))
             for each in data.contract.inputs
         ],
         members=[

@@ -9,8 +9,8 @@ import numpy as np
 from shapeline.components.lib.artifacts.versions import private_folder
 from shapeline.components.lib.compat.model import older_held_out_file
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.training.ensemble import Ensemble
 from shapeline.components.lib.training.heads import mix_logits
+from shapeline.components.lib.training.learner import Ensemble
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, size_of
 from shapeline.components.lib.training.training_data import TrainingData
 

@@ -31,7 +31,7 @@ from shapeline.components.lib.schema.row_identity import (
     stamp_bands,
     value_bands,
 )
-from shapeline.components.lib.training.row_codes import read_codes
+from shapeline.components.lib.training.folds import read_codes
 
 _FILE = "rows.parquet"
 _FORMAT_VERSION = 2

@@ -8,7 +8,6 @@ import re
 from shapeline.components.lib.columns.names import did_you_mean
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.core.storage import shown_name as shown_name  # noqa # ALIAS
 
 _WILDCARD = re.compile(r"[*?[]")
 _SYSTEM_FILE = re.compile(

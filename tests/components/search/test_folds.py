@@ -14,7 +14,7 @@ from shapeline.components.lib.core.errors import ShapelineError
 from shapeline.components.lib.families.linear.estimator import LinearEstimator
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.trees import learner as trees
-from shapeline.components.lib.models.decisions.held_out import HeldOut
+from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.training.estimator import TIME_IS_UP, Outcome
 from shapeline.components.lib.training.folds import Fold
 from shapeline.components.lib.training.row_store import TARGET, size_of

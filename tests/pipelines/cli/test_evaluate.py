@@ -42,7 +42,7 @@ def test_blank_labels_and_rows_that_the_model_trained_on_are_left_out(evaluate, 
 
 def test_rows_that_the_model_all_learnt_from_are_refused(evaluate, first_run):
     ended = evaluate(pd.read_csv(first_run.folder / "train.csv"))
-    assert ended.status == 3 and "learnt from all of the 258 test rows" in ended.stderr
+    assert ended.status == 3 and "trained on all of the 258 test rows" in ended.stderr
 
 
 def test_a_changed_column_is_warned_of(with_tfdv, evaluate, rows):

@@ -6,7 +6,7 @@ import pytest
 
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.sources import registry
-from shapeline.components.lib.sources.files import FileSource
+from shapeline.components.lib.sources.registry import FileSource
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.kubeflow.upload import local_paths
 from shapeline.pipelines.runners.docker_mounts import container_options

@@ -12,7 +12,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.encoder import Modality, TensorEncoder
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
-from shapeline.components.lib.features.vocabulary import Vocabularies, frequent
+from shapeline.components.lib.features.transforms import Vocabularies, frequent
 from shapeline.components.lib.training.row_store import Batch, slices
 
 _MAX_RAMP_COLUMNS = 2048

@@ -13,7 +13,7 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.features.tokens import is_text, joined_text, lower_case, split_words
-from shapeline.components.lib.features.vocabulary import Vocabularies
+from shapeline.components.lib.features.transforms import Vocabularies
 from shapeline.components.lib.training.row_store import POSITION, Batch, size_of
 from shapeline.components.lib.training.training_data import Splits, TrainingData
 

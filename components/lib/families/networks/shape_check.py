@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from shapeline.components.lib.artifacts.manifest import stored_shape
 from shapeline.components.lib.artifacts.model_card import ShapeTrace, TraceRow
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Contract, Feature, format_shape
@@ -13,7 +14,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.encoder import Modality
 from shapeline.components.lib.features.preprocessor import Preprocessor
-from shapeline.components.lib.features.raw import raw_dtype, raw_shape
+from shapeline.components.lib.features.raw import raw_dtype
 from shapeline.components.lib.training.estimator import TRACE_WARNING
 from shapeline.components.lib.training.heads import Head, check_class_weights
 from shapeline.components.lib.training.jobs import check_all
@@ -58,7 +59,7 @@ def checked_trace(data: TrainingData, name: str, check: Callable[[TrainingData],
 
 
 def _synthetic_batch(feature: Feature) -> tf.Tensor:
-    shape = [_SYNTHETIC_ROWS, *(size or _SYNTHETIC_LENGTH for size in raw_shape(feature))]
+    shape = [_SYNTHETIC_ROWS, *(size or _SYNTHETIC_LENGTH for size in stored_shape(feature))]
     values = np.resize(np.arange(7), shape)
     if feature.encoded_image:
         return tf.fill(shape, tf.io.encode_png(np.zeros((8, 8, 3), np.uint8)))

@@ -8,7 +8,7 @@ import numpy as np
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
-from shapeline.components.lib.features.vocabulary import value_counts
+from shapeline.components.lib.features.transforms import value_counts
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, Batch, slices, take
 from shapeline.components.lib.training.training_data import TrainingData
 

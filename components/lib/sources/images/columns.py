@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from shapeline.components.lib.columns.cells import Cells, cell_text, is_text
 from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.core.process import map_in_threads
 from shapeline.components.lib.core.storage import REMOTE_SCHEMES, Location
-from shapeline.components.lib.core.threads import map_in_threads
 from shapeline.components.lib.core.wording import shorten
 from shapeline.components.lib.sources.batch import BATCH_BYTES, BadRow, Batch
 from shapeline.components.lib.sources.options import ReadOptions

@@ -6,8 +6,8 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.linear.kernels import BRANCHES, GROUP, KernelPlan, RandomKernels
 from shapeline.components.lib.families.linear.learner import KernelLearner
+from shapeline.components.lib.features.arrays import SeriesEncoder
 from shapeline.components.lib.features.encoder import DataSummary, Modality
-from shapeline.components.lib.features.series import SeriesEncoder
 from shapeline.components.lib.training.estimator import Budget
 from shapeline.components.lib.training.row_store import RowStore, take
 from shapeline.components.lib.training.training_data import Splits

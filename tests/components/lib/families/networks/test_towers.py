@@ -7,7 +7,7 @@ from shapeline.components.lib.families.networks.design import DILATED, Design
 from shapeline.components.lib.families.networks.layers import Dropout, MaskedPooling
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.networks.towers import TOWERS, Inputs
-from shapeline.components.lib.features.series import SeriesEncoder
+from shapeline.components.lib.features.arrays import SeriesEncoder
 from shapeline.components.lib.training.options import FitOptions
 
 

@@ -1,1 +1,0 @@
-from shapeline.components.lib.scoring.job import write_predictions as write_predictions  # ALIAS

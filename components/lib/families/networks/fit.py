@@ -1,1 +1,0 @@
-from shapeline.components.lib.families.networks.design import FitConfig as FitConfig  # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.components.lib.features.arrays import SeriesEncoder as SeriesEncoder  # ALIAS

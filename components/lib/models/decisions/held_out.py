@@ -1,1 +1,0 @@
-from shapeline.components.lib.models.held_out import HeldOut as HeldOut  # ALIAS

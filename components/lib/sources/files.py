@@ -1,2 +1,0 @@
-from shapeline.components.lib.sources.registry import FileSource as FileSource  # noqa # ALIAS
-from shapeline.components.lib.sources.registry import digest_files as digest_files  # noqa # ALIAS

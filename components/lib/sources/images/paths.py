@@ -1,1 +1,0 @@
-from shapeline.components.lib.sources.images.columns import is_absolute as is_absolute  # noqa # ALIAS

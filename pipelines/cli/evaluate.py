@@ -1,1 +1,0 @@
-from shapeline.pipelines.cli.scoring import evaluate_file as evaluate_file  # ALIAS

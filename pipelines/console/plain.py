@@ -1,1 +1,0 @@
-from shapeline.pipelines.console.display import PlainDisplay as PlainDisplay  # ALIAS

@@ -1,1 +1,0 @@
-from shapeline.pipelines.console.display import open_display as open_display  # ALIAS
