@@ -5,8 +5,10 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# The images and `make install` always have the extras that connect to other systems.
 lock() {
-    uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate --quiet "$@"
+    uv pip compile pyproject.toml --universal --python-version 3.11 --no-header --no-annotate --quiet \
+        --extra delta --extra mlflow --extra postgres "$@"
 }
 
 cat requirements/*.txt >"$scratch/all.txt"
