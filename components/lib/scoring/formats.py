@@ -15,6 +15,7 @@ from shapeline.components.lib.columns.cells import cell_text
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import SpreadsheetWriter
 
+PREDICTION_COLUMN = "prediction"
 REASON_COLUMN = "no_prediction_reason"
 _LONGEST_FIRST_LINE = 16 << 20
 
@@ -24,6 +25,13 @@ def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         # Widened directly, 0.1 would become 0.10000000149011612.
         column = column.cast(pa.string()).cast(pa.float64())
     return column.to_pylist()
+
+
+def _joined_labels(labels: list[Any]) -> str:
+    """Join labels by `|`. One that holds a bar or a quote is quoted, as in CSV."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="|").writerow(labels)
+    return text.getvalue().removesuffix("\r\n")
 
 
 class OutputFormat(ABC):
@@ -47,14 +55,16 @@ class _Csv(OutputFormat):
     def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         writer = SpreadsheetWriter(stream)
         for table in tables:
-            for cells in zip(*map(self._cells, table.columns), strict=True):
+            for cells in zip(*map(self._cells, table.column_names, table.columns), strict=True):
                 writer.write_row(cells)
 
     def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[IO[bytes]]) -> None:
         SpreadsheetWriter(stream).write_row(schema.names)
         super().join(stream, schema, parts)
 
-    def _cells(self, column: pa.ChunkedArray) -> list[Any]:
+    def _cells(self, name: str, column: pa.ChunkedArray) -> list[Any]:
+        if name == PREDICTION_COLUMN:
+            return [_joined_labels(each) if isinstance(each, list) else each for each in python_values(column)]
         is_plain = column.type == pa.string() or pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         return python_values(column) if is_plain else [cell_text(value) for value in column.to_pylist()]
 

@@ -10,7 +10,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.beam import map_pieces
+from shapeline.components.lib.core.contract import class_name
 from shapeline.components.lib.core.disk import full_disk_explained
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.faults import Fault, Place, merge_faults
@@ -34,9 +35,9 @@ from shapeline.components.lib.dataset.dataset import Chunk
 from shapeline.components.lib.dataset.for_model import open_for_model
 from shapeline.components.lib.sources.batch import BadRow
 from shapeline.components.lib.sources.options import DataOptions
-from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.tasks import Task, task_of
 
-from .formats import REASON_COLUMN, python_values
+from .formats import PREDICTION_COLUMN, REASON_COLUMN, python_values
 from .target import Target, file_target, refuse_training_data
 
 if TYPE_CHECKING:
@@ -68,6 +69,15 @@ class PredictionCounts:
     faults: list[Fault] = field(default_factory=list)
     predicted: Counter[str] = field(default_factory=Counter)
     sums: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Mapping[str, np.ndarray], task: Task) -> Self:
+        numbers = dict(columns)
+        classes = numbers.pop(PREDICTION_COLUMN).tolist() if task.is_classification else []
+        return cls(
+            predicted=Counter(map(class_name, classes if task.is_single_label else ())),
+            sums={name: float(values.sum()) for name, values in numbers.items()},
+        )
 
     def add(self, other: "PredictionCounts") -> None:
         self.rows += other.rows
@@ -143,8 +153,10 @@ class ScoringJob:
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        columns = self._trained.prediction_columns(self.opened.empty_table())
-        own = {name: _arrow_type(values) for name, values in columns.items()}
+        contract = self._trained.card.contract
+        own = dict.fromkeys(self._trained.prediction_columns(self.opened.empty_table()), pa.float64())
+        if PREDICTION_COLUMN in own:
+            own[PREDICTION_COLUMN] = task_of(contract).prediction_type(contract)
         if self.allow_bad_rows:
             own[REASON_COLUMN] = pa.string()
         if taken := [name for name in self.opened.kept.names if name in own]:
@@ -168,12 +180,12 @@ class ScoringJob:
     ) -> pa.Table:
         first, end = np.searchsorted(batch.rows, [rows[0], rows[-1] + 1])
         predicted = self._trained.prediction_columns(batch.table.slice(first, end - first))
-        classes = predicted["prediction"] if task_of(self._trained.card.contract).is_single_label else ()
-        sums = {name: float(values.sum()) for name, values in predicted.items() if values.dtype != object}
-        counts.add(PredictionCounts(predicted=Counter(classes), sums=sums))
+        counts.add(PredictionCounts.of(predicted, task_of(self._trained.card.contract)))
         places = _places_in(batch.rows[first:end], rows)
         columns = _kept_columns(self.opened.kept, batch, rows, bad)
-        columns += [pa.array(values, _arrow_type(values)).take(places) for values in predicted.values()]
+        columns += [
+            pa.array(values).cast(self.schema.field(name).type).take(places) for name, values in predicted.items()
+        ]
         if self.allow_bad_rows:
             reasons = [_reason(batch.place(row), bad[row]) if row in bad else None for row in rows.tolist()]
             columns.append(pa.array(reasons, pa.string()))
@@ -257,10 +269,6 @@ def _consumed(parts: Iterable[Location]) -> Iterator[IO[bytes]]:
         with part.open_read() as stream:
             yield stream
         part.remove()
-
-
-def _arrow_type(values: np.ndarray) -> pa.DataType:
-    return pa.string() if values.dtype == object else pa.float64()
 
 
 def _reason(place: Place, found: Sequence[BadRow]) -> str:

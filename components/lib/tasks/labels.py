@@ -85,6 +85,20 @@ def class_indices(rows: pa.Table, contract: Contract) -> tuple[np.ndarray, list[
     return indices, [name for name in names if name not in index]
 
 
+def typed_classes(contract: Contract) -> np.ndarray:
+    """Give the contract's classes, which it stores as text, in the label's own type."""
+    label = contract.feature(contract.labels[0])
+    if label.is_textual or len(contract.labels) > 1:
+        return np.array(contract.classes, object)
+    if label.dtype == "bool":
+        return np.array([name == class_name(True) for name in contract.classes])
+    if label.is_integer:
+        return np.array([int(name) for name in contract.classes], label.dtype)
+    # The cell 0.1 of a text file is stored as a float32, but every other reader makes a float64 of it.
+    is_float32 = label.dtype == "float32" and contract.reading and not contract.reading_of(label).decimal
+    return np.array([float(name) for name in contract.classes], np.float32 if is_float32 else np.float64)
+
+
 def numeric_labels(rows: pa.Table, contract: Contract) -> np.ndarray:
     """Give float64 [rows, values], with the label columns side by side."""
     return np.concatenate([_floats(rows, name).reshape(len(rows), -1) for name in contract.labels], axis=1)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shapeline.components.lib.core.contract import Contract, Kind, TaskName
 from shapeline.components.lib.core.errors import DataError, SpecError
 
-from .labels import LabelCounts, class_indices, numeric_labels
+from .labels import LabelCounts, class_indices, numeric_labels, typed_classes
 from .losses import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy, Tensor
 
 
@@ -96,9 +96,13 @@ class Task(ABC):
 
     @abstractmethod
     def prediction_columns(
-        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], contract: Contract
     ) -> dict[str, np.ndarray]:
         """Give the columns of `shapeline predict`."""
+
+    def prediction_type(self, contract: Contract) -> pa.DataType:
+        """Give the type of the column `prediction`."""
+        return pa.float64()
 
     def _require(self, fits: bool, labels: Sequence[LabelCounts]) -> None:
         if not fits:
@@ -124,14 +128,23 @@ class Classification(Task):
     label_statistic = "rate"
     baseline_outputs = "class shares"
 
+    def class_values(self, contract: Contract) -> np.ndarray:
+        """Give the value that `prediction` has for each class."""
+        return typed_classes(contract)
+
     @abstractmethod
-    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray: ...
+    def _predicted_classes(self, prediction: np.ndarray, classes: np.ndarray) -> np.ndarray: ...
 
     def prediction_columns(
-        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], contract: Contract
     ) -> dict[str, np.ndarray]:
+        names = contract if isinstance(contract, list) else contract.classes
+        classes = np.array(names, object) if isinstance(contract, list) else self.class_values(contract)
         probabilities = {f"probability_{name}": outputs[:, index] for index, name in enumerate(names)}
-        return {"prediction": self._as_text(decided["prediction"], np.array(names, object))} | probabilities
+        return {"prediction": self._predicted_classes(decided["prediction"], classes)} | probabilities
+
+    def prediction_type(self, contract: Contract) -> pa.DataType:
+        return pa.array(self.class_values(contract)).type
 
 
 class Multiclass(Classification):
@@ -187,8 +200,8 @@ class Multiclass(Classification):
 
         return {"probabilities": outputs, "prediction": tf.gather(names, decided["prediction"])}
 
-    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray:
-        return names[prediction]
+    def _predicted_classes(self, prediction: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return classes[prediction]
 
 
 class Binary(Multiclass):
@@ -247,7 +260,7 @@ class Multilabel(Classification):
 
     def label_values(self, rows: pa.Table, contract: Contract) -> np.ndarray:
         label = contract.feature(contract.labels[0])
-        if len(contract.labels) > 1 or not (label.is_ragged or label.is_textual):
+        if len(contract.labels) > 1 or self._is_flag_vector(contract):
             return numeric_labels(rows, contract)
         lists = rows[label.name]
         lengths = pc.fill_null(pc.list_value_length(lists), 0).to_numpy() if pa.types.is_list(lists.type) else 1
@@ -268,8 +281,18 @@ class Multilabel(Classification):
     def serving_outputs(self, outputs: Tensor, decided: Mapping[str, Tensor], names: list[str]) -> dict[str, Tensor]:
         return {"probabilities": outputs, **decided}
 
-    def _as_text(self, prediction: np.ndarray, names: np.ndarray) -> np.ndarray:
-        return np.array(["|".join(names[flags]) for flags in prediction], object)
+    def class_values(self, contract: Contract) -> np.ndarray:
+        return np.arange(len(contract.classes)) if self._is_flag_vector(contract) else typed_classes(contract)
+
+    def _predicted_classes(self, prediction: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return np.fromiter((classes[flags].tolist() for flags in prediction), object, len(prediction))
+
+    def prediction_type(self, contract: Contract) -> pa.DataType:
+        return pa.list_(super().prediction_type(contract))
+
+    def _is_flag_vector(self, contract: Contract) -> bool:
+        label = contract.feature(contract.labels[0])
+        return len(contract.labels) == 1 and not (label.is_ragged or label.is_textual)
 
 
 class Regression(Task):
@@ -317,8 +340,9 @@ class Regression(Task):
         return {key: values[:, 0] if len(names) == 1 else values for key, values in decided.items()}
 
     def prediction_columns(
-        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], names: list[str]
+        self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], contract: Contract
     ) -> dict[str, np.ndarray]:
+        names = contract if isinstance(contract, list) else self.output_names(contract)
         return {
             key if len(names) == 1 else f"{key}_{name}": decided[key][:, index]
             for key in ("prediction", "prediction_low", "prediction_high")
