@@ -33,7 +33,8 @@ class Source:
     """
 
     key: str
-    """The key of the spec that fills it. A key in a step's section is added to that section."""
+    """The key of the spec that fills it. A key in a step's section is added to that section. It is empty if the
+    graph fills it from several keys."""
     help: str
     run_part: RunPart | None = None
     """If it may name an earlier run or a pushed model, the only part of that which the step reads."""
@@ -75,6 +76,12 @@ class Artifact(Location):
     def __init__(self, uri: str | os.PathLike[str] | Location) -> None:
         super().__init__(uri)
         self.metadata: dict[str, Any] = {}
+
+
+class QueryRows(Artifact):
+    """The rows that a SQL query gave, as Arrow files."""
+
+    kfp_type = "system.Dataset"
 
 
 class Table(Artifact):

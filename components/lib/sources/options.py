@@ -4,12 +4,30 @@ import codecs
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from shapeline.components.lib.core.contract import EvalSplit, TaskName
+from shapeline.components.lib.core.database_url import EXAMPLE_URL, holds_password, variables_in
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import BeamSettings, FeatureSettings, Settings
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _checked_url(url: str) -> str:
+    # pydantic would quote the value in a ValueError.
+    if holds_password(url):
+        raise SpecError(
+            "data.database holds a password, which would be stored with the spec and in a compiled pipeline.",
+            expected=f"the name of an environment variable in its place: {EXAMPLE_URL}",
+            fix="export the password under that name. In a shell, put the URL in single quotes",
+        )
+    if "://" not in url and not variables_in(url):
+        raise SpecError("data.database is not a URL.", expected=f"one such as {EXAMPLE_URL} or sqlite:///loans.db")
+    return url
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_checked_url)]
 
 
 class SplitOptions(Settings):
@@ -41,6 +59,8 @@ class SplitOptions(Settings):
 class DataOptions(Settings):
     """How the data is read. Whatever is left out is worked out from the files."""
 
+    database: DatabaseUrl | None = None
+    """The SQLAlchemy URL of the database that `.sql` files are run on. `$NAME` in it comes from the environment."""
     id: str | None = None
     """The column that names a row from week to week. By default, a column that is inferred to be an id."""
     split: SplitOptions = SplitOptions()
