@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .api.check_family import check_family
     from .api.load_dataset import load_dataset
     from .api.write_records import write_records
-    from .lib.models.load import load_model
+    from .lib.models.load import TrainedModel, load_model
     from .lib.sources.formats.plugin import Format
     from .search.candidates import Candidate, SearchState
 
@@ -50,6 +50,13 @@ __all__ = [
     "write_records",
 ]
 __all__ += _COMPONENTS
+
+
+def _load_pyfunc(path: str) -> "TrainedModel":
+    """MLflow calls this, by this name, to load a version that a tracked push has registered."""
+    from .lib.models.load import load_model
+
+    return load_model(path)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from hypothesis import settings
 from shapeline.pipelines.cli.app import app
 
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
 
 # As in the command: the collector would walk TensorFlow's millions of lasting objects again and again.
 gc.set_threshold(100_000)
@@ -18,7 +19,16 @@ settings.load_profile("seeded")
 
 pytest_plugins = [f"tests.fixtures.{file.stem}" for file in sorted(Path(__file__).with_name("fixtures").glob("*.py"))]
 
-_SLOW_FIXTURES = {"trained", "open_data", "first_run", "local_run", "seaweed", "fake_gcs", "each_bucket"}
+_SLOW_FIXTURES = {
+    "trained",
+    "open_data",
+    "first_run",
+    "local_run",
+    "seaweed",
+    "fake_gcs",
+    "each_bucket",
+    "mlflow_server",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

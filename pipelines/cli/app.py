@@ -217,9 +217,11 @@ def rollback(
         from shapeline.components.lib.core.storage import Location
         from shapeline.components.push.commands import roll_back
         from shapeline.pipelines.console.display import PlainDisplay
+        from shapeline.pipelines.tracking.track import track_rollback
 
         with progress.listening(PlainDisplay()):
             roll_back(Location(models), number)
+            track_rollback(Location(models), number)
 
 
 @app.command(name="compile")

@@ -27,8 +27,9 @@ from shapeline.components.lib.training.options import GpuSettings
 from .kubeflow import KubeflowOptions
 from .secrets import hide_secrets, without_secrets
 from .sections import CODE_KEYS, SECTION_OPTIONS, SOURCES, StepSections, Text
+from .tracking import TrackingOptions
 
-SCORING_KEYS = ("name", "data", "features", "validation", "predict", "beam", "kubeflow")
+SCORING_KEYS = ("name", "data", "features", "validation", "predict", "tracking", "beam", "kubeflow")
 """The top-level keys that a scoring job reads."""
 
 _TRAINING_ONLY_KEYS = (("data", "eval"), ("data", "test"), ("data", "split"), ("validation", "baseline"))
@@ -62,6 +63,8 @@ class Spec(StepSections):
     """What should differ from the inference and from `validation`, by column."""
     curated_schema: Text | None = Field(default=None, alias="schema")
     """A curated schema.pbtxt, which replaces inference."""
+    tracking: TrackingOptions | None = None
+    """Where runs are logged, to be compared. Without this section nothing is sent anywhere."""
     gpu: GpuSettings = GpuSettings()
     """The GPUs that `train` and `search` use."""
     beam: BeamSettings = BeamSettings()
