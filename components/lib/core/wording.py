@@ -13,7 +13,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
-_OTHER_SEPARATORS = re.compile(r"[;\t\r]")
+_OTHER_SEPARATORS = {",": re.compile(r"[;\t\r]"), "\t": re.compile(r"[;,\r]")}
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -74,13 +74,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 class SpreadsheetWriter:
-    def __init__(self, stream: IO[bytes], line_end: str = "\n") -> None:
+    def __init__(self, stream: IO[bytes], line_end: str = "\n", delimiter: str = ",") -> None:
         text = codecs.getwriter("utf-8")(stream, "backslashreplace")
-        self._plain = csv.writer(text, lineterminator=line_end)
-        self._quoting = csv.writer(text, lineterminator=line_end, quoting=csv.QUOTE_NONNUMERIC)
+        self._plain = csv.writer(text, delimiter=delimiter, lineterminator=line_end)
+        self._quoting = csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=csv.QUOTE_NONNUMERIC)
+        self._other_separators = _OTHER_SEPARATORS[delimiter]
 
     def write_row(self, values: Iterable[object]) -> None:
         cells = [safe_cell(value) if isinstance(value, str) else value for value in values]
         # A spreadsheet may split at these too, and would find a formula in `x;=2+2`.
-        could_split = any(_OTHER_SEPARATORS.search(cell) for cell in cells if isinstance(cell, str))
+        could_split = any(self._other_separators.search(cell) for cell in cells if isinstance(cell, str))
         (self._quoting if could_split else self._plain).writerow(cells)
