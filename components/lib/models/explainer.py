@@ -1,0 +1,170 @@
+"""Each raw input's Shapley contribution to one prediction. The model is a black box, so any family will do."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from shapeline.components.lib.artifacts.manifest import unused_key
+from shapeline.components.lib.artifacts.table import arrow_type
+from shapeline.components.lib.columns.nested import is_list, is_present
+from shapeline.components.lib.core import arrow
+from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.tasks import task_of
+
+from .shapley import permutations
+from .similar_rows import as_points, typical_rows, value_codes
+
+if TYPE_CHECKING:
+    from .load import TrainedModel
+
+BACKGROUND_ROWS = 32
+COALITIONS = 32
+"""For each background row. That covers every coalition of five features."""
+_FEWEST_BACKGROUND_ROWS = 8
+_MOST_MODEL_ROWS = 4096
+"""A row of a wide table that would cost the model more rows than this gets a smaller background."""
+_MOST_CANDIDATES = 1024
+_ROWS_PER_BLOCK = 64
+_BYTES_PER_CALL = 32 << 20
+
+Outputs = Callable[[pa.Table], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Explanations:
+    features: list[str]
+    contributions: np.ndarray
+    """[rows, features], in the unit of the output: a probability, or that of a regression's target."""
+    base: np.ndarray
+    """[rows]: the mean output of the background."""
+    explained: list[str]
+    """By row: the column of `predict` that its base and contributions add up to."""
+
+    def to_frame(self, index: Any = None) -> Any:
+        """Give a DataFrame of the contributions and `base`. A feature of that name gets an underscore after it."""
+        import pandas as pd
+
+        taken = {*self.features, "base"}
+        names = [unused_key(name, taken) if name == "base" else name for name in self.features]
+        return pd.DataFrame(np.column_stack([self.contributions, self.base]), index, [*names, "base"])
+
+    def strongest_columns(self, count: int) -> dict[str, np.ndarray]:
+        """Give the columns of `shapeline predict --explain`."""
+        columns = {"explained": np.array(self.explained, object), "base": self.base}
+        ranking = np.argsort(-np.abs(self.contributions), axis=1, kind="stable")[:, :count]
+        for place, chosen in enumerate(ranking.T, 1):
+            columns[f"feature_{place}"] = np.array(self.features, object)[chosen]
+            columns[f"contribution_{place}"] = self.contributions[np.arange(len(chosen)), chosen]
+        return columns
+
+
+class Explainer:
+    """Explains a model's predictions against a few rows that are typical of `candidates`, a feature table."""
+
+    def __init__(self, model: "TrainedModel", candidates: pa.Table) -> None:
+        if not len(candidates):
+            raise SpecError("The background has no rows.", fix="give some rows like those that the model trained on")
+        self._model, self._task = model, task_of(model.card.contract)
+        features = model.card.features_to_read
+        self._schema = pa.schema([(feature.name, arrow_type(feature)) for feature in features])
+        drawn = np.random.default_rng(0).permutation(len(candidates))[:_MOST_CANDIDATES]
+        candidates = self._inputs(candidates.take(np.sort(drawn)))
+        outputs = model.outputs_with_kept_embeddings()(candidates)
+        chosen = typical_rows(as_points(features, candidates), outputs, _background_size(candidates))
+        self.background = candidates.take(chosen)
+        self._background_outputs = outputs[chosen]
+
+    def explain(self, rows: pa.Table, output: str | None = None) -> Explanations:
+        """Explain one of the model's `output_names` for each row of a feature table.
+
+        By default that is the positive class, the row's predicted class, its likeliest label, or the first target.
+        """
+        names = self._model.output_names
+        if output is not None and output not in names:
+            noun = self._task.output_noun[0]
+            raise SpecError(f"The model has no {noun} {output!r} to explain.", fix=suggestion(output, names))
+        outputs_of = self._model.outputs_with_kept_embeddings()
+        contributions, columns = np.zeros((len(rows), len(self._schema))), np.zeros(len(rows), int)
+        for position, (mixer, row) in enumerate(self._mixers(rows, outputs_of)):
+            # Alone, since the last digits of an output can depend on the rows in its batch.
+            outputs = mixer.outputs(np.full((len(self._schema), 1), row))[0]
+            columns[position] = column = self._default_output(outputs) if output is None else names.index(output)
+            contributions[position] = self._contributions(mixer, row, column, outputs[column])
+        explained = [self._column_name(names[column]) for column in columns]
+        return Explanations(self._schema.names, contributions, self._background_outputs.mean(0)[columns], explained)
+
+    def _inputs(self, rows: pa.Table) -> pa.Table:
+        columns = [arrow.whole(rows[field.name]).cast(field.type, safe=False) for field in self._schema]
+        return pa.table(columns, schema=self._schema)
+
+    def _mixers(self, rows: pa.Table, outputs_of: Outputs) -> Iterator[tuple["_Mixer", int]]:
+        for start in range(0, len(rows), _ROWS_PER_BLOCK):
+            pool = pa.concat_tables([self.background, self._inputs(rows.slice(start, _ROWS_PER_BLOCK))])
+            mixer = _Mixer(pool, outputs_of)
+            yield from ((mixer, row) for row in range(len(self.background), len(pool)))
+
+    def _default_output(self, outputs: np.ndarray) -> int:
+        if decision := self._model.card.binary_decision:
+            return self._model.output_names.index(decision.positive_class)
+        if self._task.is_single_label:
+            return int(self._model.decide(outputs[None])["prediction"][0])
+        return int(outputs.argmax()) if self._task.is_classification else 0
+
+    def _column_name(self, output: str) -> str:
+        if self._task.is_classification:
+            return f"probability_{output}"
+        return "prediction" if len(self._model.output_names) == 1 else f"prediction_{output}"
+
+    def _contributions(self, mixer: "_Mixer", row: int, column: int, output: float) -> np.ndarray:
+        """Average the Shapley values against each background row. A feature that is the same in both has none."""
+        differing = {other: mixer.differing(row, other) for other in range(len(self.background))}
+        plans = {other: permutations(len(own), COALITIONS, other) for other, own in differing.items() if len(own)}
+        ends = np.cumsum([0, *(len(plan.coalitions) for plan in plans.values())])
+        parts = {other: slice(start, end) for other, start, end in zip(plans, ends, ends[1:], strict=False)}
+        sources = np.empty((len(self._schema), ends[-1]), np.int16)
+        for other, plan in plans.items():
+            sources[:, parts[other]] = other
+            sources[differing[other], parts[other]] = np.where(plan.masks().T, np.int16(row), np.int16(other))
+        size = max(1, _BYTES_PER_CALL // mixer.bytes_per_row(row))
+        batches = [mixer.outputs(sources[:, start : start + size])[:, column] for start in range(0, ends[-1], size)]
+        outputs, total = np.concatenate([[], *batches]), np.zeros(len(self._schema))
+        for other, plan in plans.items():
+            empty = self._background_outputs[other, column]
+            total[differing[other]] += plan.shapley_values(empty, outputs[parts[other]], output)
+        return total / len(self.background)
+
+
+class _Mixer:
+    """Runs the model on rows whose cells come from different rows of a pool."""
+
+    def __init__(self, pool: pa.Table, outputs_of: Outputs) -> None:
+        self._schema, self._outputs_of = pool.schema, outputs_of
+        self._columns = [arrow.whole(column) for column in pool.columns]
+        self._codes = np.stack([_codes(column) for column in self._columns], axis=1)
+        self._of_any_size = [each for each in self._columns if not pa.types.is_primitive(each.type)]
+
+    def differing(self, row: int, other: int) -> np.ndarray:
+        return np.flatnonzero(self._codes[row] != self._codes[other])
+
+    def bytes_per_row(self, row: int) -> int:
+        sizes = (max(column.slice(row, 1).nbytes, column.nbytes // len(column)) for column in self._of_any_size)
+        return 8 * len(self._columns) + sum(sizes)
+
+    def outputs(self, sources: np.ndarray) -> np.ndarray:
+        """`sources` is [features, rows]: the row of the pool that gives each cell."""
+        columns = [column.take(pa.array(own)) for column, own in zip(self._columns, sources, strict=True)]
+        return self._outputs_of(pa.Table.from_arrays(columns, schema=self._schema))
+
+
+def _codes(column: pa.Array) -> np.ndarray:
+    """Give two rows one code only if their values are equal."""
+    return np.where(is_present(column), np.arange(len(column)), -1) if is_list(column.type) else value_codes(column)
+
+
+def _background_size(candidates: pa.Table) -> int:
+    codes = np.stack([_codes(arrow.whole(column)) for column in candidates.columns], axis=1)
+    differing = (codes != np.roll(codes, len(codes) // 2, axis=0)).sum(axis=1).mean()
+    return int(np.clip(_MOST_MODEL_ROWS / max(1, 2 * differing), _FEWEST_BACKGROUND_ROWS, BACKGROUND_ROWS))
