@@ -46,7 +46,7 @@ class Trainer:
     def _export_seconds(self) -> float:
         fits_per_newcomer = self.plan.train_folds + 1 if self.plan.eval_is_a_fold else 1
         fits = sum(len(member.fold_fits) or 1 for member in self.kept) + 2 * fits_per_newcomer
-        return 1.5 + 0.3 * fits + 0.02 * len(self._data.contract.inputs)
+        return 1.5 + 0.3 * fits + 0.02 * len(self._data.contract.training_features)
 
     def time_to_train(self) -> float:
         """Give the seconds left, less what refitting and exporting the members will take."""

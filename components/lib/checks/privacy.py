@@ -17,7 +17,8 @@ _FEW_IDS = 50
 def is_private(feature: Feature, contract: Contract) -> bool:
     """Whether no value of a column may be repeated, however common it is."""
     is_id = feature.name in (contract.id, contract.split_key) or (feature.kind == "category" and is_entity_id(feature))
-    return feature.name not in contract.labels and (is_id or feature.kind in ("ignore", "text"))
+    is_ignored = feature.kind == "ignore" or contract.only_feeds_transform(feature)
+    return feature.name not in contract.labels and (is_id or is_ignored or feature.kind == "text")
 
 
 def min_count_to_name(feature: Feature, contract: Contract) -> float:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from .versioned_json import Stored
 
@@ -39,6 +39,19 @@ class Encoder(BaseModel):
         return self.source.rpartition("/")[2].partition("@")[0]
 
 
+class Derivation(BaseModel):
+    """How the user's transform computes a column."""
+
+    model_config = ConfigDict(frozen=True)
+
+    sources: tuple[str, ...]
+    """The raw columns that it is computed from."""
+    place: str
+    """Where, as in `features.py, line 12`."""
+    digest: str
+    """A hash of the transform's code."""
+
+
 class Feature(BaseModel):
     """One column. `shape` is that of one row's value, with None for a dimension that varies."""
 
@@ -58,6 +71,10 @@ class Feature(BaseModel):
     """Whether any value is an integer beyond 2^53, which a float64 cannot tell from its neighbours."""
     pretrained: Encoder | None = None
     """What turns its text or images into vectors, if the spec names something."""
+    derived: Derivation | None = Field(default=None, exclude_if=lambda value: value is None)
+    """None for a raw column."""
+    transform_reads_as: Kind | None = Field(default=None, exclude_if=lambda value: value is None)
+    """If the transform reads it, the kind that it is parsed as even where the model ignores it."""
 
     @property
     def is_ragged(self) -> bool:
@@ -79,6 +96,13 @@ class Feature(BaseModel):
     def is_timestamp(self) -> bool:
         """Whether it is stored as a time. A feature of the kind `datetime` may be stored as text instead."""
         return self.dtype in TIMESTAMP_DTYPES
+
+    @property
+    def as_parsed(self) -> "Feature":
+        """Itself, but for an ignored column that the transform reads, which gets the kind of its values."""
+        if self.kind == "ignore" and self.transform_reads_as:
+            return self.model_copy(update={"kind": self.transform_reads_as})
+        return self
 
 
 class ColumnReading(BaseModel):
@@ -135,10 +159,32 @@ class Contract(Stored):
         return next(feature for feature in self.features if feature.name == name)
 
     @property
-    def inputs(self) -> tuple[Feature, ...]:
-        """The features that a model learns from."""
+    def raw_features(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if not feature.derived)
+
+    @property
+    def derived_features(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.derived)
+
+    @property
+    def training_features(self) -> tuple[Feature, ...]:
+        """The features that a model learns from, raw and derived."""
         others = {*self.labels, self.weight}
         return tuple(feature for feature in self.features if feature.kind != "ignore" and feature.name not in others)
+
+    @property
+    def inputs(self) -> tuple[Feature, ...]:
+        """The raw features that a model reads from its caller: those that it learns from, and those of its transform.
+
+        None has the kind `ignore` here. `only_feeds_transform` tells which were given that kind.
+        """
+        others = {*self.labels, self.weight}
+        features = (feature.as_parsed for feature in self.raw_features if feature.name not in others)
+        return tuple(feature for feature in features if feature.kind != "ignore")
+
+    def only_feeds_transform(self, feature: Feature) -> bool:
+        """Whether the transform reads a column that is otherwise ignored, and whose values are therefore private."""
+        return feature.transform_reads_as is not None and self.feature(feature.name).kind == "ignore"
 
 
 def class_name(value: bool | int | float | str | bytes) -> str:

@@ -98,7 +98,7 @@ def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path)
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
     module.decide = decision_rule(card)
-    packed, parse = PackedInputs(features), raw_parser(data.manifest)
+    packed, parse = PackedInputs(features), raw_parser(data.manifest, features=features)
     serve_packed = _traced(serve, packed.specs)
     inputs = {feature.name: raw_spec(feature, each.key) for feature, each in zip(features, card.inputs, strict=True)}
     module.serve = _traced(lambda raw: serve_packed(packed.pack(raw)), inputs)

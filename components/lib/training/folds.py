@@ -47,7 +47,7 @@ def read_codes(records: Location, splits: Sequence[str]) -> tuple[RowIdentity, I
     tables = _tables(records, splits)
     first = next(tables)
     identity = RowIdentity.infer(
-        contract.features,
+        contract.raw_features,
         first[:ROWS_TO_CHOOSE_COLUMNS],
         {feature.name: feature.kind for feature in contract.features},
         contract.labels,

@@ -19,7 +19,7 @@ from .row_store import TARGET, WEIGHT, Batch, size_of
 def require_task(contract: Contract) -> Task:
     if contract.task is None:
         raise SpecError("There is no label to train on.", fix="name one with `label`, or stop --until write_tfrecords")
-    if not contract.inputs:
+    if not contract.training_features:
         raise DataError(
             "No feature is left to train on.",
             found="only the label, and columns of kind ignore (ids and constants get that kind)",

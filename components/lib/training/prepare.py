@@ -66,15 +66,21 @@ def _check_labels(contract: Contract, labels: np.ndarray, weights: np.ndarray) -
     _require_valid(contract.weight, weights, np.isfinite(weights) & (weights >= 0), "finite numbers, none negative")
 
 
-def raw_parser(manifest: Manifest, others: Sequence[str] = ()) -> Callable[[tf.Tensor], tuple[Tensors, Tensors]]:
-    """Make a function from serialized Examples to the raw inputs, and to the values of some other features."""
-    inputs = manifest.contract.inputs
-    parser = ExampleParser(manifest, [*(feature.name for feature in inputs), *others])
+def raw_parser(
+    manifest: Manifest, others: Sequence[str] = (), features: Sequence[Feature] = ()
+) -> Callable[[tf.Tensor], tuple[Tensors, Tensors]]:
+    """Make a function from serialized Examples to raw tensors, and to the values of some other features.
+
+    The tensors are those of `features`, or else of the training features.
+    """
+    features = features or manifest.contract.training_features
+    parser = ExampleParser(manifest, [*(feature.name for feature in features), *others])
+    contract = manifest.contract.model_copy(update={"features": tuple(features)})
 
     def parse(serialized: tf.Tensor) -> tuple[Tensors, Tensors]:
         values, missing = parser.columns(serialized)
-        raw = all_from_parsed(inputs, values, missing)
-        return without_markers(manifest.contract, raw), {name: values[name] for name in others}
+        raw = all_from_parsed(features, values, missing)
+        return without_markers(contract, raw), {name: values[name] for name in others}
 
     return parse
 
@@ -84,7 +90,7 @@ class SplitReader:
 
     def __init__(self, records: Location, manifest: Manifest) -> None:
         self._records, self._manifest, self._contract = records, manifest, manifest.contract
-        inputs = self._contract.inputs
+        inputs = self._contract.training_features
         self._roles = [*self._contract.labels, *filter(None, [self._contract.weight])]
         self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES), _BATCH_CELLS // len(inputs))
         self._packed, parser = PackedInputs(inputs), raw_parser(manifest, self._roles)
@@ -131,7 +137,7 @@ class SplitReader:
         count = self._manifest.rows("train")
         if not count:
             raise DataError("The train split has no rows.", fix="check data.train and the rejected rows")
-        inputs, files = self._contract.inputs, ImageFiles(self._contract.inputs, image_size)
+        inputs, files = self._contract.training_features, ImageFiles(self._contract.training_features, image_size)
         # If all rows fit in the sample once they are decoded, no picture is read or decoded twice.
         fits = count <= min(_SAMPLE_ROWS, rows_within(files.decoded_features, _SAMPLE_BYTES))
         stride = 1 if fits else math.ceil(count / min(_SAMPLE_ROWS, rows_within(inputs, _SAMPLE_BYTES)))

@@ -29,13 +29,17 @@ _SYNTHETIC_ROWS, _SYNTHETIC_LENGTH = 16, 64
 _ROWS_SHOWN_PER_STAGE = 20
 
 
+def _kind_and_origin(feature: Feature) -> str:
+    return f"{feature.kind}, derived at {feature.derived.place}" if feature.derived else feature.kind
+
+
 def _trace(
     contract: Contract, preprocessor: Preprocessor, head: Head, networks: Mapping[str, Network], on_real_rows: bool
 ) -> list[TraceRow]:
     def stored(stage: str, feature: Feature, note: str) -> TraceRow:
         return TraceRow(stage=stage, name=feature.name, shape=feature.shape, dtype=feature.dtype, note=note)
 
-    rows = [stored("records", feature, feature.kind) for feature in contract.inputs]
+    rows = [stored("records", feature, _kind_and_origin(feature)) for feature in contract.training_features]
     for name, each in preprocessor.user_inputs().items():
         shape, note = each.known_shape(on_real_rows), each.note if on_real_rows else ""
         rows.append(TraceRow(stage="preprocessing", name=name, shape=shape, dtype=each.dtype, note=note))
@@ -75,8 +79,8 @@ def check_against_schema(schema: Location, references: Sequence[str], options: T
     contract = Contract.read(schema)
     head = Head.unfitted(contract)
     check_class_weights(options.class_weights, contract)
-    raw = {feature.name: _synthetic_batch(feature) for feature in contract.inputs}
-    preprocessor = Preprocessor(contract.inputs, [raw], options.image_size)
+    raw = {feature.name: _synthetic_batch(feature) for feature in contract.training_features}
+    preprocessor = Preprocessor(contract.training_features, [raw], options.image_size)
     prepared = {key: tensor.numpy() for key, tensor in preprocessor.prepare(raw).items()}
 
     networks = {}
