@@ -1,0 +1,1 @@
+"""The columns that the user's function derives from the raw ones."""
