@@ -10,7 +10,8 @@ import pyarrow as pa
 from shapeline.components.lib.artifacts.manifest import unused_key
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.columns.nested import is_list, is_present
-from shapeline.components.lib.core import arrow
+from shapeline.components.lib.core import arrow, progress
+from shapeline.components.lib.core.contract import class_name
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.tasks import task_of
 
@@ -77,24 +78,29 @@ class Explainer:
         self.background = candidates.take(chosen)
         self._background_outputs = outputs[chosen]
 
-    def explain(self, rows: pa.Table, output: str | None = None) -> Explanations:
+    def explain(self, rows: pa.Table, output: str | float | None = None) -> Explanations:
         """Explain one of the model's `output_names` for each row of a feature table.
 
         By default that is the positive class, the row's predicted class, its likeliest label, or the first target.
         """
         names = self._model.output_names
-        if output is not None and output not in names:
-            noun = self._task.output_noun[0]
-            raise SpecError(f"The model has no {noun} {output!r} to explain.", fix=suggestion(output, names))
+        chosen = None if output is None else self._position_of(class_name(output))
         outputs_of = self._model.outputs_with_kept_embeddings()
         contributions, columns = np.zeros((len(rows), len(self._schema))), np.zeros(len(rows), int)
         for position, (mixer, row) in enumerate(self._mixers(rows, outputs_of)):
             # Alone, since the last digits of an output can depend on the rows in its batch.
             outputs = mixer.outputs(np.full((len(self._schema), 1), row))[0]
-            columns[position] = column = self._default_output(outputs) if output is None else names.index(output)
+            columns[position] = column = self._default_output(outputs) if chosen is None else chosen
             contributions[position] = self._contributions(mixer, row, column, outputs[column])
+            progress.advance("explaining rows", position + 1, len(rows))
         explained = [self._column_name(names[column]) for column in columns]
         return Explanations(self._schema.names, contributions, self._background_outputs.mean(0)[columns], explained)
+
+    def _position_of(self, output: str) -> int:
+        if output not in (names := self._model.output_names):
+            noun = self._task.output_noun[0]
+            raise SpecError(f"The model has no {noun} {output!r} to explain.", fix=suggestion(output, names))
+        return names.index(output)
 
     def _inputs(self, rows: pa.Table) -> pa.Table:
         columns = [arrow.whole(rows[field.name]).cast(field.type, safe=False) for field in self._schema]
