@@ -1,7 +1,6 @@
 """Loading an exported model, and predicting with it."""
 
 import functools
-import html
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
 from shapeline.components.lib.models.decision_rule import decision_rule
+from shapeline.components.lib.models.snapshot import Snapshot
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
 from shapeline.components.lib.training.heads import mix_logits
@@ -48,7 +48,6 @@ class TrainedModel:
 
     def __init__(self, folder: Location, member: str | None = None) -> None:
         self.card = ModelCard.read(folder)
-        self._folder = folder
         self.members = [each.name for each in self.card.members]
         """The names that `load_model(path, member=...)` takes."""
         if member is not None and member not in self.members:
@@ -72,17 +71,16 @@ class TrainedModel:
                     found=str(error).strip().partition("\n")[0],
                     fix="restore it, or run the pipeline again",
                 ) from error
+            self.snapshot = Snapshot.take(folder, path)
         add_missing_functions(self._saved, self._inputs.unpack, decision_rule(self.card))
         functions = dict(zip(self.members, self._saved.members, strict=True))
         self._in_use = functions if member is None else {member: functions[member]}
 
+    def __reduce__(self) -> tuple[Callable[..., "TrainedModel"], tuple[Snapshot, str | None]]:
+        return _load_snapshot, (self.snapshot, self._member)
+
     def _repr_html_(self) -> str | None:
-        """Show the run's report in a notebook, in a frame so that neither page takes the other's styles."""
-        report = self._folder.parent / "report.html"
-        if self._folder.name != "model" or self._member or not report.is_file():
-            return None
-        page = html.escape(report.read_text())
-        return f'<iframe sandbox title="Report" srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
+        return None if self._member else self.snapshot.report_html()
 
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
@@ -151,7 +149,7 @@ class TrainedModel:
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
         scores = self._score(rows)
-        return self._task.prediction_columns(scores.outputs, scores.decided, self.output_names)
+        return self._task.prediction_columns(scores.outputs, scores.decided, self.card.contract)
 
     @functools.cached_property
     def _reader(self) -> ModelReader:
@@ -166,6 +164,12 @@ class TrainedModel:
 
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(self.prediction_columns(self._reader.table(data)), index=index)
+
+
+def _load_snapshot(snapshot: Snapshot, member: str | None) -> TrainedModel:
+    """Users' pickles name this function."""
+    with snapshot.model_folder() as folder:
+        return TrainedModel(folder, member)
 
 
 def load_model(path: str | os.PathLike[str] | Location, member: str | None = None) -> TrainedModel:
