@@ -4,7 +4,7 @@ An ambiguous cell is parsed as in training, whatever cells are beside it. The ot
 be wrong, and the file is then refused.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.columns.cells import is_text
-from shapeline.components.lib.columns.counts import ValueCounts, add
+from shapeline.components.lib.columns.counts import add
 from shapeline.components.lib.columns.dates import DATE_ORDERS
-from shapeline.components.lib.columns.names import did_you_mean, match_names
+from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.columns.nested import is_list
 from shapeline.components.lib.columns.numbers import DECIMAL_MARKS
 from shapeline.components.lib.columns.parser import ColumnParser
@@ -22,23 +22,23 @@ from shapeline.components.lib.columns.retyped import Spellings, TypeRestorer
 from shapeline.components.lib.columns.values import ColumnFormat, marker_numbers, text_markers
 from shapeline.components.lib.compat import reading as version_1
 from shapeline.components.lib.core.contract import ColumnReading, Feature
-from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
+from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.sources.arrays import nan_as_missing
 from shapeline.components.lib.sources.batch import Batch
+from shapeline.components.lib.sources.feature_finder import FeatureFinder
 from shapeline.components.lib.sources.frames import FrameSource
 from shapeline.components.lib.sources.options import DataOptions, ReadOptions
 from shapeline.components.lib.sources.registry import open_source
 from shapeline.components.lib.sources.source import Partition, Source
 
+from .conflicts import Counted, date_conflicts, number_conflicts, require_features
 from .dataset import Dataset, MapPieces, in_this_process, open_dataset
 from .fit import has_dates, has_numbers
 from .plan import Plan, Planner
+from .requests import ParsedRequests, Request, RequestReader
 from .survey import NOT_COUNTED, FileGroup, Survey
 
 _NO_OVERRIDES = DataOptions()
-_MARK_NAMES = {".": "point", ",": "comma"}
-
-_Counted = Sequence[tuple[ColumnParser, ValueCounts]]
 
 
 @dataclass(frozen=True)
@@ -102,12 +102,12 @@ class TrainedPlanner(Planner):
             group.parsers.extend(self.parsers[group.partition.decimal].values())
             columns = self._counted(group.survey, group.partition)
             if not self.options.decimal:
-                plan.ambiguities.extend(_number_conflicts(group.name, columns))
+                plan.ambiguities.extend(number_conflicts(group.name, columns))
             if not self.options.date_order:
-                plan.ambiguities.extend(_date_conflicts(group.name, columns))
+                plan.ambiguities.extend(date_conflicts(group.name, columns))
         return plan
 
-    def _counted(self, survey: Survey, partition: Partition) -> _Counted:
+    def _counted(self, survey: Survey, partition: Partition) -> Counted:
         """Give each counted feature's parser with all of its values, those in lists too."""
         counts = {name: survey.columns[column] for name, column in match_names(self.features, survey.columns).items()}
         return [
@@ -129,57 +129,6 @@ def _stored_parser(
     return ColumnParser(feature, format, may_reshape=True)
 
 
-def _better_mark(values: ValueCounts) -> str | None:
-    """Give the decimal mark that parses more cells."""
-    cells = {mark: numbers.cells for mark, numbers in values.numbers.items()}
-    return max(cells, key=cells.__getitem__) if len(set(cells.values())) > 1 else None
-
-
-def _number_conflicts(file: str, columns: _Counted) -> Iterator[DataError]:
-    columns = [(parser, values) for parser, values in columns if has_numbers(parser.feature)]
-    evident = [_better_mark(values) for _, values in columns]
-    changed = {
-        mark for (parser, _), mark in zip(columns, evident, strict=True) if mark and mark != parser.format.decimal
-    }
-    for (parser, values), own in zip(columns, evident, strict=True):
-        mark, cell = parser.format.decimal, values.ambiguous_comma or values.ambiguous_number
-        if cell and own != mark and (others := changed - {mark}):
-            reason = f"other cells have a decimal {_MARK_NAMES[others.pop()]}"
-        elif "," in cell and own is None and not parser.format.known_decimal:
-            reason = "no cell settles it"
-        else:
-            continue
-        yield DataError(
-            f"The numbers of {parser.feature.name!r} can be read in two ways.",
-            expected=f"a decimal {_MARK_NAMES[mark]}" if parser.format.known_decimal else "",
-            found=f"{cell!r} in {file}, where {reason}",
-            fix='give the decimal mark, as in --set data.decimal="," or ".", or pass numbers and not text',
-        )
-
-
-def _date_conflicts(file: str, columns: _Counted) -> Iterator[DataError]:
-    columns = [(parser, values) for parser, values in columns if has_dates(parser.feature)]
-    evident = [values.evident_order for _, values in columns]
-    changed = {
-        order
-        for (parser, _), order in zip(columns, evident, strict=True)
-        if order and parser.format.known_order and order != parser.format.date_order
-    }
-    for (parser, values), own in zip(columns, evident, strict=True):
-        order, cell = parser.format.date_order, values.ambiguous_date
-        if cell and not parser.format.known_order:
-            reason = "the training data did not show which comes first"
-        elif cell and own != order and changed - {order}:
-            reason = f"other cells do not have the {order.replace('_', ' ')}, as the training data did"
-        else:
-            continue
-        yield DataError(
-            f"The dates of {parser.feature.name!r} are ambiguous: the day or the month may come first.",
-            found=f"{cell!r} in {file}, and {reason}",
-            fix="add --set data.date_order=day_first or month_first, or give the dates as 2021-03-04",
-        )
-
-
 class ModelReader:
     """Reads data for one model. Making it costs more than reading a row, so keep it for many small calls.
 
@@ -197,10 +146,11 @@ class ModelReader:
     ) -> None:
         features = _features_to_read(card, also)
         images = [feature.name for feature in features if feature.encoded_image]
-        self._names = [feature.name for feature in features]
+        self._finder = FeatureFinder(features)
         self._options = ReadOptions.of(options_as_run(card, overrides), image_columns=images, keep=keep)
         older = version_1.planner_for(card, features, self._options)
         self._planner = older or TrainedPlanner.of(card, features, self._options)
+        self._requests = RequestReader(FeatureFinder(features, may_name_files=False), self._planner, not older)
 
     def open(self, data: object, map_pieces: MapPieces = in_this_process, strict: bool = True) -> Dataset:
         """Open a path, glob or URI, or else a DataFrame, an Arrow table, a dict of arrays or a list of dicts.
@@ -208,12 +158,12 @@ class ModelReader:
         Unless it is `strict`, absent and ambiguous columns are left for the caller to find in the result.
         """
         source: Source = (
-            open_source(data, self._options) if isinstance(data, str) else FrameSource.of_columns(data, self._names)
+            open_source(data, self._options) if isinstance(data, str) else FrameSource.of_features(data, self._finder)
         )
         dataset = open_dataset([source], self._planner, map_pieces)
         if strict:
             for group in dataset.groups:
-                _require_features(group)
+                require_features(group)
             dataset.raise_ambiguities()
         _require_kept(self._options.keep, dataset.groups)
         return dataset
@@ -226,6 +176,10 @@ class ModelReader:
             )
         dataset = self.open(data)
         return pa.concat_tables(list(dataset.tables()) or [dataset.empty_table()])
+
+    def parse_requests(self, requests: Sequence[Request]) -> ParsedRequests:
+        """Read each list of dicts as `table` would read it alone, but raise nothing, say nothing and open no file."""
+        return self._requests.parse(requests)
 
 
 def open_for_model(
@@ -253,17 +207,6 @@ def _features_to_read(card: ModelCard, also: Sequence[str]) -> list[Feature]:
     for name in also:
         features.setdefault(name, known.get(name) or Feature(name=name, dtype="string", kind="ignore"))
     return list(features.values())
-
-
-def _require_features(group: FileGroup) -> None:
-    if absent := group.absent:
-        guess = did_you_mean(absent[0], sorted(set(group.columns) - set(group.column_of.values())))
-        raise DataError(
-            f"{group.first_name} lacks {len(absent):,} of the columns that are needed.",
-            expected=", ".join(map(repr, absent[:20])),
-            found=", ".join(map(repr, list(group.columns)[:20])),
-            fix="add them, blank where there is no value" + (f"; {guess}" if guess else ""),
-        )
 
 
 def _require_kept(keep: Sequence[str], groups: Sequence[FileGroup]) -> None:

@@ -127,7 +127,7 @@ class TrainedModel:
 
     def logits(self, data: Any) -> np.ndarray:
         """Give float32 [rows, logits] for any data that `predict` takes."""
-        return self._score(self._reader.table(data)).logits
+        return self._score(self.reader.table(data)).logits
 
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Give float64 [rows, output_names] for a feature table: probabilities, or regression targets."""
@@ -152,7 +152,7 @@ class TrainedModel:
         return self._task.prediction_columns(scores.outputs, scores.decided, self.card.contract)
 
     @functools.cached_property
-    def _reader(self) -> ModelReader:
+    def reader(self) -> ModelReader:
         return ModelReader(self.card)
 
     def predict(self, data: Any) -> Any:
@@ -163,7 +163,7 @@ class TrainedModel:
         import pandas as pd
 
         index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(self.prediction_columns(self._reader.table(data)), index=index)
+        return pd.DataFrame(self.prediction_columns(self.reader.table(data)), index=index)
 
 
 def _load_snapshot(snapshot: Snapshot, member: str | None) -> TrainedModel:

@@ -1,9 +1,10 @@
 """The source that reads data in memory: a DataFrame, a dict of arrays, a list of dicts or an Arrow table."""
 
+import itertools
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,12 +13,14 @@ import pyarrow as pa
 from shapeline.components.lib.columns.cells import ARROW_ERRORS
 from shapeline.components.lib.columns.infer import kind_of_dtype
 from shapeline.components.lib.columns.names import check_names, distinct_names, match_names
+from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed
 
 from .arrays import add_arrow, add_numpy, add_values, columns_of
-from .batch import BATCH_ROWS, Batch
+from .batch import BATCH_ROWS, BadRow, Batch
+from .feature_finder import FeatureFinder
 from .source import Partition, Reader, Source
 
 if TYPE_CHECKING:
@@ -26,6 +29,15 @@ if TYPE_CHECKING:
 _NAME = "the data"
 _BATCH_BYTES = 256 << 20
 _LARGEST_SPARSE_BYTES = 2 * 10**9
+_NONE = {type(None)}
+_PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+    frozenset([str]): pa.string(),
+}
 
 
 @dataclass(frozen=True)
@@ -44,18 +56,28 @@ class FrameSource(Reader, Source):
         return cls(Partition(_NAME, decimal=".", features=tensors), _batches(columns, rows))
 
     @classmethod
-    def of_columns(cls, data: Any, wanted: Sequence[str]) -> Self:
-        """Read the wanted columns. The others may hold anything, so they come as nulls."""
-        given, arrays = _columns(data)
-        names, notes = distinct_names(given, "The data")
-        columns = dict(zip(names, arrays, strict=True))
-        rows = _count_rows(columns) if isinstance(data, Mapping) else len(data)
-        if rows and not columns and not isinstance(data, list):
-            raise DataError("The data has no columns.", expected=listed(wanted), fix="add them")
-        needed = {*match_names(wanted, columns).values(), *(name.partition(".")[0] for name in wanted)}
-        columns = {name: _nan_as_none(each) if name in needed else pa.nulls(rows) for name, each in columns.items()}
-        partition = Partition(_NAME, notes=tuple(notes), decimal=".", omits_missing=isinstance(data, list))
-        return cls(partition, _batches(columns, rows))
+    def of_features(cls, data: Any, finder: FeatureFinder) -> Self:
+        """Read a trained model's features. The other columns may hold anything, so they come as nulls."""
+        if _is_rows(data):
+            (columns, bad_rows), rows, notes = finder.columns_of(data), len(data), list[str]()
+        else:
+            given, arrays = _frame_columns(data) if _is_pandas(data, "DataFrame") else _columns(data)
+            names, notes = distinct_names(given, "The data")
+            columns, bad_rows = dict(zip(names, arrays, strict=True)), []
+            rows = _count_rows(columns) if isinstance(data, Mapping) else len(data)
+            if rows and not columns:
+                raise DataError("The data has no columns.", expected=listed(finder.features), fix="add them")
+        feature_of = {column: name for name, column in match_names(finder.features, columns).items()}
+        converted = dict.fromkeys(columns.keys() - feature_of.keys() - finder.fields_of.keys(), pa.nulls(rows))
+        converted |= _convert_stacked({name: columns[name] for name in feature_of}, rows)
+        others = {name: column for name, column in columns.items() if name not in converted}
+        for name, column in others.items():
+            if _holds_objects(column):
+                others[name], bad_cells = finder.cells_of(feature_of.get(name, name), list(column))
+                bad_rows += bad_cells
+        batches = [_with_columns(batch, converted, columns) for batch in _batches(others, rows)]
+        partition = Partition(_NAME, notes=tuple(notes), decimal=".")
+        return cls(partition, [_without_rows(batch, bad_rows) for batch in batches] if bad_rows else batches)
 
     def open(self) -> tuple[list[Self], list[str]]:
         return [self], []
@@ -67,15 +89,71 @@ class FrameSource(Reader, Source):
         raise NotImplementedError("Data in memory is written to a file before a run, whose reuse keys on that file.")
 
 
-def _nan_as_none(column: Any) -> Any:
-    """Put None for the NaN, NaT and NA among Python values, which would give their neighbours another type."""
-    if not isinstance(column, list | tuple):
-        return column
-    nulls = [getattr(sys.modules.get("pandas"), name, None) for name in ("NA", "NaT")]
-    return [
-        None if value is nulls[0] or value is nulls[1] or (isinstance(value, float) and math.isnan(value)) else value
-        for value in column
-    ]
+def _is_rows(data: object) -> bool:
+    return isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+
+
+def _holds_objects(column: Any) -> bool:
+    return isinstance(column, list | tuple) or (getattr(column, "ndim", 0) == 1 and column.dtype == object)
+
+
+def _frame_columns(frame: "pd.DataFrame") -> tuple[list[str], list[Any]]:
+    """Take short columns of one dtype out together, since making a Series costs more than reading a few rows."""
+    dtypes = {at: each for at, each in enumerate(frame.dtypes.tolist()) if _is_stackable(each, "biufO")}
+    arrays: dict[int, Any] = {}
+    for positions in arrow.blocks(dtypes, len(frame)):
+        block = frame.take(positions, axis=1).to_numpy().T
+        arrays.update(zip(positions, _python_values(block) if block.dtype == object else block, strict=True))
+    for at in set(range(frame.shape[1])) - arrays.keys():
+        series = frame.iloc[:, at]
+        arrays[at] = _python_values(series.to_numpy()) if series.dtype == object else series
+    return _names(frame.columns.tolist()), [arrays[at] for at in range(len(arrays))]
+
+
+def _python_values(objects: np.ndarray) -> list[Any]:
+    return np.where(sys.modules["pandas"].isna(objects), np.array(None), objects).tolist()
+
+
+def _is_stackable(dtype: object, kinds: str) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in kinds and dtype.isnative and dtype.char not in "eg"
+
+
+def _convert_stacked(columns: Mapping[str, Any], rows: int) -> dict[str, pa.Array]:
+    """Convert short columns of one plain type at once. A stack that Arrow refuses is left out."""
+    types: dict[str, Any] = {}
+    for name, column in columns.items():
+        if type(column) is np.ndarray:
+            if column.ndim == 1 and _is_stackable(column.dtype, "biuf"):
+                types[name] = column.dtype
+        elif isinstance(column, list | tuple) and (kinds := frozenset(map(type, column)) - _NONE) in _PLAIN_TYPES:
+            types[name] = kinds
+    converted: dict[str, pa.Array] = {}
+    for names in arrow.blocks(types, rows):
+        parts, kind = [columns[name] for name in names], types[names[0]]
+        try:
+            if isinstance(kind, np.dtype):
+                stack = pa.array(np.concatenate(parts), from_pandas=True)
+            else:
+                stack = pa.array(list(itertools.chain(*parts)), _PLAIN_TYPES[kind], from_pandas=True)
+        except ARROW_ERRORS:
+            continue
+        converted.update((name, stack.slice(number * rows, rows)) for number, name in enumerate(names))
+    return converted
+
+
+def _with_columns(batch: Batch, converted: Mapping[str, pa.Array], order: Iterable[str]) -> Batch:
+    if repeated := batch.columns.keys() & converted.keys():
+        raise DataError(f"Two columns are named {min(repeated)!r}.", fix="rename or remove one")
+    start, size = int(batch.rows[0]) - 1, len(batch.rows)
+    own = {name: column if len(column) == size else column.slice(start, size) for name, column in converted.items()}
+    return replace(batch, columns={name: own[name] for name in order if name in own} | batch.columns)
+
+
+def _without_rows(batch: Batch, bad_rows: Sequence[BadRow]) -> Batch:
+    own = sorted((bad for bad in bad_rows if batch.rows[0] <= bad.row <= batch.rows[-1]), key=lambda bad: bad.row)
+    kept = np.flatnonzero(~np.isin(batch.rows, [bad.row for bad in own]))
+    columns = {name: column.take(kept) for name, column in batch.columns.items()}
+    return replace(batch, columns=columns, rows=batch.rows[kept], bad_rows=own)
 
 
 def _is_pandas(value: object, class_name: str) -> bool:
@@ -96,7 +174,7 @@ def _columns(data: Any) -> tuple[list[str], list[Any]]:
         pairs = list(data.items())
     elif isinstance(data, np.ndarray) and data.dtype.names:
         pairs = [(name, data[name]) for name in data.dtype.names]
-    elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+    elif _is_rows(data):
         pairs = list(columns_of(data, _NAME).items())
     else:
         raise SpecError(
@@ -105,9 +183,12 @@ def _columns(data: Any) -> tuple[list[str], list[Any]]:
             found=type(data).__name__,
             fix='give each array a name: {"x": array}',
         )
-    names = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name, _ in pairs]
     # Not every layout of a sparse matrix can be cut into rows.
-    return names, [column.tocsr() if _is_sparse(column) else column for _, column in pairs]
+    return _names(name for name, _ in pairs), [column.tocsr() if _is_sparse(column) else column for _, column in pairs]
+
+
+def _names(labels: Iterable[Any]) -> list[str]:
+    return [".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label) for label in labels]
 
 
 def _length(name: str, column: Any) -> int:

@@ -184,7 +184,7 @@ def test_no_row_is_tidied_away(save):
     expected = {"a": ["x", None, "a", "y", "Total"], "b": ["1", None, "b", "2", "3"]}
     assert values(card, save("a,b\nx,1\n,\na,b\ny,2\nTotal,3\n")) == expected
     assert values(card, save(workbook(*rows), "new.xlsx")) == expected
-    assert values(card, [{}, {}]) == {"a": [None, None], "b": [None, None]}
+    assert values(card, [{"a": None, "b": None}] * 2) == {"a": [None, None], "b": [None, None]}
     assert values(card_of([Feature(name="a", dtype="int64")]), save("a\n1\n\n2\n")) == {"a": [1, None, 2]}
 
 
