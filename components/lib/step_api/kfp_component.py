@@ -44,7 +44,11 @@ def _declared_on_demand(step: Step, artifacts: Collection[str]) -> list[str]:
 
 
 def container_component(
-    step: Step, image: str = DEFAULT_IMAGE, fan_in: int = 0, artifacts: Collection[str] = ()
+    step: Step,
+    image: str = DEFAULT_IMAGE,
+    fan_in: int = 0,
+    artifacts: Collection[str] = (),
+    extra_parameters: Collection[str] = (),
 ) -> ContainerComponent:
     """Declare a step to KFP.
 
@@ -54,6 +58,8 @@ def container_component(
     `artifacts` names the ports that are given one. A source is then declared as an artifact, and not as text. An
     optional artifact is declared only then: KFP has no optional output, and 2.13 cannot leave out an input when it
     runs a component locally.
+
+    `extra_parameters` are text for the command that runs the step, which the step itself does not take.
     """
 
     def declare(*_placeholders: object) -> dsl.ContainerSpec:
@@ -66,6 +72,7 @@ def container_component(
 
     ports = [port for port in step.ports if not port.is_optional_artifact or port.name in artifacts]
     parameters = [parameter for port in ports for parameter in _parameters(port, fan_in, port.name in artifacts)]
+    parameters += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=str) for name in extra_parameters]
     parameters.append(inspect.Parameter("settings", inspect.Parameter.KEYWORD_ONLY, annotation=str, default="{}"))
     descriptions = {port.name: port.help for port in ports} | {"settings": SETTINGS_HELP}
     declare.__name__ = step.name
