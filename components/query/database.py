@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 import sqlalchemy
@@ -45,9 +45,7 @@ class Database:
 
     def _address(self) -> str:
         url = self._url
-        return URL.create(
-            url.get_backend_name(), host=url.host, port=url.port, database=url.database
-        ).render_as_string()
+        return str(URL.create(url.get_backend_name(), host=url.host, port=url.port, database=url.database))
 
     def _message_of(self, error: Exception) -> str:
         text = str(error.orig if isinstance(error, DBAPIError) else error).strip()
@@ -85,7 +83,7 @@ class Database:
         return connection
 
     @contextmanager
-    def errors_explained(self, query_name: str) -> Iterator[None]:
+    def _errors_explained(self, query_name: str) -> Iterator[None]:
         try:
             yield
         except SQLAlchemyError as error:
@@ -99,9 +97,12 @@ class Database:
     @contextmanager
     def stream(self, statement: str, query_name: str) -> Iterator[CursorResult]:
         """Run a statement on a server-side cursor, in a transaction that is never committed."""
-        with self.errors_explained(query_name), closing(self._connect()) as connection:
-            with connection.exec_driver_sql(statement, execution_options={"stream_results": True}) as result:
-                yield result
+        with (
+            self._errors_explained(query_name),
+            self._connect() as connection,
+            connection.exec_driver_sql(statement, execution_options={"stream_results": True}) as result,
+        ):
+            yield result
 
 
 def _parse(text: str) -> URL:

@@ -11,6 +11,7 @@ import yaml
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature, format_shape
+from shapeline.components.lib.core.database_url import written_path
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
@@ -18,7 +19,7 @@ from shapeline.components.lib.dataset.describe import Description
 from shapeline.components.lib.schema.kinds import infer_kinds
 from shapeline.components.lib.sources.options import DataOptions
 from shapeline.components.lib.sources.paths import root_of
-from shapeline.components.lib.sources.registry import is_path
+from shapeline.components.query.commands import queried
 
 from .inspect import describe_with_notes
 
@@ -110,8 +111,6 @@ def _bad_rows_line(description: Description, labels: Sequence[str]) -> str:
 
 
 def _path_from(folder: Location, data: str) -> str:
-    if not is_path(data):
-        return data
     source = Location(os.path.expanduser(data))
     if source.is_remote or folder.is_remote or os.path.isabs(os.path.expanduser(data)):
         return source.uri
@@ -120,8 +119,7 @@ def _path_from(folder: Location, data: str) -> str:
 
 def _name_for(data: str) -> str:
     """Name a pipeline after its data, passing over names such as train.csv that every data set has."""
-    path = root_of(data).uri if is_path(data) else ""
-    names = (part.partition(".")[0] for part in reversed(path.split("/")))
+    names = (part.partition(".")[0] for part in reversed(root_of(data).uri.split("/")))
     return next((name for name in names if name.lower() not in ("", "train", "training", "data")), "shapeline")
 
 
@@ -129,16 +127,20 @@ def write_first_spec(data: str, labels: Sequence[str], out: str | None, options:
     """Write the spec to `out`, or else to stdout."""
     if out and Location(out).exists():
         raise SpecError(f"{out} is there already.", fix="remove it, or give --out another name")
-    description = describe_with_notes(data, options)
-    labels = [_column(label, description.features) for label in dict.fromkeys(labels)]
+    with queried(data, options) as source:
+        description = describe_with_notes(source, options)
+        labels = [_column(label, description.features) for label in dict.fromkeys(labels)]
+        features = infer_kinds(description.valid_rows(), description.rows, description.features)
     written = ", ".join(map(_yaml_text, labels))
     label = f"label: [{written}]" if len(labels) > 1 else f"label: {written}"
     reading = options.model_dump(mode="json", exclude_unset=True)
-    features = infer_kinds(description.valid_rows(), description.rows, description.features)
+    folder = Location(out).parent if out else Location(".")
+    if options.database and (path := written_path(options.database)) and not path.startswith("$"):
+        reading["database"] = options.database.replace(f":///{path}", f":///{_path_from(folder, path)}", 1)
     inputs = [feature for feature in features if feature.name not in labels]
     text = _TEMPLATE.format(
         name=_yaml_text(_name_for(data)),
-        train=_yaml_text(_path_from(Location(out).parent if out else Location("."), data)),
+        train=_yaml_text(_path_from(folder, data)),
         reading="".join(f"  {key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in reading.items()),
         label=label if labels else "# label: COLUMN                # without it, run with --until write_tfrecords",
         rows=description.rows,

@@ -10,7 +10,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import aligned
 from shapeline.components.lib.dataset.describe import Description, describe
 from shapeline.components.lib.sources.options import DataOptions
-from shapeline.components.lib.sources.registry import is_path
+from shapeline.components.query.commands import queried
 from shapeline.pipelines.console.display import PlainDisplay
 
 
@@ -33,8 +33,9 @@ def _shown_dtype(feature: Feature) -> str:
 
 
 def show_description(path: str, options: DataOptions, as_json: bool) -> None:
-    records = find_run_part(Location(path), "records", Manifest.is_in) if is_path(path) else None
-    description = describe_with_notes(records.uri if records else path, options)
+    records = find_run_part(Location(path), "records", Manifest.is_in)
+    with queried(path, options) as source:
+        description = describe_with_notes(records.uri if records else source, options)
     missing = {feature.name: description.missing.get(feature.name, 0) for feature in description.features}
     if as_json:
         features = {

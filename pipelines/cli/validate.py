@@ -15,6 +15,7 @@ from shapeline.components.lib.dataset.dataset import in_this_process
 from shapeline.components.lib.report.page import write_report
 from shapeline.components.lib.scoring.target import check_out_folder
 from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.query.commands import queried
 from shapeline.pipelines.console.display import open_display
 from shapeline.pipelines.spec.load import set_by_flags
 
@@ -36,7 +37,8 @@ def validate_file(model: str, data: str, out: str | None, overrides: Sequence[st
     with open_display("Validating") as display, progress.listening(display), tempfile.TemporaryDirectory() as scratch:
         results = Location(scratch)
         check = NewDataCheck(folder, for_report=target is not None, policy=policy)
-        findings = check_files(check, data, sections.data, results, in_this_process)
+        with queried(data, sections.data) as source:
+            findings = check_files(check, source, sections.data, results, in_this_process)
         if target:
             write_report(results / _REPORT, data, findings=results)
             for name in _RESULTS:

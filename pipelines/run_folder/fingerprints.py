@@ -26,7 +26,7 @@ from shapeline.components.lib.core.storage import Location, map_files, shown_nam
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.pretrained.files import content_digest
 from shapeline.components.lib.sources.paths import root_of
-from shapeline.components.lib.sources.registry import digest_files, files_of, is_path, open_source
+from shapeline.components.lib.sources.registry import digest_files, files_of
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.pipelines.spec.images import images_digest, named_images
 from shapeline.pipelines.spec.model import Spec, with_text_replaced
@@ -99,9 +99,6 @@ class _Source:
 
     def refresh(self) -> bool:
         """Hash the data again if it may have changed, and say whether it has been written to."""
-        if not is_path(self.location):
-            earlier, self.digest = self.digest, digest(self.location, open_source(self.location).fingerprint())
-            return self.digest != earlier
         files = source_files(self._spec, self._name)
         stamps = self._stamps_of([*files, *self._images])
         if stamps == self._stamps:

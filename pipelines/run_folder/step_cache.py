@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Self
 
 from shapeline.components.lib.artifacts.lineage import SourceHashes
+from shapeline.components.lib.artifacts.query_result import QueryResult
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.hashing import Checksums, digest, find_damage
 from shapeline.components.lib.core.storage import Location, display_path
@@ -26,7 +27,7 @@ class CachedResult(Stored):
     def save(cls, entry: Location, record: StepRecord, outputs: Iterable[str], reusable: bool) -> Self:
         # Object storage guards its own bytes, and reading them back could cost more than the steps that it saves.
         checksums = Checksums.of(entry, by_stamp=entry.is_remote)
-        result = cls(record=record, digests={output: _output_digest(output, checksums) for output in outputs})
+        result = cls(record=record, digests={output: _output_digest(entry, output, checksums) for output in outputs})
         if reusable:
             result.write(entry)
             checksums.add(entry, entry / cls.file_name)
@@ -44,7 +45,10 @@ class CachedResult(Stored):
         return cls.read(entry)
 
 
-def _output_digest(output: str, checksums: Checksums) -> str:
+def _output_digest(entry: Location, output: str, checksums: Checksums) -> str:
+    if f"{output}/{QueryResult.file_name}" in checksums.files:
+        # It holds the hash of the rows, which lets later steps be reused in object storage too.
+        return (entry / output / QueryResult.file_name).sha256()
     if checksums.by_stamp:
         return uuid.uuid4().hex
     # Only push reads the hashes of the data's files, and it always runs.

@@ -56,33 +56,36 @@ class DockerExecutor:
         self._client, self._spec = client, spec
         names = dict.fromkeys(image_for(spec.kubeflow, has_gpu) for has_gpu in (False, spec.gpu.requested > 0))
         self._image_ids = {name: find_image(client, name).id for name in names}
-        self._options = container_options(spec, out, is_rootless(client))
+        rootless, database = is_rootless(client), spec.reading.database
+        self._options = container_options(spec, out, rootless)
+        self._query_options = container_options(spec, out, rootless, database) if database else self._options
         self.identity = " ".join(self._image_ids.values())
 
     def execute(self, task: CompiledTask, given: ExecutorInput) -> None:
-        self._run(task.name, task.image, task.command_for(given), task.has_gpu)
+        options = self._query_options if task.step.name == "query" else self._options
+        self._run(task.name, task.image, task.command_for(given), options, task.has_gpu)
 
     def check_gpus(self) -> None:
         image = image_for(self._spec.kubeflow, has_gpu=True)
-        self._run("the GPU check", image, [*_GPU_CHECK, self._spec.gpu.model_dump_json()], has_gpu=True)
+        self._run("the GPU check", image, [*_GPU_CHECK, self._spec.gpu.model_dump_json()], self._options, has_gpu=True)
 
-    def _run(self, name: str, image: str, command: list[str], has_gpu: bool) -> None:
+    def _run(self, name: str, image: str, command: list[str], options: dict[str, object], has_gpu: bool) -> None:
         try:
-            status, message = self._run_container(image, command, _ALL_GPUS if has_gpu else {})
+            status, message = self._run_container(image, command, {**options, **_ALL_GPUS} if has_gpu else options)
         except APIError as error:
             if not has_gpu or self._spec.gpu.required:
                 fix = "for GPUs, install NVIDIA's container toolkit" if has_gpu else ""
                 raise SpecError(f"The engine could not run {name}.", found=str(error.explanation), fix=fix) from error
             progress.warn(f"The engine gave {name} no GPU, so it runs on the CPU: {error.explanation}")
-            self._run(name, image, command, has_gpu=False)
+            self._run(name, image, command, options, has_gpu=False)
             return
         if status:
             raise _failure(name, status, message)
 
-    def _run_container(self, image: str, command: list[str], devices: Mapping[str, object]) -> tuple[int, str | None]:
+    def _run_container(self, image: str, command: list[str], options: Mapping[str, object]) -> tuple[int, str | None]:
         """Relay a container's output until it ends, and return its exit status and the error that it reported."""
         # The engine's own auto_remove will not do: podman then loses the status of a container that has failed.
-        container = self._client.containers.create(self._image_ids[image], command, **self._options, **devices)
+        container = self._client.containers.create(self._image_ids[image], command, **options)
         try:
             chunks = container.attach(stream=True, demux=True)
             with closing(chunks), closing(EventReader()) as stdout, closing(EventReader()) as stderr:

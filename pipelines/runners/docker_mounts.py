@@ -5,6 +5,7 @@ from pathlib import Path
 
 from docker.types import Mount
 
+from shapeline.components.lib.core.database_url import database_file, variables_in, with_variables
 from shapeline.components.lib.core.storage import PROJECT_VARIABLE, Location, project_folder
 from shapeline.components.lib.core.user_code import code_files
 from shapeline.components.lib.pretrained.files import files_in, is_hub_name
@@ -69,16 +70,30 @@ def _mounts(read: set[str], written: set[str]) -> list[Mount]:
     return [Mount(path, path, "bind", read_only=path not in written) for path in sorted([*uncovered, *written])]
 
 
-def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str, object]:
-    """Give the options of `docker run`. Every path is the same inside as outside."""
+def _database_folders(url: str) -> set[str]:
+    """Give the folder of a database that is a file. SQLite keeps recent rows, and even a reader's locks, beside it."""
+    file = database_file(with_variables(url, os.environ))
+    if not file or not os.path.isfile(file):
+        return set()
+    return {os.path.dirname(path) for path in (file, os.path.realpath(file))}
+
+
+def container_options(spec: Spec, out: Location, is_rootless: bool, database: str = "") -> dict[str, object]:
+    """Give the options of `docker run`. Every path is the same inside as outside.
+
+    `database` is given only for a query's container, so that no other has its password.
+    """
     images = image_folders(spec)
     encoders = spec.encoders().values()
     places = (out.uri, *spec.parameters().values(), *spec.user_code(), *images, *encoders)
     uses_storage, uses_hub = any("://" in each for each in places), any(map(is_hub_name, encoders))
     passed = ("SHAPELINE_VERBOSE", *(_STORAGE_VARIABLES if uses_storage else ()), *(_HUB_VARIABLES if uses_hub else ()))
     environment = {name: value for name, value in os.environ.items() if name.startswith(passed)}
+    if database:
+        named = variables_in(database)
+        environment |= {name: value for name, value in os.environ.items() if name in named or name.startswith("PG")}
     named_files = {value for value in environment.values() if os.path.isabs(value) and os.path.isfile(value)}
-    written = _folders_written(spec, out)
+    written = _folders_written(spec, out) | _database_folders(database)
     if uses_hub:
         environment["HF_HUB_CACHE"] = _hub_cache()
         written.add(environment["HF_HUB_CACHE"])
@@ -88,12 +103,13 @@ def container_options(spec: Spec, out: Location, is_rootless: bool) -> dict[str,
             mounts.append(Mount(f"{_HOME_IN_IMAGE}/{folder}", str(Path.home() / folder), "bind", read_only=True))
     if any(mount["Target"] == _HOME_IN_IMAGE for mount in mounts):
         environment |= {"HOME": "/work", "TMPDIR": "/work"}
+    needs_network = uses_storage or uses_hub or database or spec.beam.options or spec.user_code()
     return {
         "mounts": mounts,
         "environment": environment | {EVENTS_VARIABLE: "json", PROJECT_VARIABLE: project_folder()},
         # The results must belong to whoever started the run. A rootless engine maps its own root to that user.
         "user": "0:0" if is_rootless else f"{os.getuid()}:{os.getgid()}",
-        "network_mode": "host" if uses_storage or uses_hub or spec.beam.options or spec.user_code() else "none",
+        "network_mode": "host" if needs_network else "none",
         # Under SELinux the alternative is to relabel the user's own files.
         "security_opt": ["label=disable"],
     }

@@ -46,10 +46,11 @@ def run(
 
 
 def _steps_until(spec: Spec, until: str | None) -> tuple[str, ...]:
-    steps = _SCORING_STEPS if spec.only_scores else MAIN_STEPS
+    """List the steps to run. Queries come before any of them, and leave no result of their own to stop at."""
+    steps = _SCORING_STEPS if spec.only_scores else tuple(step for step in MAIN_STEPS if step != "query")
     if until is not None and until not in steps:
         raise SpecError(f"There is no step {until!r} to run until.", fix=suggestion(until, steps))
-    return steps[: steps.index(until or steps[-1]) + 1]
+    return ("query", *steps[: steps.index(until or steps[-1]) + 1])
 
 
 class Run:

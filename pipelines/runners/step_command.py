@@ -10,7 +10,7 @@ from shapeline.components.lib.artifacts.types import Artifact, Role
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.sources.registry import is_path, would_read
+from shapeline.components.lib.sources.registry import would_read
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, task_workspace, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
 
@@ -58,7 +58,7 @@ def _check_given(step: Step, locations: Mapping[str, Sequence[str]], parser: _Pa
 
 
 def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite: bool) -> None:
-    everything = [(port, Location(path)) for port in step.ports for path in locations[port.name] if is_path(path)]
+    everything = [(port, Location(path)) for port in step.ports for path in locations[port.name]]
     outputs = [(port, output) for port, output in everything if port.role is Role.OUTPUT]
     readers = [port for port in step.ports if port.source and not (port.source.is_written or port.source.run_part)]
     data = [(port, path) for port in readers for path in locations[port.name]]

@@ -35,6 +35,8 @@ def _training_hash(spec: Spec) -> str:
     """Leave the defaults out, so that a later release with more keys gives the same hash."""
     without_paths = spec.relocated(lambda _key, path: "./code.py" if path.endswith(".py") else "./data")
     values = without_paths.model_dump(mode="json", exclude=_NOT_AFFECTING_TRAINING, exclude_defaults=True)
+    # Like a path, it only says where the rows are.
+    values.get("data", {}).pop("database", None)
     features = {
         name: {key: value for key, value in keys.items() if key not in FeatureChecks.model_fields}
         for name, keys in values.get("features", {}).items()

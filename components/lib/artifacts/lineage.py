@@ -33,7 +33,10 @@ class Origin(BaseModel):
 class SourceHash(BaseModel):
     files: int
     sha256: str
-    """Of the file. For several, of their hashes in order of name, each followed by a newline."""
+    """Of the file. For several, of their hashes in order of name, each followed by a newline. For a query, of
+    the rows that it gave."""
+    query_sha256: str | None = None
+    """Of the `.sql` file."""
 
 
 class SourceHashes(Stored):

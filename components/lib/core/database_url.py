@@ -65,4 +65,4 @@ def written_path(url: str) -> str | None:
 def database_file(url: str) -> str | None:
     """Locate a database that is a file. A relative path starts at the spec's folder, or else at the working one."""
     path = written_path(url)
-    return path and os.path.join(project_folder(), os.path.expanduser(path))
+    return path and os.path.normpath(os.path.join(project_folder(), os.path.expanduser(path)))
