@@ -78,7 +78,8 @@ def _fill(feature: Feature) -> bytes | float:
 
 def _max_length(feature: Feature) -> int:
     # Padding a batch to its longest row would let one enormous row exhaust memory; nothing reads past this length.
-    return 1 << 30 if feature.kind == "image" else LONGEST_SEQUENCE
+    # A transform may: it can count a list or add it up.
+    return 1 << 30 if feature.kind == "image" or feature.transform_reads_as else LONGEST_SEQUENCE
 
 
 def _from_parsed(feature: Feature, values: tf.Tensor | tf.RaggedTensor, missing: tf.Tensor) -> tf.Tensor:

@@ -13,12 +13,15 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.compat.model import add_missing_functions
-from shapeline.components.lib.core.errors import SpecError, suggestion
+from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
+from shapeline.components.lib.models.background import parse_background
 from shapeline.components.lib.models.decision_rule import decision_rule
+from shapeline.components.lib.models.explainer import Explainer
 from shapeline.components.lib.models.snapshot import Snapshot
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
@@ -64,7 +67,7 @@ class TrainedModel:
         saved_model = folder if (folder / GRAPH_FILE).is_file() else folder / SAVED_MODEL
         with saved_model.local_copy() as path:
             try:
-                self._saved = tf.saved_model.load(str(path))
+                self.saved_model = tf.saved_model.load(str(path))
             except (OSError, ValueError, LookupError, RuntimeError, DecodeError, tf.errors.OpError) as error:
                 raise SpecError(
                     f"{saved_model} is damaged: it does not load.",
@@ -72,8 +75,8 @@ class TrainedModel:
                     fix="restore it, or run the pipeline again",
                 ) from error
             self.snapshot = Snapshot.take(folder, path)
-        add_missing_functions(self._saved, self._inputs.unpack, decision_rule(self.card))
-        functions = dict(zip(self.members, self._saved.members, strict=True))
+        add_missing_functions(self.saved_model, self._inputs.unpack, decision_rule(self.card))
+        functions = dict(zip(self.members, self.saved_model.members, strict=True))
         self._in_use = functions if member is None else {member: functions[member]}
 
     def __reduce__(self) -> tuple[Callable[..., "TrainedModel"], tuple[Snapshot, str | None]]:
@@ -84,9 +87,18 @@ class TrainedModel:
 
     def keep_embeddings(self) -> None:
         """From now on, run a pretrained encoder once on each value, for a caller who predicts the same rows often."""
-        if features := [each for each in self.card.contract.inputs if each.pretrained]:
-            encoders = dict(zip(features, self._saved.encoders, strict=True))
-            self._embeddings = EmbeddingCache(features, lambda feature, values: encoders[feature].embed(values))
+        self._embeddings = self._new_embedding_cache()
+
+    def outputs_with_kept_embeddings(self) -> Callable[[pa.Table], np.ndarray]:
+        """Give `outputs` with a cache of its own, which goes when the function does."""
+        embeddings = self._new_embedding_cache()
+        return lambda rows: self._score(rows, embeddings).outputs
+
+    def _new_embedding_cache(self) -> EmbeddingCache | None:
+        if not (features := [each for each in self.card.contract.inputs if each.pretrained]):
+            return None
+        encoders = dict(zip(features, self.saved_model.encoders, strict=True))
+        return EmbeddingCache(features, lambda feature, values: encoders[feature].embed(values))
 
     def _mix(self, member_logits: list[tf.Tensor]) -> _Scores:
         if self._member is None:
@@ -94,8 +106,8 @@ class TrainedModel:
             logits = mix_logits(member_logits, weights, np.array(self.card.bias))
         else:
             [logits] = member_logits
-        outputs = self._saved.outputs(logits)
-        return _Scores(tf.stack(member_logits, axis=1), logits, outputs, self._saved.decide(outputs))
+        outputs = self.saved_model.outputs(logits)
+        return _Scores(tf.stack(member_logits, axis=1), logits, outputs, self.saved_model.decide(outputs))
 
     def _score_prepared(self, prepared: Tensors) -> _Scores:
         return self._mix([member(prepared) for member in self._in_use.values()])
@@ -103,24 +115,31 @@ class TrainedModel:
     @functools.cached_property
     def _score_packed(self) -> Callable[[list[tf.Tensor]], _Scores]:
         """One function from packed inputs to predictions, since a call costs more than a few rows do."""
-        score = tf.function(lambda packed: self._score_prepared(self._saved.prepare_blocks(packed)), autograph=False)
+        score = tf.function(
+            lambda packed: self._score_prepared(self.saved_model.prepare_blocks(packed)), autograph=False
+        )
         return score.get_concrete_function(self._inputs.specs)
 
-    def _score_batch(self, rows: pa.Table) -> _Scores:
+    def _score_batch(self, rows: pa.Table, embeddings: EmbeddingCache | None) -> _Scores:
         packed = self._inputs.from_arrow(rows)
-        if not self._embeddings:
+        if not embeddings:
             return self._score_packed(packed)
         raw = dict(self._inputs.unpack(packed))
-        embedded = self._embeddings(without_markers(self.card.contract, raw))
-        return self._score_prepared(self._saved.prepare_embedded(raw, embedded))
+        embedded = embeddings(without_markers(self.card.contract, raw))
+        return self._score_prepared(self.saved_model.prepare_embedded(raw, embedded))
 
-    def _score(self, rows: pa.Table) -> _Scores:
-        size = self._batch_size
+    def _score(self, rows: pa.Table, embeddings: EmbeddingCache | None = None) -> _Scores:
+        size, embeddings = self._batch_size, embeddings or self._embeddings
         try:
-            batches = [self._score_batch(rows.slice(start, size)) for start in range(0, len(rows), size)]
-        except tf.errors.InvalidArgumentError as error:
-            if any(feature.encoded_image for feature in self.card.contract.inputs):
+            batches = [self._score_batch(rows.slice(start, size), embeddings) for start in range(0, len(rows), size)]
+        except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
+            contract = self.card.contract
+            has_images = any(feature.encoded_image for feature in contract.inputs)
+            if has_images and ("decode" in error.message.lower() or not contract.derived_features):
                 raise undecodable(error) from error
+            if contract.derived_features:
+                fix = "correct the row; `shapeline validate` names it"
+                raise DataError("The model's transform failed on a row.", found=cause_of(error), fix=fix) from error
             raise
         batches = batches or [self._mix([tf.zeros((0, len(self.card.bias)))] * len(self._in_use))]
         return tf.nest.map_structure(lambda *parts: np.concatenate([part.numpy() for part in parts]), *batches)
@@ -139,13 +158,15 @@ class TrainedModel:
         logits = list(scores.member_logits.swapaxes(0, 1))
         return MemberOutputs(
             ensemble=scores.outputs,
-            members={name: self._saved.outputs(own).numpy() for name, own in zip(self._in_use, logits, strict=True)},
-            mean=self._saved.outputs(np.mean(logits, axis=0)).numpy(),
+            members={
+                name: self.saved_model.outputs(own).numpy() for name, own in zip(self._in_use, logits, strict=True)
+            },
+            mean=self.saved_model.outputs(np.mean(logits, axis=0)).numpy(),
         )
 
     def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         """Apply the exported decision rule to `outputs`: its threshold, class weights or intervals."""
-        return {key: values.numpy() for key, values in self._saved.decide(tf.constant(outputs)).items()}
+        return {key: values.numpy() for key, values in self.saved_model.decide(tf.constant(outputs)).items()}
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
         scores = self._score(rows)
@@ -164,6 +185,22 @@ class TrainedModel:
 
         index = data.index if isinstance(data, pd.DataFrame) else None
         return pd.DataFrame(self.prediction_columns(self.reader.table(data)), index=index)
+
+    @functools.cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self, parse_background(self.snapshot.background))
+
+    def explain(self, data: Any, output: Any = None, background: Any = None) -> Any:
+        """Give a DataFrame of each feature's Shapley contribution, and `base`. A row adds up to the model's output.
+
+        `output` is the class, label or target to explain: by default the positive class, each row's predicted class
+        or likeliest label, or the first target. `background` is rows to compare with, in place of the stored ones.
+        """
+        import pandas as pd
+
+        explainer = self.explainer if background is None else Explainer(self, self.reader.table(background))
+        index = data.index if isinstance(data, pd.DataFrame) else None
+        return explainer.explain(self.reader.table(data), output).to_frame(index)
 
 
 def _load_snapshot(snapshot: Snapshot, member: str | None) -> TrainedModel:
