@@ -19,7 +19,8 @@ from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.sources.options import DataOptions
 
 _OUT_HELP = (
-    "A `.csv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions are replaced."
+    "A `.csv`, `.tsv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. "
+    "Earlier predictions are replaced."
 )
 Destination = Annotated[str, Source("predict.out", _OUT_HELP, is_written=True, parameter="predict_out")]
 
@@ -29,7 +30,7 @@ class PredictOptions(Settings):
 
     keep: tuple[str, ...] = ()
     """The columns to copy beside the predictions, as they are written. The model need not read them."""
-    format: Literal["csv", "parquet", "jsonl"] | None = None
+    format: Literal["csv", "tsv", "parquet", "jsonl"] | None = None
     """The format of the predictions if `out` is a folder; by default CSV."""
     allow_bad_rows: bool = False
     """Whether a row that cannot be read gets a blank prediction and a reason, where it would stop the job. In a spec,

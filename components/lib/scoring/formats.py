@@ -50,16 +50,17 @@ class OutputFormat(ABC):
 
 
 class _Csv(OutputFormat):
-    suffixes = (".csv", ".tsv", ".tab", ".txt")
+    suffixes: tuple[str, ...] = (".csv", ".txt")
+    delimiter = ","
 
     def write_part(self, stream: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-        writer = SpreadsheetWriter(stream)
+        writer = SpreadsheetWriter(stream, delimiter=self.delimiter)
         for table in tables:
             for cells in zip(*map(self._cells, table.column_names, table.columns), strict=True):
                 writer.write_row(cells)
 
     def join(self, stream: IO[bytes], schema: pa.Schema, parts: Iterable[IO[bytes]]) -> None:
-        SpreadsheetWriter(stream).write_row(schema.names)
+        SpreadsheetWriter(stream, delimiter=self.delimiter).write_row(schema.names)
         super().join(stream, schema, parts)
 
     def _cells(self, name: str, column: pa.ChunkedArray) -> list[Any]:
@@ -69,10 +70,18 @@ class _Csv(OutputFormat):
         return python_values(column) if is_plain else [cell_text(value) for value in column.to_pylist()]
 
     def column_names(self, stream: IO[bytes]) -> list[str]:
+        text = stream.read(_LONGEST_FIRST_LINE).decode(errors="replace")
+        # Earlier releases wrote commas whatever the suffix, and those predictions may be replaced too.
+        delimiter = self.delimiter if self.delimiter in text.partition("\n")[0] else ","
         try:
-            return next(csv.reader(io.StringIO(stream.read(_LONGEST_FIRST_LINE).decode(errors="replace"), "")))
+            return next(csv.reader(io.StringIO(text, ""), delimiter=delimiter))
         except csv.Error as error:
             raise ValueError(error) from error
+
+
+class _Tsv(_Csv):
+    suffixes = (".tsv", ".tab")
+    delimiter = "\t"
 
 
 class _JsonLines(OutputFormat):
@@ -112,7 +121,7 @@ class _Parquet(OutputFormat):
         return pq.read_schema(stream).names
 
 
-OUTPUT_FORMATS = {"csv": _Csv(), "parquet": _Parquet(), "jsonl": _JsonLines()}
+OUTPUT_FORMATS = {"csv": _Csv(), "tsv": _Tsv(), "parquet": _Parquet(), "jsonl": _JsonLines()}
 
 
 def format_name(file: Location) -> str | None:

@@ -16,7 +16,12 @@ from .formats import OUTPUT_FORMATS, REASON_COLUMN, OutputFormat, format_name
 
 _STEM = "predictions"
 _PREDICTION = re.compile(r"(?s)prediction(_.*)?")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_OTHER_FORMATS = (
+    ".7z", ".br", ".bz2", ".gz", ".gzip", ".lz4", ".snappy", ".tar", ".tgz", ".xz", ".zip", ".zst", ".zstd",
+    ".arrow", ".avro", ".db", ".dta", ".duckdb", ".feather", ".h5", ".hdf5", ".html", ".json", ".ods", ".orc",
+    ".pickle", ".pkl", ".psv", ".sql", ".sqlite", ".xls", ".xlsb", ".xml", ".yaml", ".yml",
+)  # fmt: skip
+"""Besides those that Shapeline reads, the suffixes under which nobody expects CSV."""
 
 
 class Target(NamedTuple):
@@ -25,8 +30,7 @@ class Target(NamedTuple):
 
 
 def _has_unwritable_suffix(out: Location) -> bool:
-    suffixes = table_suffixes()
-    return not format_name(out) and (has_suffix(out, [*suffixes, "json"]) or out.name.lower().endswith(_COMPRESSED))
+    return not format_name(out) and (has_suffix(out, table_suffixes()) or out.name.lower().endswith(_OTHER_FORMATS))
 
 
 def file_target(out: Location, data: str) -> Target:
@@ -46,7 +50,7 @@ def file_target(out: Location, data: str) -> Target:
                 fix="move it, or choose another place for the predictions",
             )
         return target
-    fix = "name a file such as predictions.csv, predictions.parquet or predictions.jsonl"
+    fix = "name a file that ends in .csv, .tsv, .parquet or .jsonl"
     raise SpecError(f"Cannot write predictions to {out}: it {problem}.", fix=fix)
 
 
@@ -63,7 +67,9 @@ def job_target(out: Location, format: str | None, data: str) -> Target:
     """Check `predict.out`, which may also be a folder."""
     file = file_of_job(out, format)
     if file != out and out.is_file():
-        raise SpecError(f"predict.out, {out}, is a file.", fix="name a folder, or a .csv, .parquet or .jsonl file")
+        raise SpecError(
+            f"predict.out, {out}, is a file.", fix="name a folder, or a .csv, .tsv, .parquet or .jsonl file"
+        )
     return file_target(file, data)
 
 

@@ -54,6 +54,21 @@ def test_only_text_that_a_spreadsheet_could_split_is_quoted():
     assert written == b'prediction,p\nplain,0.5\n"a;=1+1",0.5\n"a\t=1+1",0.5\n"a,b",0.5\n'
 
 
+def test_tsv_has_tabs_and_quotes_what_a_spreadsheet_could_split():
+    written = content("tsv", {"prediction": ["plain", "a,=1+1", "a\tb", "=1"], "p": [0.5] * 4})
+
+    assert written == b'prediction\tp\nplain\t0.5\n"a,=1+1"\t0.5\n"a\tb"\t0.5\n\'=1\t0.5\n'
+
+
+def test_labels_that_are_joined_by_bars_can_be_split_again():
+    predicted = [["a", "b"], ["a|b"], ["a", "a|b"], ['"a', 'b"'], [""], []]
+
+    _, *rows = csv_rows({"prediction": predicted, "p": [0.5] * len(predicted)})
+
+    assert rows[0][0] == "a|b"
+    assert list(csv.reader([cell for cell, _ in rows], delimiter="|")) == predicted
+
+
 @pytest.mark.parametrize("name", OUTPUT_FORMATS)
 def test_joined_parts_are_what_one_part_holds(name):
     columns = [{"id": ["007", None], "prediction": [0.5, None]}, {"id": ["=1"], "prediction": [1 / 3]}]

@@ -22,6 +22,9 @@ def data(tmp_path):
         ("p.xlsx", "format"),
         ("p.json", "format"),
         ("p.csv.gz", "format"),
+        ("P.JSONL.ZST", "format"),
+        ("p.feather", "format"),
+        ("p.xls", "format"),
     ],
 )
 def test_a_file_that_would_do_harm_or_mislead_is_refused(tmp_path, data, out, reason):
@@ -37,6 +40,7 @@ def test_a_file_that_would_do_harm_or_mislead_is_refused(tmp_path, data, out, re
         ("2024.05.01", None, "2024.05.01/predictions.csv"),
         ("out", "jsonl", "out/predictions.jsonl"),
         ("P.Parquet", None, "P.Parquet"),
+        ("out", "tsv", "out/predictions.tsv"),
         ("in", None, "in/predictions.csv"),
     ],
 )
@@ -55,6 +59,9 @@ def test_a_job_never_adds_to_its_own_data(tmp_path, data, source, out):
     [
         ("p.csv", b"id,prediction,probability_a,probability_b,no_prediction_reason\n", True),
         ("p.csv", b"prediction,prediction_low,prediction_high\n1,0,2\n", True),
+        ("p.tsv", b"a,b\tprediction\tprobability_a,b\n", True),
+        ("p.tsv", b"id,prediction\n", True),
+        ("p.tsv", b"id,prediction\tnotes\n", False),
         ("p.jsonl", b'{"id":1,"prediction":2.5}\n', True),
         ("p.csv", b"id,prediction,probability_a,what_happened\n", False),
         ("p.csv", b"id,probability_of_rain\n", False),
