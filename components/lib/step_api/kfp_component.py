@@ -2,15 +2,17 @@
 
 import inspect
 import json
+import os
 from collections.abc import Collection
 from importlib.metadata import version
 
 from kfp import dsl
 from kfp.dsl.container_component_class import ContainerComponent
-from kfp.dsl.pipeline_channel import PipelineArtifactChannel
+from kfp.dsl.pipeline_channel import PipelineArtifactChannel, PipelineChannel, PipelineParameterChannel
 from kfp.dsl.pipeline_channel import extract_pipeline_channels_from_string as extract_channels
 
 from shapeline.components.lib.artifacts.types import Role
+from shapeline.components.lib.core.errors import SpecError
 
 from .signature import SETTINGS_HELP, Port, Step
 
@@ -20,6 +22,7 @@ _KFP_TYPES = {
     kind.schema_title: kind
     for kind in (dsl.Artifact, dsl.Dataset, dsl.Model, dsl.Metrics, dsl.ClassificationMetrics, dsl.HTML)
 }
+_SCALAR_TYPES = ("String", "Integer", "Float", "Boolean")
 
 
 def _parameters(port: Port, fan_in: int, is_artifact: bool) -> list[inspect.Parameter]:
@@ -81,6 +84,17 @@ def container_component(
     return dsl.container_component(declare)
 
 
+def _as_json_value(value: object) -> str:
+    """KFP puts a parameter's value in place of its text as the task starts, and settings take `"3"` for 3."""
+    if isinstance(value, PipelineParameterChannel) and value.channel_type in _SCALAR_TYPES:
+        return str(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, PipelineChannel):
+        raise TypeError(f"{value.name!r}, of the type {value.channel_type}")
+    raise TypeError(f"a value of the type {type(value).__name__}")
+
+
 class StepComponent(ContainerComponent):
     """A step as users' own pipelines call it. Its settings are checked at once, and its sources take artifacts too."""
 
@@ -91,7 +105,7 @@ class StepComponent(ContainerComponent):
 
     def __call__(self, *positional: object, **arguments: object) -> dsl.PipelineTask:
         if isinstance(settings := arguments.get("settings"), dict):
-            settings = arguments["settings"] = json.dumps(settings, ensure_ascii=False)
+            settings = arguments["settings"] = self._settings_text(settings)
         # Text that names a file, or has a pipeline's parameter in it, is known only when the step starts.
         if isinstance(settings, str) and settings.lstrip().startswith("{") and not extract_channels(settings):
             self._step.parse_settings(settings)
@@ -100,3 +114,14 @@ class StepComponent(ContainerComponent):
             image = self.component_spec.implementation.container.image
             return container_component(self._step, image, artifacts=artifacts)(*positional, **arguments)
         return super().__call__(*positional, **arguments)
+
+    def _settings_text(self, settings: dict[str, object]) -> str:
+        try:
+            return json.dumps(settings, ensure_ascii=False, default=_as_json_value)
+        except TypeError as error:
+            raise SpecError(
+                f"The settings of {self._step.name} cannot be written as JSON.",
+                expected="plain values, or pipeline parameters of the type str, int, float or bool",
+                found=str(error),
+                fix="give plain values, or all of `settings` as one parameter that holds JSON text",
+            ) from error

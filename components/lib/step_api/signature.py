@@ -111,6 +111,9 @@ class Step:
             values = json.loads(text)
         except ValueError as error:
             raise SpecError(f"The settings of {self.name} are not JSON.", found=str(error), fix=SETTINGS_FIX) from error
+        if isinstance(values, dict) and isinstance(label := values.get("label", []), str | None):
+            # As in a spec, one column needs no list.
+            values["label"] = [] if label is None else [label]
         return validated(self.settings_type, values, lambda _key: f"the settings of {self.name}")
 
     def call(self, locations: Mapping[str, Sequence[str]], settings: Settings) -> dict[str, Artifact]:

@@ -8,8 +8,10 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 from kfp import components as kfp_components
 from kfp import dsl
+from kfp.local.placeholder_utils import replace_placeholders
 
 from shapeline.components import SpecError, ingest_op, search_op, train_op, write_tfrecords_op
+from shapeline.components.api.catalog import load_step
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
 from shapeline.pipelines import build_pipeline, load_spec
 
@@ -80,6 +82,38 @@ def test_settings_that_are_known_only_at_run_time_pass():
 
     parameters = mine.pipeline_spec.root.dag.tasks["ingest-4"].inputs.parameters
     assert parameters["settings"].runtime_value.constant.string_value == '{"label": ["y"]}'
+
+
+@pytest.mark.parametrize("step", ["ingest", "compute_statistics", "infer_schema"])
+@pytest.mark.parametrize(("label", "columns"), [("late", ("late",)), (["a", "b"], ("a", "b")), (None, ())])
+def test_a_label_is_written_as_in_a_spec(step, label, columns):
+    assert load_step(step).parse_settings(json.dumps({"label": label})).label == columns
+
+
+def test_parameters_inside_settings_reach_the_step_with_their_types():
+    @dsl.pipeline
+    def mine(label: str, share: float, header: int, quoted: bool):
+        settings = {"label": label, "split": {"test": share}, "header": header, "quoted": quoted}
+        ingest_op(train_data="s3://bucket/rows.csv", settings=settings)
+
+    given = {"label": "late", "share": 0.25, "header": 3, "quoted": False}
+    parameters = {
+        name: given.get(each.component_input_parameter, each.runtime_value.constant.string_value)
+        for name, each in mine.pipeline_spec.root.dag.tasks["ingest"].inputs.parameters.items()
+    }
+    executor_input = {"inputs": {"parameterValues": parameters}, "outputs": {"outputFile": "answer.json"}}
+    [argument] = replace_placeholders(["{{$}}"], executor_input, "mine", "ingest", "root", "run")
+
+    settings = load_step("ingest").parse_settings(ExecutorInput.parse(argument).parameters["settings"])
+    assert (settings.label, settings.split.test, settings.header, settings.quoted) == (("late",), 0.25, 3, False)
+
+
+def test_a_parameter_that_cannot_stand_inside_settings_is_named():
+    with pytest.raises(SpecError, match=r"(?s)'labels', of the type List.*as one parameter"):
+
+        @dsl.pipeline
+        def mine(labels: list):
+            ingest_op(train_data="s3://bucket/rows.csv", settings={"label": labels})
 
 
 def test_a_whole_spec_is_a_task_whose_model_feeds_the_next(project):
