@@ -138,10 +138,9 @@ class Classification(Task):
     def prediction_columns(
         self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], contract: Contract
     ) -> dict[str, np.ndarray]:
-        names = contract if isinstance(contract, list) else contract.classes
-        classes = np.array(names, object) if isinstance(contract, list) else self.class_values(contract)
-        probabilities = {f"probability_{name}": outputs[:, index] for index, name in enumerate(names)}
-        return {"prediction": self._predicted_classes(decided["prediction"], classes)} | probabilities
+        probabilities = {f"probability_{name}": outputs[:, index] for index, name in enumerate(contract.classes)}
+        prediction = self._predicted_classes(decided["prediction"], self.class_values(contract))
+        return {"prediction": prediction} | probabilities
 
     def prediction_type(self, contract: Contract) -> pa.DataType:
         return pa.array(self.class_values(contract)).type
@@ -342,7 +341,7 @@ class Regression(Task):
     def prediction_columns(
         self, outputs: np.ndarray, decided: Mapping[str, np.ndarray], contract: Contract
     ) -> dict[str, np.ndarray]:
-        names = contract if isinstance(contract, list) else self.output_names(contract)
+        names = self.output_names(contract)
         return {
             key if len(names) == 1 else f"{key}_{name}": decided[key][:, index]
             for key in ("prediction", "prediction_low", "prediction_high")
