@@ -39,7 +39,8 @@ def evaluate_new_data(
     card = ModelCard.read(model)
     contract = card.contract
     check_settings(settings, contract)
-    also = [*_needed_to_score(contract), *(settings.slices or ())]
+    raw_slices = [name for name in settings.slices or () if not contract.feature(name).derived]
+    also = [*_needed_to_score(contract), *raw_slices]
     options = reading_options_for(model, options)
     opened = open_for_model(card, data, options, also)
     # The mistakes above are reported before TensorFlow has taken its seconds to load.

@@ -103,7 +103,7 @@ def check_out_folder(
 
 def refuse_training_data(target: Target, contract: Contract) -> None:
     """Refuse the model's own training data, which passes for predictions if its last column is named like them."""
-    if target.file.is_file() and set(_column_names(target)) == {feature.name for feature in contract.features}:
+    if target.file.is_file() and set(_column_names(target)) == {feature.name for feature in contract.raw_features}:
         raise SpecError(
             f"{target.file} has the columns of the model's training data, so it was left alone.",
             fix="choose another place for the predictions",
