@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import NonNegativeInt
+
 from shapeline.components.lib.artifacts.types import (
     Input,
     NewFindings,
@@ -35,6 +37,11 @@ class PredictOptions(Settings):
     allow_bad_rows: bool = False
     """Whether a row that cannot be read gets a blank prediction and a reason, where it would stop the job. In a spec,
     `validation.max_bad_rows` sets a limit. That, or `validation.on_anomaly: warn`, makes this true by default."""
+    explain: NonNegativeInt = 0
+    """How many of each row's strongest features to add, with their Shapley contributions."""
+    explain_output: str | bool | float | None = None
+    """The class, label or target to explain. By default the positive class, each row's predicted class or likeliest
+    label, or the first target."""
 
 
 class PredictSettings(PredictOptions):
@@ -65,7 +72,16 @@ def predict(
     chosen = Location(CheckedModel.read(new_findings).location) if new_findings else find_model(Location(model))
     target = job_target(Location(out), settings.format, data)
     job = ScoringJob(
-        chosen, data, target, settings.data, settings.keep, settings.allow_bad_rows, predictions, settings.beam
+        chosen,
+        data,
+        target,
+        settings.data,
+        settings.keep,
+        settings.allow_bad_rows,
+        predictions,
+        settings.beam,
+        settings.explain,
+        settings.explain_output,
     )
     scoring = job.run("set predict.allow_bad_rows: true")
     remove_other_formats(Location(out), target, data)

@@ -35,7 +35,14 @@ class _Sections(Settings):
 
 
 def predict_file(
-    model_folder: str, data: str, out: str, overrides: Sequence[str], keep: Sequence[str], allow_bad_rows: bool
+    model_folder: str,
+    data: str,
+    out: str,
+    overrides: Sequence[str],
+    keep: Sequence[str],
+    allow_bad_rows: bool,
+    explain: int = 0,
+    explain_output: str | None = None,
 ) -> None:
     model, options = find_model(Location(model_folder)), reading_options(overrides)
     if model in numbered_folders(Location(model_folder)):
@@ -43,7 +50,7 @@ def predict_file(
     with open_display("Predicting") as display, progress.listening(display):
         from shapeline.components.lib.scoring.job import write_predictions
 
-        rows = write_predictions(model, data, Location(out), options, keep, allow_bad_rows)
+        rows = write_predictions(model, data, Location(out), options, keep, allow_bad_rows, explain, explain_output)
     progress.say(f"Wrote {counted(rows, 'row' if allow_bad_rows else 'prediction')} to {out}.")
 
 

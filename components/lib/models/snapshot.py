@@ -12,8 +12,10 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.core.storage import Location
 
+from .background import BACKGROUND_FILE
+
 _MODEL, _REPORT = "model", "report.html"
-_MODEL_FILES = (ModelCard.file_name,)
+_MODEL_FILES = (ModelCard.file_name, BACKGROUND_FILE)
 """What a loaded model reads beside its SavedModel. The files that could reveal training rows stay out of pickles."""
 _SAVED_MODEL_PARTS = (GRAPH_FILE, "variables", "assets")
 
@@ -41,6 +43,10 @@ class Snapshot:
             for path, content in self.files.items():
                 (Location(scratch) / path).write_bytes(content)
             yield Location(scratch) / _MODEL
+
+    @property
+    def background(self) -> bytes | None:
+        return self.files.get(f"{_MODEL}/{BACKGROUND_FILE}")
 
     def report_html(self) -> str | None:
         """Give the run's report for a notebook, in a frame so that neither page takes the other's styles."""

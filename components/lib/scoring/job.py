@@ -100,8 +100,13 @@ class ScoringJob:
         allow_bad_rows: bool,
         scratch: Location,
         beam: BeamSettings,
+        explain: int = 0,
+        explain_output: str | float | None = None,
     ) -> None:
         """Find and check the data's columns. `scratch` is a folder that the workers can write."""
+        if explain_output is not None and not explain:
+            raise SpecError("There is an output to explain, but no number of features.", fix="add explain, such as 3")
+        self._explain, self._explain_output = explain, explain_output
         self.model, self.data, self.target, self.allow_bad_rows = model, data, target, allow_bad_rows
         self._id = uuid.uuid4().hex
         self._staging = scratch / f".parts-{self._id}"
@@ -157,6 +162,8 @@ class ScoringJob:
         own = dict.fromkeys(self._trained.prediction_columns(self.opened.empty_table()), pa.float64())
         if PREDICTION_COLUMN in own:
             own[PREDICTION_COLUMN] = task_of(contract).prediction_type(contract)
+        for name, values in self._explanation_columns(self.opened.empty_table()).items():
+            own[name] = pa.string() if values.dtype == object else pa.float64()
         if self.allow_bad_rows:
             own[REASON_COLUMN] = pa.string()
         if taken := [name for name in self.opened.kept.names if name in own]:
@@ -164,6 +171,11 @@ class ScoringJob:
                 f"Cannot keep {listed(taken)}: the predictions have a column of that name.", fix="rename it in the data"
             )
         return pa.schema([*self.opened.kept, *own.items()])
+
+    def _explanation_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:
+        if not self._explain:
+            return {}
+        return self._trained.explainer.explain(rows, self._explain_output).strongest_columns(self._explain)
 
     def _tables(self, batch: Converted, counts: PredictionCounts) -> Iterator[pa.Table]:
         """Score a batch, and count it. After a fault that is not allowed, only count the other faults."""
@@ -179,13 +191,13 @@ class ScoringJob:
         self, batch: Converted, rows: np.ndarray, bad: Mapping[int, list[BadRow]], counts: PredictionCounts
     ) -> pa.Table:
         first, end = np.searchsorted(batch.rows, [rows[0], rows[-1] + 1])
-        predicted = self._trained.prediction_columns(batch.table.slice(first, end - first))
+        features = batch.table.slice(first, end - first)
+        predicted = self._trained.prediction_columns(features)
         counts.add(PredictionCounts.of(predicted, task_of(self._trained.card.contract)))
+        predicted |= self._explanation_columns(features)
         places = _places_in(batch.rows[first:end], rows)
         columns = _kept_columns(self.opened.kept, batch, rows, bad)
-        columns += [
-            pa.array(values).cast(self.schema.field(name).type).take(places) for name, values in predicted.items()
-        ]
+        columns += [pa.array(values, self.schema.field(name).type).take(places) for name, values in predicted.items()]
         if self.allow_bad_rows:
             reasons = [_reason(batch.place(row), bad[row]) if row in bad else None for row in rows.tolist()]
             columns.append(pa.array(reasons, pa.string()))
@@ -249,13 +261,17 @@ def write_predictions(
     overrides: DataOptions,
     keep: Sequence[str] = (),
     allow_bad_rows: bool = False,
+    explain: int = 0,
+    explain_output: str | None = None,
 ) -> int:
     """Run a job in this process, as `shapeline predict` does, warn of changes in the data, and count the rows."""
     target = file_target(out, data)
     with tempfile.TemporaryDirectory(prefix="shapeline-") as temporary:
         # The temporary folder is often small, or held in memory.
         scratch = Location(temporary) if target.file.is_remote else target.file.parent
-        job = ScoringJob(model, data, target, overrides, keep, allow_bad_rows, scratch, BeamSettings())
+        job = ScoringJob(
+            model, data, target, overrides, keep, allow_bad_rows, scratch, BeamSettings(), explain, explain_output
+        )
         job.opened.announce()
         check = NewDataCheck(model, for_report=False)
         scoring = job.run("add --allow-bad-rows", on_batch=check.observe)

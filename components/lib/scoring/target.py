@@ -16,6 +16,8 @@ from .formats import OUTPUT_FORMATS, REASON_COLUMN, OutputFormat, format_name
 
 _STEM = "predictions"
 _PREDICTION = re.compile(r"(?s)prediction(_.*)?")
+_EXPLANATION = re.compile(r"explained,base|feature_(\d+),contribution_\1")
+"""The pairs of columns that `explain` adds."""
 _OTHER_FORMATS = (
     ".7z", ".br", ".bz2", ".gz", ".gzip", ".lz4", ".snappy", ".tar", ".tgz", ".xz", ".zip", ".zst", ".zstd",
     ".arrow", ".avro", ".db", ".dta", ".duckdb", ".feather", ".h5", ".hdf5", ".html", ".json", ".ods", ".orc",
@@ -132,7 +134,11 @@ def _holds_predictions(target: Target) -> bool:
     if not target.file.size():
         return True
     names = _column_names(target)
-    while names and (names[-1] == REASON_COLUMN or names[-1].startswith("probability_")):
+    if names[-1:] == [REASON_COLUMN]:
+        names.pop()
+    while len(names) > 2 and _EXPLANATION.fullmatch(",".join(names[-2:])):
+        del names[-2:]
+    while names and names[-1].startswith("probability_"):
         names.pop()
     return bool(names and _PREDICTION.fullmatch(names[-1]))
 

@@ -64,6 +64,8 @@ def test_a_job_never_adds_to_its_own_data(tmp_path, data, source, out):
         ("p.tsv", b"id,prediction\tnotes\n", False),
         ("p.jsonl", b'{"id":1,"prediction":2.5}\n', True),
         ("p.csv", b"id,prediction,probability_a,what_happened\n", False),
+        ("p.csv", b"prediction,probability_a,explained,base,feature_1,contribution_1,no_prediction_reason\n", True),
+        ("p.csv", b"prediction,feature_1,feature_2\n", False),
         ("p.csv", b"id,probability_of_rain\n", False),
         ("p.csv", b"\xff\0\n", False),
         ("p.jsonl", b"[1]\n", False),
