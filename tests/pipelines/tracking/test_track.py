@@ -49,14 +49,14 @@ def test_mlflows_latest_version_is_the_one_in_service_through_a_push_and_a_rollb
     assert run_tracked("push.to=models").status == 0
     assert run_tracked("push.to=models").status == 0
     assert tracker.registered() == ["1"]
-    assert run_tracked("push.to=models", "search.epochs=40").status == 0
+    assert run_tracked("push.to=models", "seed=1").status == 0
     first, second = (load_model(f"models/{number}").predict(rows) for number in (1, 2))
     assert not first.equals(second) and tracker.latest().predict(rows).equals(second)
 
     assert shapeline("rollback", "models", 1).status == 0
 
     assert tracker.registered() == ["1", "2", "3"] and tracker.latest().predict(rows).equals(first)
-    assert run_tracked("push.to=models", "search.epochs=40").status == 0
+    assert run_tracked("push.to=models", "seed=1").status == 0
     assert tracker.registered() == ["1", "2", "3"]
     uploaded = tracker.files(tracker.runs()[0]) / "model"
     assert names_in(uploaded) == names_in(Path("models/1")) | {"MLmodel"}
