@@ -23,7 +23,7 @@ class StepEntry:
     section: str = ""
     """The key of the section that the step adds to the spec."""
     code_keys: tuple[str, ...] = ()
-    """The keys of that section that may name the user's Python, as `file.py:function`."""
+    """The keys of that section, or of the spec if it has none, that may name the user's Python, as `file.py:function`."""
     exported: bool = True
     """Whether it is offered to other pipelines, as `NAME_op` and a component.yaml."""
 
@@ -41,6 +41,7 @@ class StepEntry:
 
 _IN_RUN_ORDER = (
     StepEntry("ingest", section="data", dataset_port="train_data"),
+    StepEntry("transform", code_keys=("transform",)),
     StepEntry("compute_statistics"),
     StepEntry("infer_schema"),
     StepEntry("check_model", part_of="train"),

@@ -93,6 +93,9 @@ class _Graph:
 def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -> None:
     decides = DecisionSettings.among(spec).given_keys
     graph.add("ingest")
+    if spec.transform:
+        graph.channels["raw_table"] = graph.channels["table"]
+        graph.add("transform")
     graph.add("compute_statistics")
     graph.add("infer_schema")
     to_check = {

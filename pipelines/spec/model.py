@@ -11,6 +11,7 @@ from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.contract import TaskName
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.user_code import UserCode
 from shapeline.components.lib.core.versioned_json import leaves, map_leaves
 from shapeline.components.lib.pretrained.files import is_hub_name
 from shapeline.components.lib.sources.options import DataOptions
@@ -59,6 +60,8 @@ class Spec(StepSections):
     positive_class: PositiveClassKey = None
     decision: DecisionKey = None
     intervals: IntervalsKey = None
+    transform: UserCode | None = None
+    """`file.py:function`, which derives more columns from the raw ones in TensorFlow, and ships inside the model."""
     features: dict[str, FeatureOptions] = {}
     """What should differ from the inference and from `validation`, by column."""
     curated_schema: Text | None = Field(default=None, alias="schema")

@@ -17,7 +17,7 @@ SOURCES = {port.channel: source for port, source in _SOURCE_PORTS}
 
 SECTION_OPTIONS = {entry.section: load_step(name).options_type for name, entry in STEPS.items() if entry.section}
 
-CODE_KEYS = [(entry.section, key) for entry in STEPS.values() for key in entry.code_keys]
+CODE_KEYS = [(entry.section, key) if entry.section else (key,) for entry in STEPS.values() for key in entry.code_keys]
 
 
 def _section_type(section: str) -> type[Settings]:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -87,6 +87,8 @@ class FeatureHistory(BaseModel):
     is_list: bool = False
     is_anonymous: bool = False
     """Whether its values were left out, as those of free text and of people's ids are."""
+    transform_digest: str = Field(default="", exclude_if=lambda value: not value)
+    """For a derived column: a hash of the code that computed it."""
     signals: dict[str, DescriptorHistory]
     """Its descriptors, by name."""
     patterns: dict[str, list[float]] = {}
