@@ -23,7 +23,7 @@ class StepEntry:
     section: str = ""
     """The key of the section that the step adds to the spec."""
     code_keys: tuple[str, ...] = ()
-    """The keys of that section, or of the spec if it has none, that may name the user's Python, as `file.py:function`."""
+    """The keys of that section, or else of the spec, that may name the user's Python, as `file.py:function`."""
     exported: bool = True
     """Whether it is offered to other pipelines, as `NAME_op` and a component.yaml."""
 
