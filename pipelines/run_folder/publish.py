@@ -326,3 +326,8 @@ def with_reports(made: Mapping[str, Location], spec: Spec, record: RunRecord, sc
 def report_in(folder: Location, results: Mapping[str, Location]) -> Location:
     """Name the report that explains why a run stopped."""
     return folder / ("scoring.html" if "scoring_report" in results else "report.html")
+
+
+def reports_in(folder: Location) -> dict[str, Location]:
+    """Locate the published reports, by the names of the outputs that they stand for. Either may be absent."""
+    return {"report": folder / "report.html", "scoring_report": folder / "scoring.html"}

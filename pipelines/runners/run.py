@@ -19,10 +19,12 @@ from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.console.library_logs import libraries_quiet
 from shapeline.pipelines.graph.tasks import tasks_in_order
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints
-from shapeline.pipelines.run_folder.publish import RunFolder, report_in, with_reports
+from shapeline.pipelines.run_folder.publish import RunFolder, report_in, reports_in, with_reports
 from shapeline.pipelines.run_folder.record import RunRecord, installed_versions
 from shapeline.pipelines.spec.load import load_spec
 from shapeline.pipelines.spec.model import Spec
+from shapeline.pipelines.spec.origin import tracked_job
+from shapeline.pipelines.tracking.track import tracked_run
 
 from .early_checks import check_encoders, check_push, check_run_folder, check_scoring
 from .execution import Execution, Executor
@@ -68,7 +70,11 @@ class Run:
 
     def complete(self) -> RunRecord:
         spec_file = self._spec.file
-        with progress.listening(self._display), names_shown_from(spec_file.parent) if spec_file else nullcontext():
+        with (
+            progress.listening(self._display),
+            names_shown_from(spec_file.parent) if spec_file else nullcontext(),
+            tracked_run(tracked_job(self._spec, self._runner), self._spec.hide_secrets) as artifacts,
+        ):
             self._check_early()
             fingerprints = Fingerprints(self._spec)
             from shapeline.pipelines.graph.build import pipeline_until
@@ -76,7 +82,7 @@ class Run:
             tasks = tasks_in_order(pipeline_until(self._spec, self._until))
             with full_disk_explained(self._folder.root), self._folder.locked() as lock, self._executor() as executor:
                 self._display.on_progress = lock.raise_if_known_lost
-                execution = Execution(self._folder, lock, fingerprints, self._display, executor)
+                execution = Execution(self._folder, lock, fingerprints, self._display, executor, artifacts=artifacts)
                 try:
                     execution.run_tasks(tasks, [task for task in tasks if STEPS[task.step.name].folder in self._steps])
                 except ShapelineError as error:
@@ -125,6 +131,7 @@ class Run:
         else:
             results = with_reports(execution.artifacts, self._spec, record, self._folder.scratch)
             self._folder.publish(results, execution.entries, record)
+        execution.artifacts.update(reports_in(self._folder.root))
         # After a shorter run, keep the later steps' results: the earlier data or settings may come back.
         for task in [""] if self._steps[-1] in ("push", "predict") else [step.name for step in execution.steps]:
             self._folder.steps.prune(execution.entries, task)
@@ -142,6 +149,7 @@ class Run:
         except NoSpaceError:
             error.add_note("There was no room for the report of this run.")
         else:
+            execution.artifacts.update(reports_in(shown))
             error.add_note(f"The report of this run is {display_path(report_in(shown, results))}.")
 
     def _record(self, execution: Execution, failure: str = "") -> RunRecord:

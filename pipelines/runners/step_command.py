@@ -13,6 +13,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.sources.registry import would_read
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, task_workspace, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
+from shapeline.pipelines.tracking.track import tracked_task
 
 
 class _Parser(argparse.ArgumentParser):
@@ -82,7 +83,7 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
 def _call_as_task(
     step: Step, locations: dict[str, list[str]], settings: Settings, executor: ExecutorInput
 ) -> dict[str, Artifact]:
-    with ExitStack() as stack:
+    with tracked_task(step, settings, locations, executor.parameters), ExitStack() as stack:
         workspaces = {
             port.name: [stack.enter_context(task_workspace(given, executor)) for given in locations[port.name]]
             for port in step.ports_of(Role.WORKSPACE)

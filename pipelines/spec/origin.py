@@ -11,8 +11,11 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import code_files, code_hashes, split_reference
 
 from .model import Spec
+from .tracking import TrackedJob
 
-_NOT_AFFECTING_TRAINING = {"name", "validation", "records", "evaluate", "push", "predict", "gpu", "beam", "kubeflow"}
+_NOT_AFFECTING_TRAINING = {
+    "name", "validation", "records", "evaluate", "push", "predict", "tracking", "gpu", "beam", "kubeflow",
+}  # fmt: skip
 _GIT_SECONDS = 30
 
 
@@ -24,6 +27,12 @@ def origin_of(spec: Spec) -> Origin:
         git=_git_commit(spec.file, [file for reference in local_code for file in code_files(reference)]),
         code={reference: code_hashes(reference) if reference in local_code else {} for reference in spec.user_code()},
     )
+
+
+def tracked_job(spec: Spec, runner: str, last_step: str = "") -> TrackedJob | None:
+    if not spec.tracking:
+        return None
+    return TrackedJob(name=spec.name, options=spec.tracking, origin=origin_of(spec), runner=runner, last_step=last_step)
 
 
 def _is_on_this_machine(reference: str, spec: Spec) -> bool:
