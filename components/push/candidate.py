@@ -146,7 +146,7 @@ def _data_lineage(table: Location, contract: Contract) -> DataLineage:
 
 def _date_columns(index: TableIndex, contract: Contract) -> list[str]:
     """Name the column that orders the rows, and the dates that the model reads. Another could be a date of birth."""
-    read = [feature.name for feature in contract.inputs if feature.kind == "datetime" and not feature.shape]
+    read = [feature.name for feature in contract.training_features if feature.kind == "datetime" and not feature.shape]
     return list(dict.fromkeys(filter(None, [index.split_time, *read])))[:_MAX_DATE_COLUMNS]
 
 

@@ -10,6 +10,7 @@ from shapeline.components.lib.core.contract import EvalSplit, TaskName
 from shapeline.components.lib.core.database_url import EXAMPLE_URL, holds_password, variables_in
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import BeamSettings, FeatureSettings, Settings
+from shapeline.components.lib.core.user_code import UserCode
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -133,5 +134,7 @@ class IngestSettings(DataOptions):
     """What is predicted; by default it follows from the label."""
     features: dict[str, FeatureSettings] = Field(default_factory=dict)
     """What should differ from the inference, by feature."""
+    transform: UserCode | None = None
+    """The next step's function. `features` may name its columns, and an ignored column that it names is parsed."""
     beam: BeamSettings = BeamSettings()
     """Where the data steps run."""
