@@ -10,6 +10,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from shapeline.components.lib.core.credentials import HIDDEN
 from shapeline.components.lib.core.database_url import EXAMPLE_URL, database_file, from_environment, passwords_in
 from shapeline.components.lib.core.errors import SpecError, StorageError
 
@@ -50,7 +51,7 @@ class Database:
     def _message_of(self, error: Exception) -> str:
         text = str(error.orig if isinstance(error, DBAPIError) else error).strip()
         for password in sorted(self._passwords, key=len, reverse=True):
-            text = re.sub(rf"(?<![^\W_]){re.escape(password)}(?![^\W_])", "(hidden)", text)
+            text = re.sub(rf"(?<![^\W_]){re.escape(password)}(?![^\W_])", HIDDEN, text)
         return text[:_MAX_MESSAGE_CHARACTERS]
 
     def _engine(self) -> Engine:

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from shapeline.components.lib.core.credentials import without_credentials
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
@@ -122,7 +123,7 @@ class _SpecValues:
         """Apply `a.b=VALUE`, where the value is YAML, and return its key."""
         if not (match := _OVERRIDE.fullmatch(assignment)):
             raise SpecError(
-                f"Cannot read --set {assignment}.",
+                f"Cannot read --set {without_credentials(assignment)}.",
                 expected='KEY=VALUE, such as train.epochs=5; quote a name that holds a dot: features."a.b".kind=text',
             )
         key = tuple(part.strip('"') for part in re.findall(_KEY_PART, match[1]))
@@ -189,4 +190,5 @@ def _override_node(text: str, accepted: SchemaNode) -> yaml.Node:
     except yaml.YAMLError as error:
         if "string" in accepted.types:
             return yaml.ScalarNode("", text)
-        raise SpecError(f"The value {text} of --set is not valid YAML.", found=_describe(error)) from None
+        shown = without_credentials(text)
+        raise SpecError(f"The value {shown} of --set is not valid YAML.", found=_describe(error)) from None

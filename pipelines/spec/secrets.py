@@ -3,20 +3,17 @@
 import re
 from typing import Any
 
+from shapeline.components.lib.core.credentials import HIDDEN, without_credentials
 from shapeline.components.lib.core.versioned_json import map_leaves
-
-HIDDEN = "(hidden)"
 
 _MIN_SECRET_LENGTH = 6
 """A shorter value, such as `1` or `true`, would match much of a message by chance."""
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*(?=@)")
-_URL_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]+")
 _HARMLESS_BEAM_OPTION = re.compile(r"--(runner|project|region|direct_running_mode|\w*num_workers|parallelism)")
 
 
 def without_secrets(spec: dict[str, Any]) -> dict[str, Any]:
     """Copy a spec's values, hiding those of `kubeflow.env` and `beam.options`, and the credentials in any URL."""
-    copy = map_leaves(_without_url_credentials, spec)
+    copy = map_leaves(lambda value: without_credentials(value) if isinstance(value, str) else value, spec)
     if env := copy.get("kubeflow", {}).get("env"):
         copy["kubeflow"]["env"] = dict.fromkeys(env, HIDDEN)
     if options := copy.get("beam", {}).get("options"):
@@ -31,7 +28,7 @@ def hide_secrets(text: str, spec: dict[str, Any]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _MIN_SECRET_LENGTH:
             text = text.replace(secret, HIDDEN)
-    return _without_url_credentials(text)
+    return without_credentials(text)
 
 
 def _split_options(options: list[str]) -> list[tuple[str, str]]:
@@ -44,9 +41,3 @@ def _split_options(options: list[str]) -> list[tuple[str, str]]:
             shown = name + equals
         parts.append((option, "") if _HARMLESS_BEAM_OPTION.fullmatch(name) else (shown, value))
     return parts
-
-
-def _without_url_credentials(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_CREDENTIALS.sub(HIDDEN, value))

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Mapping
 from string import Template
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote, unquote
 
+from .credentials import SECRET_OPTION
 from .errors import SpecError
 from .storage import project_folder
 
@@ -13,7 +14,6 @@ EXAMPLE_URL = "postgresql://ml:$DB_PASSWORD@db/loans"
 
 _PARTS = re.compile(r"(?s)(?:([^:/]*://)([^:/]*(?::(.*))?@)?)?([^?]*)(.*)")
 """The scheme, the credentials, the password in those, the host and path, and the options."""
-_SECRET_OPTION = re.compile(r"(?i)[?&;]\w*(?:password|passwd|pwd|secret|token|private_key|api_key)=([^&;]+)")
 _VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _FILE_DATABASE = re.compile(r"(?:sqlite|duckdb)(?:\+\w+)?:///(?!:memory:|file:|md:)([^?]+)")
 
@@ -31,7 +31,8 @@ def variables_in(url: str) -> list[str]:
 def passwords_in(url: str) -> list[str]:
     """List the password, and the values of options such as `token`."""
     _, _, password, _, options = _parts(url)
-    return [each for each in (password, *_SECRET_OPTION.findall(unquote_plus(options))) if each]
+    in_options = [match[2] for match in SECRET_OPTION.finditer(unquote(options))]
+    return [password, *in_options] if password else in_options
 
 
 def holds_password(url: str) -> bool:
