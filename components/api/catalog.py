@@ -32,7 +32,7 @@ class StepEntry:
     loads_tensorflow: bool = True
     """Whether it may, so that the GPUs must be configured before it."""
     is_reusable: bool = True
-    """False if its result names its sources' paths, which are not in the cache key."""
+    """False if its result depends on what is not in the cache key: its sources' paths, or a database."""
 
     @property
     def folder(self) -> str:
@@ -40,6 +40,7 @@ class StepEntry:
 
 
 _IN_RUN_ORDER = (
+    StepEntry("query", loads_tensorflow=False, is_reusable=False),
     StepEntry("ingest", section="data", dataset_port="train_data"),
     StepEntry("transform", code_keys=("transform",)),
     StepEntry("compute_statistics"),

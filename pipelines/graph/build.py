@@ -51,15 +51,18 @@ class _Graph:
         pod_like: str = "",
         settings: Mapping[str, object] | None = None,
         outputs: Sequence[str] = (),
+        inputs: Mapping[str, PipelineChannel] | None = None,
     ) -> dsl.PipelineTask:
-        """Add a step's task, feeding each of its inputs from the channel of the same name.
+        """Add a step's task, feeding each of its inputs from `inputs`, or else from the channel of the same name.
 
         `known` are the tasks whose candidates it gathers, `pod_like` is the step whose pod options it starts from,
         `settings` override those that the spec gives it, and `outputs` are the optional ones that it is to write.
         """
         step, options = load_step(name), self._spec.kubeflow
         ports = [port for port in step.ports_of(Role.INPUT, Role.SOURCE) if not port.takes_many]
-        arguments = {port.name: self.channels[port.channel] for port in ports}
+        channels = {**self.channels, **(inputs or {})}
+        arguments = {port.name: channels[port.channel] for port in ports}
+        queried = [port.name for port in ports if port.channel in self._spec.queries()]
         may_be_empty = any(port.source and self._spec.names_own_pushes(port.channel) for port in ports)
         if may_be_empty and "allow_empty" in step.setting_keys:
             settings = {"allow_empty": True, **(settings or {})}
@@ -67,7 +70,7 @@ class _Graph:
         if self.target is not Target.OWN_RUNNER:
             workspace = f"{options.workspace.rstrip('/')}/{PER_TASK}" if options.workspace else BESIDE_OUTPUTS
             arguments |= {port.name: workspace for port in step.ports_of(Role.WORKSPACE)}
-        artifacts = [*(port.name for port in step.ports_of(Role.INPUT)), *outputs]
+        artifacts = [*(port.name for port in step.ports_of(Role.INPUT)), *queried, *outputs]
         component = container_component(step, image_for(options, has_gpu=gpus > 0), len(known), artifacts)
         spec = self._spec if step.settings_type is DecisionSettings else self._spec.without_decisions()
         task = component(**arguments, settings=settings_text(spec.settings_for(step, **settings or {})))
@@ -88,6 +91,13 @@ class _Graph:
             task = self.add(name, settings=settings)
             return task, task
         return self.add(name, settings={**settings, **for_cluster}, outputs=["verdict", *outputs]), self.add(gate)
+
+
+def _add_queries(graph: _Graph, spec: Spec) -> None:
+    """Put the rows of each `.sql` file in its place."""
+    for name in spec.queries():
+        task = graph.add("query", settings={"database": spec.reading.database}, inputs={"sql": graph.channels[name]})
+        graph.channels[name] = task.outputs["rows"]
 
 
 def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -> None:
@@ -202,6 +212,7 @@ def _pipeline(spec: Spec, target: Target, name: str, until: str | None = None) -
 
     def pipeline(*parameters: PipelineChannel) -> tuple[PipelineChannel, ...]:
         graph = _Graph(spec, dict(zip(locations, parameters, strict=True)), target)
+        _add_queries(graph, spec)
         if spec.only_scores:
             _add_scoring(graph, spec)
             graph.channels["report"] = graph.channels["scoring_report"]

@@ -1,6 +1,7 @@
 """The image files that a spec's tables name. They are part of its data, for reuse, containers and uploads."""
 
 import os
+import uuid
 from contextlib import suppress
 
 from shapeline.components.api.catalog import load_step
@@ -11,20 +12,19 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.sources.options import DataOptions, ReadOptions
 from shapeline.components.lib.sources.paths import resolve, root_of
-from shapeline.components.lib.sources.registry import is_path, open_source
+from shapeline.components.lib.sources.registry import open_source
 
 from .model import Spec
 
 
 def named_images(spec: Spec, name: str) -> list[tuple[str, Location]]:
     """List each path that one of the pipeline's parameters holds, as it is written, and the file that it names."""
-    if not (source := spec.tables().get(name)):
+    if not (source := spec.tables().get(name)) or name in spec.queries():
         return []
     card = _scoring_model(spec) if name == "predict_data" else None
-    columns = tuple(each.name for each in card.contract.inputs if each.encoded_image) if card else ()
-    columns = tuple(dict.fromkeys([*columns, *_image_columns(spec)]))
+    columns = _image_columns(spec, card)
     # The readers are slow to import, and a lone file names images only in declared columns.
-    if not columns and (not is_path(source) or root_of(source).is_file()):
+    if not columns and root_of(source).is_file():
         return []
     from shapeline.components.lib.dataset.for_model import options_as_run
     from shapeline.components.lib.sources.images.columns import has_image_suffix, named_files
@@ -50,18 +50,27 @@ def _scoring_model(spec: Spec) -> ModelCard | None:
     return ModelCard.read(folder) if folder else None
 
 
-def _image_columns(spec: Spec) -> tuple[str, ...]:
+def _image_columns(spec: Spec, card: ModelCard | None) -> tuple[str, ...]:
     kinds = {name: feature.kind for name, feature in spec.features.items() if feature.kind}
     if spec.curated_schema:
         from shapeline.components.lib.schema.pbtxt import read_declared
 
         curated = read_declared(Location(spec.curated_schema))
         kinds = {name: feature.kind for name, feature in curated.items() if feature.kind} | kinds
-    return tuple(name for name, kind in kinds.items() if kind == "image")
+    of_model = [each.name for each in card.contract.inputs if each.encoded_image] if card else []
+    return tuple(dict.fromkeys([*of_model, *(name for name, kind in kinds.items() if kind == "image")]))
+
+
+def _may_query_images(spec: Spec, name: str) -> bool:
+    """Whether a parameter is a query that may name images. Which ones is not known until it has run."""
+    card = _scoring_model(spec) if name == "predict_data" and name in spec.queries() else None
+    return name in spec.queries() and bool(_image_columns(spec, card))
 
 
 def images_digest(spec: Spec, name: str) -> str:
     """Hash the images that a parameter names, and which of them are not there."""
+    if _may_query_images(spec, name):
+        return uuid.uuid4().hex
     files = list(dict.fromkeys(file for _, file in named_images(spec, name)))
     return digest(list(map_files(_content_digest, files)))
 
@@ -76,6 +85,8 @@ def image_folders(spec: Spec) -> set[str]:
     """List folders that hold every image that the spec's tables name, and the targets of those that are links."""
     folders = set()
     for name, source in spec.sources().items():
+        if _may_query_images(spec, name):
+            folders.add(Location(source).parent.uri)
         if not (images := named_images(spec, name)):
             continue
         root = root_of(source)

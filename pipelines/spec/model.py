@@ -7,15 +7,16 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import InitErrorDetails
 
+from shapeline.components.lib.artifacts.query_result import is_query
 from shapeline.components.lib.checks.policy import ValidationOptions
 from shapeline.components.lib.core.contract import TaskName
+from shapeline.components.lib.core.database_url import EXAMPLE_URL
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.user_code import UserCode
 from shapeline.components.lib.core.versioned_json import leaves, map_leaves
 from shapeline.components.lib.pretrained.files import is_hub_name
 from shapeline.components.lib.sources.options import DataOptions
-from shapeline.components.lib.sources.registry import is_path
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.components.lib.training.decision_options import (
     DecisionKey,
@@ -103,6 +104,12 @@ class Spec(StepSections):
             raise ValueError(f"add data.train to train before scoring, or remove {', '.join(unread)} to score alone")
         return self
 
+    @model_validator(mode="after")
+    def _queries_have_a_database(self) -> Self:
+        if (queries := self.queries()) and not self.reading.database:
+            raise ValueError(f"{SOURCES[next(iter(queries))].key} is a query, so add data.database: {EXAMPLE_URL}")
+        return self
+
     @property
     def only_scores(self) -> bool:
         """Whether it is a scoring job, which trains nothing."""
@@ -159,13 +166,17 @@ class Spec(StepSections):
         return {name: location for name, location in self.parameters().items() if not SOURCES[name].is_written}
 
     def source_paths(self) -> dict[str, str]:
-        """Give the parameters that are read from files, leaving out those that are empty or name another source."""
-        return {name: location for name, location in self.sources().items() if location and is_path(location)}
+        """Give the parameters that are read, leaving out those that are empty."""
+        return {name: location for name, location in self.sources().items() if location}
 
     def tables(self) -> dict[str, str]:
         """Give the parameters that name rows, to train on or to score."""
-        sources = {name: location for name, location in self.sources().items() if location}
+        sources = self.source_paths()
         return {name: at for name, at in sources.items() if SOURCES[name].path[0] == "data" or name == "predict_data"}
+
+    def queries(self) -> dict[str, str]:
+        """Give the parameters that name a `.sql` file."""
+        return {name: location for name, location in self.tables().items() if is_query(location)}
 
     def destinations(self) -> dict[str, str]:
         """Give the parameters that are written to."""
@@ -201,7 +212,7 @@ class Spec(StepSections):
         """Copy the spec with `locate(key, path)` in place of each path, of data, encoders and Python files."""
         values = self.as_written()
         for key in (source.path for source in SOURCES.values()):
-            if (path := _value_at(values, key)) and is_path(path):
+            if path := _value_at(values, key):
                 _section(values, key)[key[-1]] = locate(key, path)
         for key in CODE_KEYS:
             if written := _value_at(values, key):

@@ -10,7 +10,9 @@ from shapeline.components.lib.core.settings import Settings
 
 Text = Annotated[str, Field(min_length=1)]
 
-_SOURCE_PORTS = [(port, port.source) for name in STEPS for port in load_step(name).ports if port.source]
+_SOURCE_PORTS = [
+    (port, port.source) for name in STEPS for port in load_step(name).ports if port.source and port.source.key
+]
 
 SOURCES = {port.channel: source for port, source in _SOURCE_PORTS}
 """The places of the user's that steps read or write, by their names as the pipeline's parameters."""
