@@ -124,6 +124,12 @@ def predict(
     allow_bad_rows: Annotated[
         bool, typer.Option("--allow-bad-rows", help="Give a row that cannot be read a blank prediction and a reason.")
     ] = False,
+    explain: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Add each row's N strongest features and their contributions.")
+    ] = 0,
+    explain_output: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The class, label or target to explain, if not the default.")
+    ] = None,
     overrides: ReadingOverrides = None,
     verbose: Verbose = False,
 ) -> None:
@@ -131,7 +137,7 @@ def predict(
     with exiting_on_error(verbose):
         from .scoring import predict_file
 
-        predict_file(model, data, out, overrides or [], keep or [], allow_bad_rows)
+        predict_file(model, data, out, overrides or [], keep or [], allow_bad_rows, explain, explain_output)
 
 
 @app.command()
