@@ -12,8 +12,8 @@ components:
             time.
           parameterType: STRING
         out:
-          description: A `.csv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions are
-            replaced.
+          description: A `.csv`, `.tsv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions
+            are replaced.
           parameterType: STRING
         settings:
           defaultValue: '{}'
@@ -83,8 +83,8 @@ root:
         description: A run's folder, its `model/`, or a `push.to` folder, which stands for its newest version at the time.
         parameterType: STRING
       out:
-        description: A `.csv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions are
-          replaced.
+        description: A `.csv`, `.tsv`, `.parquet` or `.jsonl` file, or a folder for `predictions.csv`. Earlier predictions
+          are replaced.
         parameterType: STRING
       settings:
         defaultValue: '{}'
