@@ -17,6 +17,7 @@ from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.components.lib.core.wording import counted, printable
 from shapeline.components.lib.scoring.target import check_out_folder
 from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.query.commands import queried
 from shapeline.pipelines.console.display import open_display
 from shapeline.pipelines.console.summary import metrics_summary
 from shapeline.pipelines.spec.load import reading_options, set_by_flags
@@ -47,10 +48,10 @@ def predict_file(
     model, options = find_model(Location(model_folder)), reading_options(overrides)
     if model in numbered_folders(Location(model_folder)):
         progress.say(f"The newest version is {model.name}.")
-    with open_display("Predicting") as display, progress.listening(display):
+    with open_display("Predicting") as display, progress.listening(display), queried(data, options) as source:
         from shapeline.components.lib.scoring.job import write_predictions
 
-        rows = write_predictions(model, data, Location(out), options, keep, allow_bad_rows, explain, explain_output)
+        rows = write_predictions(model, source, Location(out), options, keep, allow_bad_rows, explain, explain_output)
     progress.say(f"Wrote {counted(rows, 'row' if allow_bad_rows else 'prediction')} to {out}.")
 
 
@@ -64,8 +65,8 @@ def evaluate_file(model_folder: str, data: str, out: str, overrides: Sequence[st
     with open_display("Evaluating") as display, progress.listening(display):
         from shapeline.components.evaluate.new_data import evaluate_new_data
 
-        with full_disk_explained(folder):
-            metrics = evaluate_new_data(model, data, folder, sections.data, settings, champion)
+        with queried(data, sections.data) as source, full_disk_explained(folder):
+            metrics = evaluate_new_data(model, source, folder, sections.data, settings, champion)
     print(printable(f"{metrics_summary(metrics)}\n\nThe report is {display_path(folder / _REPORT)}."))
     raise_if_stopped(metrics)
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import OutputSummary, Scoring
+from shapeline.components.lib.artifacts.query_result import data_origin
 from shapeline.components.lib.checks.new_data import NewDataCheck
 from shapeline.components.lib.columns.cells import cell_text
 from shapeline.components.lib.columns.names import match_names
@@ -225,7 +226,7 @@ class ScoringJob:
             )
         return Scoring(
             model=self.model.uri,
-            data=self.data,
+            data=data_origin(self.data),
             location=self.target.file.uri,
             rows=counts.rows,
             blank_rows=counts.blank_rows,
