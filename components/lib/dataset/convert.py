@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapeline.components.lib.columns.cells import cell_text, is_text
+from shapeline.components.lib.columns.cells import cell_text
 from shapeline.components.lib.columns.nested import Nested
 from shapeline.components.lib.columns.numbers import EXACT_IN_FLOAT64
 from shapeline.components.lib.core import arrow
@@ -67,7 +67,7 @@ def parse_batch(
     batch: Batch, group: FileGroup, check_lengths: bool, has_fixed_features: bool
 ) -> tuple[pa.Table, list[BadRow]]:
     """Give a table of all of the batch's rows, and a BadRow for each invalid cell."""
-    columns, bad_rows, stacked = {}, [], _parse_stacked_numbers(batch, group)
+    columns, bad_rows, stacked = {}, [], _parse_stacked(batch, group)
     cells_of: dict[int, dict[str, str]] = {}
     for parser in group.parsers:
         name = parser.feature.name
@@ -93,19 +93,21 @@ def parse_batch(
     return pa.table(columns), bad_rows
 
 
-def _parse_stacked_numbers(batch: Batch, group: FileGroup) -> dict[str, pa.Array]:
-    """Parse a wide table's columns of numbers many at a time. A stack that has an invalid cell is left out."""
-    parsers, texts, forms = {}, {}, {}
-    for parser in group.parsers if batch.raw else ():
-        feature, column = parser.feature, group.column_of.get(parser.feature.name, "")
-        is_number = (feature.is_float or feature.is_integer) and not feature.shape
-        if is_number and column in batch.raw and column in batch.columns and is_text(batch.columns[column].type):
-            parsers[feature.name], texts[feature.name] = parser, batch.columns[column]
-            forms[feature.name] = feature.dtype, parser.format, batch.columns[column].type
+def _parse_stacked(batch: Batch, group: FileGroup) -> dict[str, pa.Array]:
+    """Parse short columns of one form many at a time. A stack that has an invalid cell is left out."""
+    columns, forms = {}, {}
+    for parser in group.parsers:
+        feature = parser.feature
+        column = group.column_of.get(feature.name, "")
+        if not feature.shape and column in batch.columns and column not in batch.wrapped:
+            columns[feature.name] = parser, (values := batch.columns[column]), (is_raw := column in batch.raw)
+            forms[feature.name] = feature.dtype, feature.kind, parser.format, parser.may_reshape, values.type, is_raw
     parsed, rows = {}, len(batch.rows)
     for names in arrow.blocks(forms, rows):
-        values, invalid = parsers[names[0]].value_parser.parse(pa.concat_arrays([texts[name] for name in names]), True)
-        if not len(invalid):
+        parser, _, is_raw = columns[names[0]]
+        stack = pa.concat_arrays([columns[name][1] for name in names])
+        values, invalid = parser.parse(stack, is_raw=is_raw, is_wrapped=False, check_lengths=True)
+        if not invalid:
             parsed.update({name: values.slice(number * rows, rows) for number, name in enumerate(names)})
     return parsed
 

@@ -44,6 +44,10 @@ def raw_dtype(feature: Feature) -> str:
     return "float32" if feature.dtype in _EXACT_IN_FLOAT32 else "float64"
 
 
+def _numpy_dtype(feature: Feature) -> np.dtype:
+    return np.dtype(object if raw_dtype(feature) == "string" else raw_dtype(feature))
+
+
 def raw_spec(feature: Feature, name: str | None = None) -> tf.TensorSpec:
     return tf.TensorSpec([None, *stored_shape(feature)], raw_dtype(feature), name=name)
 
@@ -119,7 +123,7 @@ def all_from_parsed(features: Sequence[Feature], values: TensorColumns, missing:
 def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarray:
     """Convert a feature table's column to a raw array."""
     array = whole(column) if isinstance(column, pa.ChunkedArray) else column
-    dtype = object if raw_dtype(feature) == "string" else np.dtype(raw_dtype(feature))
+    dtype = _numpy_dtype(feature)
     sizes = [len(array)]
     lengths_by_axis = []
     for size in stored_shape(feature):
@@ -127,7 +131,7 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
         sizes.append(min(int(lengths.max(initial=0)), _max_length(feature)) if size is None else size)
         lengths_by_axis.append(lengths)
         array = array.flatten()
-    if dtype is object:
+    if dtype.kind == "O":
         array = array.cast(pa.string()) if _is_digits(feature) else array
         contents = array.view(pa.binary()) if array.type == pa.string() else array.cast(pa.binary())
         values = (contents.fill_null(b"") if array.null_count else contents).to_numpy(zero_copy_only=False)
@@ -146,6 +150,18 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
     dense = np.full(math.prod(sizes), _fill(feature), dtype)
     dense[positions[inside]] = values[inside]
     return dense.reshape(sizes)
+
+
+def _stacked_from_arrow(features: Sequence[Feature], columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
+    """Convert scalar features of one raw dtype to [features, rows], and those of one Arrow type at once."""
+    by_type: dict[pa.DataType, list[int]] = defaultdict(list)
+    for position, column in enumerate(columns):
+        by_type[column.type].append(position)
+    stack = np.empty((len(columns), len(columns[0])), _numpy_dtype(features[0]))
+    for arrow_type, positions in by_type.items():
+        chunks = pa.chunked_array([chunk for position in positions for chunk in columns[position].chunks], arrow_type)
+        stack[positions] = from_arrow(features[positions[0]], chunks).reshape(len(positions), -1)
+    return stack
 
 
 def undecodable(error: Exception) -> DataError:
@@ -207,10 +223,11 @@ class PackedInputs:
         ]
 
     def from_arrow(self, rows: pa.Table) -> list[tf.Tensor]:
-        packed = []
+        columns, packed = dict(zip(rows.column_names, rows.columns, strict=True)), []
         for group, spec in zip(self._groups, self.specs, strict=True):
-            columns = [from_arrow(feature, rows[feature.name]) for feature in group]
-            packed.append(tf.constant(columns[0] if group[0].shape else np.stack(columns), spec.dtype))
+            own = [columns[feature.name] for feature in group]
+            values = from_arrow(group[0], own[0]) if group[0].shape else _stacked_from_arrow(group, own)
+            packed.append(tf.convert_to_tensor(values, spec.dtype))
         return packed
 
     def pack(self, raw: Tensors) -> list[tf.Tensor]:
