@@ -21,8 +21,6 @@ _VERSION_TAG = "shapeline.version"
 _LOCATION_TAG = "shapeline.location"
 _MAX_VALUE_LENGTH = 6000
 _MAX_DIGEST_LENGTH = 32
-_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
-"""Without this, MLflow's pages take the experiment for the evaluation of a language model."""
 _MLMODEL = {"flavors": {"python_function": {"loader_module": "shapeline.components"}}}
 """With this file beside it, `mlflow.pyfunc.load_model` opens a version through that module's `_load_pyfunc`."""
 
@@ -111,7 +109,7 @@ class MlflowRun:
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
     found = client.get_experiment_by_name(name)
-    return found.experiment_id if found else client.create_experiment(name, tags=_EXPERIMENT_TAGS)
+    return found.experiment_id if found else client.create_experiment(name)
 
 
 def _params(spec: dict[str, Any]) -> list[Param]:
