@@ -141,6 +141,23 @@ def predict(
 
 
 @app.command()
+def serve(
+    model: ModelPath,
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8501,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines call.")] = "127.0.0.1",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="In the URL; by default the spec's.")
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Serve predictions and explanations over HTTP, following a push.to folder's versions."""
+    with exiting_on_error(verbose):
+        from shapeline.pipelines.serving.server import serve
+
+        serve(model, host, port, name)
+
+
+@app.command()
 def evaluate(
     model: ModelPath,
     data: DataPath,

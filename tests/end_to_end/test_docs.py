@@ -49,7 +49,8 @@ def test_the_commands_of_the_local_pages_run_in_order(desk, shapeline):
     elsewhere = ("kubeflow", "scaling", "benchmarks", "reference", "weekly-loop")
     local = [page for page in PAGES if page.stem not in elsewhere]
     calls = [command[1:] for page in local for command in commands(page) if command[0] == "shapeline"]
-    for call in calls:
+    # A server does not end, so its own tests start it.
+    for call in (call for call in calls if call[0] != "serve"):
         ended = shapeline(*call, *(f"--set={each}" for each in SHORT if call[0] == "run"))
         assert ended.status == 0, (call, ended.stderr)
     assert len(pd.read_csv("predictions.csv")) == 344
@@ -68,7 +69,9 @@ def test_the_manuals_model_and_generator_train(desk):
 
 
 @pytest.mark.parametrize(
-    "text", [block for page in PAGES for block in blocks(page, "yaml")], ids=lambda text: text.split(":")[0]
+    "text",
+    [block for page in PAGES for block in blocks(page, "yaml") if "apiVersion" not in block],
+    ids=lambda text: text.split(":")[0],
 )
 def test_every_piece_of_a_spec_is_valid(text):
     piece = yaml.safe_load(text)
