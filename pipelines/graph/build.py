@@ -18,7 +18,7 @@ from shapeline.components.lib.step_api.kfp_executor import BESIDE_OUTPUTS, PER_T
 from shapeline.components.lib.step_api.signature import settings_text
 from shapeline.components.lib.training.decision_options import DecisionSettings
 from shapeline.pipelines.spec.model import Spec
-from shapeline.pipelines.spec.origin import origin_of
+from shapeline.pipelines.spec.origin import origin_of, tracked_job
 
 from .cluster_checks import check_for_kubeflow, check_for_vertex
 from .pods import Target, allow_late_retries, configure_pod, image_for, launcher_root, viewer_variables
@@ -41,6 +41,7 @@ class _Graph:
         self._spec, self.target = spec, target
         self.channels = dict(parameters)
         """The pipeline's parameters, and the latest output of each name."""
+        self._tracking = _tracking_arguments(spec, target)
 
     def add(
         self,
@@ -71,9 +72,12 @@ class _Graph:
             workspace = f"{options.workspace.rstrip('/')}/{PER_TASK}" if options.workspace else BESIDE_OUTPUTS
             arguments |= {port.name: workspace for port in step.ports_of(Role.WORKSPACE)}
         artifacts = [*(port.name for port in step.ports_of(Role.INPUT)), *queried, *outputs]
-        component = container_component(step, image_for(options, has_gpu=gpus > 0), len(known), artifacts)
+        image = image_for(options, has_gpu=gpus > 0)
+        component = container_component(step, image, len(known), artifacts, self._tracking)
         spec = self._spec if step.settings_type is DecisionSettings else self._spec.without_decisions()
-        task = component(**arguments, settings=settings_text(spec.settings_for(step, **settings or {})))
+        task = component(
+            **arguments, **self._tracking, settings=settings_text(spec.settings_for(step, **settings or {}))
+        )
         # KFP keys its cache on the data's location, so it would miss new data at the same path.
         task.set_caching_options(False)
         configure_pod(task, name, pod_like or name, gpus, options, self.target)
@@ -98,6 +102,15 @@ def _add_queries(graph: _Graph, spec: Spec) -> None:
     for name in spec.queries():
         task = graph.add("query", settings={"database": spec.reading.database}, inputs={"sql": graph.channels[name]})
         graph.channels[name] = task.outputs["rows"]
+
+
+def _tracking_arguments(spec: Spec, target: Target) -> dict[str, str]:
+    """Give what each of a cluster's tasks needs to log its part of the run. Our own runners log the whole of it."""
+    last = "predict" if spec.predict else "write_tfrecords" if not spec.label else "push" if spec.push else "model_gate"
+    if target is Target.OWN_RUNNER or not (job := tracked_job(spec, target, last)):
+        return {}
+    # Kubeflow fills in this placeholder only where it is a parameter's whole value.
+    return {"tracking": job.model_dump_json(), "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
 
 
 def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -> None:
