@@ -46,6 +46,7 @@ def search(
     from shapeline.components.lib.artifacts.model_card import ModelCard
     from shapeline.components.lib.checks.reference import write_reference
     from shapeline.components.lib.core import progress
+    from shapeline.components.lib.models.background import write_background
     from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.seen_rows import write_seen_rows
 
@@ -62,6 +63,7 @@ def search(
         apply_decisions(decisions, folder)
         adanet.store.discard_unused()
         write_seen_rows(records, Model(folder), known=trained)
+        write_background(records, Model(folder), known=trained)
         write_reference(Model(folder), schema, statistics)
 
 

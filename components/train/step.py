@@ -17,6 +17,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         first_job,
         train_first_model,
     )
+    from shapeline.components.lib.models.background import write_background
     from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.export import export_model
     from shapeline.components.lib.models.seen_rows import write_seen_rows
@@ -36,6 +37,7 @@ def train(records: Input[Records], model: Output[Model], settings: TrainSettings
         export_model(data, Ensemble.of(member), trace, folder)
         apply_decisions(decisions, folder)
         write_seen_rows(records, Model(folder))
+        write_background(records, Model(folder))
 
 
 def check_model(schema: Input[Schema], shapes: Output[ShapeReport], settings: TrainSettings) -> None:
