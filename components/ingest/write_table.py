@@ -42,8 +42,8 @@ from shapeline.components.lib.tasks import TASKS
 from .splits import SplitKeys, StagedKeys, assign_splits, check_time_feature, open_champions
 
 _STAGING = ".staging"
-_OPTIONS_NOT_STORED = {"split", "keep_all_rows", "missing", "decimal", "date_order"}
-"""The first two do not apply to new data, and the others are stored by column."""
+_OPTIONS_NOT_STORED = {"database", "split", "keep_all_rows", "missing", "decimal", "date_order"}
+"""The first three do not apply to new data, and the others are stored by column."""
 
 
 @dataclass(frozen=True)
