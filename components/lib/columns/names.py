@@ -10,9 +10,14 @@ from shapeline.components.lib.core.errors import DataError, SpecError, suggestio
 from shapeline.components.lib.core.wording import listed
 
 
+def nfc(text: str) -> str:
+    """Give the one form that stands for all of Unicode's ways to write a text."""
+    return unicodedata.normalize("NFC", text)
+
+
 def fold(name: str) -> str:
     """Normalize a name, so that letter case and spacing do not matter."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    return nfc(" ".join(name.split())).casefold()
 
 
 def match_names(wanted: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
