@@ -10,19 +10,28 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 
 from .encoder import Modality, TensorEncoder, UserInput, is_numeric, value_count
-from .raw import LONGEST_SEQUENCE, Specs, Tensors
+from .raw import Specs, Tensors
 from .time_steps import TimeSteps, summary_statistics
 from .transforms import length_to_keep, moments, soft_clip
 
 _MAX_WIDTH_AS_NUMBERS = 32
 _MAX_COLUMNS = 1024
+_MAX_STEPS = 16_384
 
 
-def _cut_or_pad(values: tf.Tensor, sizes: Sequence[int], fill: float) -> tf.Tensor:
-    """Cut or pad every axis but the batch to a fixed size."""
-    cut = values[(slice(None), *(slice(size) for size in sizes))]
-    padding = [[0, 0], *([0, size - tf.shape(cut)[axis]] for axis, size in enumerate(sizes, 1))]
-    return tf.ensure_shape(tf.pad(cut, padding, constant_values=fill), [None, *sizes])
+def _resized(values: tf.Tensor, axis: int, size: int) -> tf.Tensor:
+    """Give an axis a fixed size. Shorter rows are padded with NaN, and longer ones average neighbouring steps."""
+    order = [0, axis, *(other for other in range(1, len(values.shape)) if other != axis)]
+    steps = tf.transpose(values, order)
+    is_present = ~tf.math.is_nan(steps)
+    rows, positions = tf.shape(steps, tf.int64)[0], tf.range(tf.shape(steps, tf.int64)[1])
+    is_real = tf.reduce_any(is_present, axis=list(range(2, len(values.shape))))
+    lengths = tf.reduce_max(tf.cast(is_real, tf.int64) * (positions + 1), axis=1, keepdims=True)
+    targets = tf.minimum(positions * size // tf.maximum(lengths, size), size - 1) + size * tf.range(rows)[:, None]
+    totals = tf.math.unsorted_segment_sum(tf.where(is_present, steps, tf.zeros_like(steps)), targets, rows * size)
+    counts = tf.math.unsorted_segment_sum(tf.cast(is_present, steps.dtype), targets, rows * size)
+    means = tf.reshape(totals / counts, [rows, size, *tf.unstack(tf.shape(steps, tf.int64))[2:]])
+    return tf.transpose(means, np.argsort(order))
 
 
 def _extents(present: np.ndarray, axis: int) -> np.ndarray:
@@ -43,17 +52,20 @@ class SeriesEncoder(TensorEncoder):
     def fit(self, sample: Sequence[tf.Tensor]) -> None:
         present = [~np.isnan(raw) for raw in sample]
         self._sizes = [
-            size or length_to_keep(np.concatenate([_extents(each, axis) for each in present]), LONGEST_SEQUENCE)
+            size or length_to_keep(np.concatenate([_extents(each, axis) for each in present]), _MAX_STEPS)
             for axis, size in enumerate(self.feature.shape, 1)
         ]
-        self.note = f"standardised; cut or zero-padded to {self._sizes[0]} steps"
+        self.note = f"standardised; zero-padded or averaged down to {self._sizes[0]:,} steps"
         values = np.concatenate([self._as_steps(raw) for raw in sample])
         self._mean, self._deviation = moments(values)
         scaled_by = (each.reshape(self._sizes[1:]) for each in (self._mean, self._deviation))
         self.steps = TimeSteps.fit(self.feature.shape, values.reshape(-1, *self._sizes), *scaled_by)
 
     def _as_steps(self, raw: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(_cut_or_pad(raw, self._sizes, np.nan), [-1, self._sizes[0], math.prod(self._sizes[1:])])
+        for axis, size in enumerate(self._sizes, 1):
+            if raw.shape[axis] != size:
+                raw = _resized(raw, axis, size)
+        return tf.reshape(raw, [-1, self._sizes[0], math.prod(self._sizes[1:])])
 
     def encode(self, raw: tf.Tensor) -> tf.Tensor:
         scaled = tf.cast((self._as_steps(raw) - self._mean) / self._deviation, tf.float32)
@@ -88,10 +100,16 @@ class VectorEncoder(TensorEncoder):
         return tf.where(tf.math.is_nan(scaled), 0.0, soft_clip(scaled))
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
-        """Return all values, or evenly spaced ones if there are too many."""
-        count = math.prod(prepared[self.key].shape[1:])
-        positions = np.linspace(0, count - 1, min(count, _MAX_COLUMNS)).round().astype(np.int32)
-        return tf.gather(tf.reshape(prepared[self.key], [-1, count]), positions, axis=1)
+        """Return all values, or the means of neighbouring steps if there are too many."""
+        shape = prepared[self.key].shape[1:]
+        count = math.prod(shape)
+        values = tf.reshape(prepared[self.key], [-1, count])
+        if count <= _MAX_COLUMNS:
+            return values
+        by_channel = np.moveaxis(np.arange(count).reshape(shape), self.steps.axis if self.steps else -1, -1)
+        columns = np.argsort(by_channel.ravel()) * _MAX_COLUMNS // count
+        totals = tf.transpose(tf.math.unsorted_segment_sum(tf.transpose(values), columns, _MAX_COLUMNS))
+        return totals / np.bincount(columns).astype(np.float32)
 
 
 class EmbeddingEncoder(VectorEncoder):

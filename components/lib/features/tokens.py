@@ -10,11 +10,11 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 
 from .encoder import Modality, TensorEncoder, UserInput, value_count
-from .raw import LONGEST_SEQUENCE, Specs, Tensors, raw_dtype
+from .raw import Specs, Tensors, raw_dtype
 from .transforms import Vocabularies, frequent, keys_of, length_to_keep
 
 _MIN_COUNT, _MAX_TOKENS = 2, 30_000
-_MAX_WORDS = 256
+_MAX_LENGTH = 4096
 _MAX_COLUMNS = 200
 
 
@@ -31,7 +31,7 @@ class TokenEncoder(TensorEncoder):
     def fit(self, sample: Sequence[tf.Tensor]) -> None:
         batches = [self._split(raw) for raw in sample]
         lengths = np.concatenate([tokens.row_lengths() for tokens in batches])
-        self._length = length_to_keep(lengths, _MAX_WORDS if is_text(self.feature) else LONGEST_SEQUENCE)
+        self._length = length_to_keep(lengths, _MAX_LENGTH)
         keys = np.concatenate([keys_of(tokens.flat_values) for tokens in batches])
         self._vocabulary = Vocabularies([frequent(keys, _MIN_COUNT, _MAX_TOKENS)])
         if self.feature.kind == "category" and raw_dtype(self.feature) == "string":
@@ -39,11 +39,11 @@ class TokenEncoder(TensorEncoder):
             self.spellings = {self.feature.name: retypable(values, _MIN_COUNT)}
         self._id_count = self._vocabulary.sizes[0] + 1
         self.vocabulary_sizes = [self._id_count]
-        self.note = f"{self._id_count:,} token ids; cut or zero-padded to {self._length}"
+        self.note = f"{self._id_count:,} token ids; zero-padded or thinned to {self._length:,}"
 
     def _split(self, raw: tf.Tensor) -> tf.RaggedTensor:
         if is_text(self.feature):
-            return split_words(lower_case(joined_text(self.feature, raw, 64 * _MAX_WORDS)))
+            return split_words(lower_case(joined_text(self.feature, raw)))
         flat = _flattened(raw)
         present = tf.not_equal(flat, "") if flat.dtype == tf.string else ~tf.math.is_nan(flat)
         return tf.ragged.boolean_mask(flat, present)
@@ -52,7 +52,22 @@ class TokenEncoder(TensorEncoder):
         tokens = self._split(raw)
         ids = self._vocabulary(keys_of(tokens.flat_values)[:, None])[:, 0] + 1
         shape = [None, self._length]
-        return tf.ensure_shape(tokens.with_flat_values(ids).to_tensor(0, shape=shape), shape)
+        return tf.ensure_shape(self._thinned(tokens.with_flat_values(ids)).to_tensor(0, shape=shape), shape)
+
+    def _thinned(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        """Shorten the rows that are too long: drop repeats first, then unknown tokens, and then the rarest."""
+        rows, values, lengths = ids.value_rowids(), tf.cast(ids.flat_values, tf.int64), ids.row_lengths()
+        places = tf.where(tf.gather(lengths, rows) > self._length)[:, 0]
+        rows, values = tf.gather(rows, places), tf.gather(values, places)
+        distinct, which = tf.unique(rows * self._id_count + values)
+        is_first = tf.gather(tf.math.unsorted_segment_min(places, which, tf.size(distinct)), which) == places
+        ranks = tf.where(is_first, tf.where(values > 1, values, self._id_count), self._id_count + 1)
+        by_rank = tf.gather(places, tf.argsort(rows * (self._id_count + 2) + ranks, stable=True))
+        dropped = by_rank[places - tf.gather(ids.row_starts(), rows) >= self._length]
+        is_kept = tf.scatter_nd(dropped[:, None], tf.ones_like(dropped), tf.shape(ids.flat_values, tf.int64)) == 0
+        return tf.RaggedTensor.from_row_lengths(
+            ids.flat_values[is_kept], tf.minimum(lengths, self._length), validate=False
+        )
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
         """Return the token count, and flags for unknown tokens and for each of the most frequent."""
@@ -76,13 +91,13 @@ def _flattened(raw: tf.Tensor) -> tf.Tensor:
     return tf.reshape(raw, [tf.shape(raw)[0], tf.reduce_prod(tf.shape(raw)[1:])])
 
 
-def joined_text(feature: Feature, raw: tf.Tensor, max_bytes: int) -> tf.Tensor:
-    """Join each row's texts, and keep the start."""
+def joined_text(feature: Feature, raw: tf.Tensor) -> tf.Tensor:
+    """Join each row's texts."""
     flat = _flattened(raw)
     if feature.is_ragged:
-        # Padding depends on the other rows, so it must not count towards the length that is kept.
+        # Padding depends on the other rows, so it must add no spaces.
         flat = tf.ragged.boolean_mask(flat, tf.not_equal(flat, ""))
-    return tf.strings.substr(tf.strings.reduce_join(flat, axis=1, separator=" "), 0, max_bytes)
+    return tf.strings.reduce_join(flat, axis=1, separator=" ")
 
 
 def lower_case(text: tf.Tensor) -> tf.Tensor:

@@ -20,7 +20,6 @@ from shapeline.components.lib.training.training_data import Splits, TrainingData
 from .feature_maps import FeatureMap, sparse_rows
 
 TEXT_ROW = "text_row"
-_MAX_TEXT_BYTES = 16_384
 
 _HASHES = (1 << 40) - 87
 """A prime, small enough that a hash times the multiplier, or beside its row's number, fits in 63 bits."""
@@ -39,7 +38,7 @@ class Texts:
         lengths = [0]
         with self._file.open("wb") as file, tf.device("CPU:0"):
             for raw in batches:
-                texts = tf.stack([joined_text(each, raw[each.name], _MAX_TEXT_BYTES) for each in features], axis=1)
+                texts = tf.stack([joined_text(each, raw[each.name]) for each in features], axis=1)
                 file.write(b"".join(texts.numpy().ravel()))
                 lengths.append(tf.strings.length(texts).numpy().ravel())
         self._bounds = np.cumsum(np.hstack(lengths), dtype=np.int64)
@@ -58,7 +57,7 @@ class Texts:
 
 
 def text_features(data: TrainingData) -> list[Feature]:
-    return [feature for feature in data.contract.inputs if is_text(feature)]
+    return [feature for feature in data.contract.training_features if is_text(feature)]
 
 
 def texts_of(data: TrainingData) -> Texts:
@@ -102,7 +101,7 @@ class Ngrams(FeatureMap):
 
     def _ngram_counts(self, tensors: Tensors) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the row, the hash and the count of each distinct n-gram of each row."""
-        symbols = self._symbols(lower_case(joined_text(self._feature, tensors[self.keys[0]], _MAX_TEXT_BYTES)))
+        symbols = self._symbols(lower_case(joined_text(self._feature, tensors[self.keys[0]])))
         rows, values = symbols.value_rowids(), symbols.flat_values
         hashes, found = tf.ones_like(values), []
         for length in range(1, self._lengths.stop):

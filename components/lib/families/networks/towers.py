@@ -17,6 +17,8 @@ from .network import Network
 _MAX_TABLE_WIDTH = 768
 """Wide tables get fewer bins, waves or dimensions per column, which bounds the first layer's cost."""
 _MAX_PATCHES = 64
+_MAX_STEPS = 1024
+"""In a longer sequence, neighbouring steps are joined until there are no more than this."""
 
 
 class Inputs:
@@ -111,6 +113,8 @@ def _pool_sequence(
 ) -> keras.KerasTensor:
     """Reduce [rows, steps, values] to one vector per row. `mask` is false where a step is padding."""
     units = 2 * design.filters
+    if (stride := math.ceil(steps.shape[1] / _MAX_STEPS)) > 1:
+        steps, mask = _joined_steps(steps, mask, stride, units, is_embedded)
     if design.sequences == "recurrent":
         # cuDNN's kernel rejects a mask with a gap or an empty row, and both occur.
         steps = keras.layers.GRU(units, return_sequences=True, use_cudnn=False)(steps)
@@ -121,6 +125,15 @@ def _pool_sequence(
     elif not is_embedded:
         steps = keras.layers.Dense(units, activation="relu")(steps)
     return MaskedPooling()(steps, mask)
+
+
+def _joined_steps(
+    steps: keras.KerasTensor, mask: keras.KerasTensor, stride: int, units: int, is_embedded: bool
+) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+    """Make one step of every `stride`, and give its mask."""
+    pool = keras.layers.MaxPooling1D(stride, padding="same", data_format="channels_last")
+    joined = pool(steps) if is_embedded else keras.layers.Conv1D(units, stride, stride, padding="same")(steps)
+    return joined, pool(keras.ops.cast(keras.ops.expand_dims(mask, -1), steps.dtype))[:, :, 0]
 
 
 def _last_step(steps: keras.KerasTensor, mask: keras.KerasTensor) -> keras.KerasTensor:

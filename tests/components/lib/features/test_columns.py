@@ -59,7 +59,7 @@ def test_a_vector_is_flattened_to_a_bounded_width(shape, width):
     vector, prepared = fitted(np.random.default_rng(0).normal(size=(5, *shape)).astype(np.float32), shape)
     columns, flat = vector.columns(prepared).numpy(), prepared["x"].numpy().reshape(5, -1)
     assert columns.shape == (5, width)
-    np.testing.assert_array_equal(columns[:, [0, -1]], flat[:, [0, -1]])
+    np.testing.assert_allclose(columns[:, 0], flat[:, : round(flat.shape[1] / width)].mean(axis=1), atol=1e-6)
 
 
 def test_tokens_give_their_count_and_flags_for_unknown_and_common_ones():
