@@ -86,8 +86,12 @@ class _PairedTest:
         self._samples = [Reservoir(_SAMPLE_BYTES, (), np.random.default_rng(abs(seed))) for _ in range(2)]
         self._rows = self._seen_rows = self._other_class_rows = 0
 
-        self._inputs = [feature.name for feature in self._earlier.card.contract.inputs]
-        leaks = list(match_names(self._inputs, [leak.column for leak in ignored_leaks]))
+        earlier = self._earlier.card.contract
+        self._inputs = [feature.name for feature in earlier.inputs]
+        # A column that both models' transforms read is no advantage of the earlier one.
+        transformed = {feature.name for feature in challenger.contract.inputs}
+        used = [*(each.name for each in earlier.training_features), *(n for n in self._inputs if n not in transformed)]
+        leaks = list(match_names(list(dict.fromkeys(used)), [leak.column for leak in ignored_leaks]))
         self._is_unfit, self._obstacle = bool(leaks), ""
         if leaks:
             self._obstacle = f"It reads {listed(leaks)}, which leaks the label and is now ignored."

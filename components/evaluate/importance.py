@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shapeline.components.lib.artifacts.metrics import Importance
 from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.features.derived import Transform
 
 from .scored_rows import ScoredRows
 
@@ -25,8 +26,17 @@ Predict = Callable[[pa.Table], np.ndarray]
 class _Shuffler:
     """Measures the rise in loss when groups of columns are shuffled, many groups to one call of the model."""
 
-    def __init__(self, predict: Predict, table: pa.Table, rows: ScoredRows, width: int, random: np.random.Generator):
+    def __init__(
+        self,
+        predict: Predict,
+        transform: Transform | None,
+        table: pa.Table,
+        rows: ScoredRows,
+        width: int,
+        random: np.random.Generator,
+    ):
         self._predict = predict
+        self._transform = transform
         self._table = table
         self._rows = rows
         self._groups_per_call = max(1, VALUES_PER_CALL // (width * len(rows)))
@@ -44,9 +54,22 @@ class _Shuffler:
                 name: column.take(np.concatenate([order if name in group else unmoved for group in call]))
                 for name, column in zip(self._table.column_names, self._table.columns, strict=True)
             }
-            for outputs in np.split(self._predict(pa.table(stacked)), len(call)):
+            table = _derived_again(self._transform, pa.table(stacked), call) if self._transform else pa.table(stacked)
+            for outputs in np.split(self._predict(table), len(call)):
                 losses.append(self._rows.with_outputs(outputs).loss)
         return np.array(losses) - self._unshuffled_loss
+
+
+def _derived_again(transform: Transform, stacked: pa.Table, groups: Sequence[set[str]]) -> pa.Table:
+    """Let shuffled raw columns change the derived ones, but for those that are shuffled themselves."""
+    derived, size = transform.added_to(stacked), len(stacked) // len(groups)
+    for name in (feature.name for feature in transform.derives):
+        parts = [
+            (stacked if name in group else derived)[name].slice(at * size, size) for at, group in enumerate(groups)
+        ]
+        column = pa.chunked_array([chunk for part in parts for chunk in part.chunks], derived[name].type)
+        stacked = stacked.set_column(stacked.column_names.index(name), name, column)
+    return stacked
 
 
 def _values_per_row(table: pa.Table, inputs: Sequence[Feature]) -> int:
@@ -73,9 +96,17 @@ def _shortlist(names: list[str], shuffler: _Shuffler, random: np.random.Generato
 
 
 def permutation_importance(
-    predict: Predict, inputs: Sequence[Feature], table: pa.Table, rows: ScoredRows, random: np.random.Generator
+    predict: Predict,
+    inputs: Sequence[Feature],
+    table: pa.Table,
+    rows: ScoredRows,
+    random: np.random.Generator,
+    transform: Transform | None = None,
 ) -> tuple[list[Importance], int]:
-    """Rank the inputs, or a shortlist of GROUPS of them, and tell how many rows were shuffled."""
+    """Rank the inputs, or a shortlist of GROUPS of them, and tell how many rows were shuffled.
+
+    With a `transform`, the table has the derived columns too, and `predict` takes them as they are.
+    """
     with_weight = np.flatnonzero(rows.weights > 0)
     if len(inputs) < 2 or len(with_weight) < 2:
         return [], 0
@@ -87,7 +118,7 @@ def permutation_importance(
     repeats = int(np.clip(REPEATS_RANGE[0] + (budget // count - trials) // shortlisted, *REPEATS_RANGE))
 
     chosen = random.choice(with_weight, count, replace=False)
-    shuffler = _Shuffler(predict, table.take(chosen).combine_chunks(), rows[chosen], width, random)
+    shuffler = _Shuffler(predict, transform, table.take(chosen).combine_chunks(), rows[chosen], width, random)
     names = _shortlist([feature.name for feature in inputs], shuffler, random)
     rises = np.array([shuffler.rises([[name] for name in names]) for _ in range(repeats)])
     ranking = [

@@ -77,7 +77,7 @@ def infer_contract(
         split_time=index.split_time,
     )
     named = {name for name, given in settings.features.items() if given.kind}
-    leaks = list(find_leaks(sample, contract, [feature for feature in contract.inputs if feature.name not in named]))
+    leaks = list(find_leaks(sample, contract, [each for each in contract.training_features if each.name not in named]))
     ignored = [feature for feature in contract.features if declared.get(feature.name) == feature.kind == "ignore"]
     notes = SchemaNotes(
         curated=curated is not None,

@@ -70,7 +70,7 @@ def adopted_schema(curated: Location, contract: Contract, settings: SchemaSettin
         if entry is not None:
             _check_comparators(entry, feature, curated)
         given = settings.features.get(feature.name, FeatureSettings())
-        if entry is None and feature.name in settings.features:
+        if entry is None and (feature.name in settings.features or feature.derived):
             entry = schema.feature.add(name=feature.name, type=pbtxt.type_of(feature))
         if entry is not None and (given.dtype or entry.type == pbtxt.type_of(feature)):
             if entry.type != pbtxt.type_of(feature):

@@ -10,9 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Part, SourceFile, TableIndex
+from shapeline.components.lib.artifacts.table import (
+    FILE_COLUMN,
+    ROW_COLUMN,
+    Part,
+    SourceFile,
+    TableIndex,
+    write_parquet,
+)
 from shapeline.components.lib.columns.cells import MARKERS
 from shapeline.components.lib.columns.names import require_columns
 from shapeline.components.lib.core import limits
@@ -22,6 +28,7 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.user_source import columns_named_in
 from shapeline.components.lib.dataset.convert import (
     Converted,
     columns_with_long_integers,
@@ -110,12 +117,22 @@ def _declared_features(settings: IngestSettings, curated_schema: str) -> dict[st
     return declared
 
 
+def _parsed_for_transform(
+    declared: Mapping[str, FeatureSettings], transform: str | None
+) -> Mapping[str, FeatureSettings]:
+    """Have the ignored columns that a transform names parsed as inputs are. It cannot be traced until they are."""
+    ignored = [name for name, feature in declared.items() if feature.kind == "ignore"]
+    named = columns_named_in(transform, ignored) if transform else []
+    return {**declared, **{name: declared[name].model_copy(update={"kind": None}) for name in named}}
+
+
 def _open(
     table: Location, locations: Sequence[str], settings: IngestSettings, declared: Mapping[str, FeatureSettings]
 ) -> Dataset:
     images = [name for name, feature in declared.items() if feature.kind == "image"]
     options = ReadOptions.of(settings, image_columns=images, declared_columns=settings.features, label=settings.label)
-    planner = InferencePlanner(options, declared, labels_are_classes=_is_classification(settings) is True)
+    to_parse = _parsed_for_transform(declared, settings.transform)
+    planner = InferencePlanner(options, to_parse, labels_are_classes=_is_classification(settings) is True)
     (table / TableIndex.file_name).remove()
     on_workers = functools.partial(map_pieces, scratch=table / _STAGING, settings=settings.beam)
     dataset = open_dataset([open_source(each, options) for each in locations], planner, on_workers, table / _STAGING)
@@ -123,7 +140,8 @@ def _open(
         dataset.require_rows(number, location)
     if names := [feature.name for feature in dataset.features]:
         require_columns("label", settings.label, names)
-        require_columns("features", settings.features, names)
+        # With a transform they may be derived columns, and the next step checks them.
+        require_columns("features", () if settings.transform else settings.features, names)
         require_columns("data.id", [settings.id], names)
         require_columns("data.split", [settings.split.key, settings.split.time], names)
     dataset.raise_ambiguities()
@@ -233,7 +251,7 @@ def _split_piece(table: Location, piece: _Piece) -> list[Part]:
 
 def _write_part(table: Location, piece: _Piece, split: str, rows: pa.Table) -> Part:
     path = f"{split}/{piece.name}.parquet"
-    _write_parquet(rows, table / path)
+    write_parquet(rows, table / path)
     return Part(path=path, split=split, rows=len(rows), bytes=rows.nbytes)
 
 
@@ -243,13 +261,6 @@ def _kept_markers(rows: pa.Table) -> dict[str, list[str]]:
         if column.type == pa.string() and len(found := column.filter(pc.is_in(column, markers))):
             kept[name] = found.unique().to_pylist()
     return kept
-
-
-def _write_parquet(rows: pa.Table, file: Location) -> None:
-    # Bytes are most often image files, which are compressed already.
-    compression = "none" if pa.binary() in rows.schema.types else "snappy"
-    with file.open_write() as sink:
-        pq.write_table(rows, sink, version="2.6", compression=compression, use_dictionary=False, write_statistics=False)
 
 
 def _unreadable_path(piece: _Piece) -> str:
@@ -294,7 +305,9 @@ def _index(
     for piece, result in zip(pieces, written, strict=True):
         unreadable[piece.split] += result.unreadable
     rows = {split: unreadable[split] + sum(part.rows for part in parts if part.split == split) for split in SPLITS}
-    features = with_flag(dataset.features, "has_missing", (name for each in written for name in each.missing))
+    # Records that are read as data describe their columns as the run that wrote them had them.
+    raw = (each.model_copy(update={"derived": None, "transform_reads_as": None}) for each in dataset.features)
+    features = with_flag(raw, "has_missing", (name for each in written for name in each.missing))
     return TableIndex(
         features=with_flag(features, "has_long_integers", (name for each in written for name in each.long_integers)),
         reading=_stored_reading(dataset, written, settings),

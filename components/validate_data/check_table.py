@@ -38,7 +38,7 @@ def check_table(
     policy.check_columns(contract.features, history.features if history else ())
 
     constraints = curated_schema.row_constraints(curated, contract.features)
-    checker = RowChecker(contract.features, contract, constraints, policy)
+    checker = RowChecker([feature.as_parsed for feature in contract.features], contract, constraints, policy)
     # Splits that were drawn at random from the same files cannot differ.
     may_differ = len(index.sources) > 1 or contract.split_time is not None or settings.max_skew is not None
     sampler = TableSampler(index, out / ".sample") if history or may_differ else None

@@ -24,17 +24,26 @@ def check_drift(
     sample: Sample, history: History, contract: Contract, constant: Sequence[str], policy: Policy
 ) -> ColumnFindings:
     # A constant column is left out of the model, but one that varied in the baseline is stuck.
-    used = [each for each in contract.features if each.kind != "ignore" or each.name in constant]
+    used = [each.as_parsed for each in contract.features if each.as_parsed.kind != "ignore" or each.name in constant]
+    history = _without_redefined(history, contract)
     subsets, probes = _new_rows(sample, history, contract)
     findings = Validator(history, "the baseline", sample, used, contract).validate(subsets, policy, "max_drift", probes)
-    findings.anomalies += _added_and_removed_columns(history, contract.features)
+    findings.anomalies += _added_and_removed_columns(history, contract.raw_features)
     return findings
+
+
+def _without_redefined(history: History, contract: Contract) -> History:
+    """Forget the columns that other code derives now, or none does. That they differ says nothing of the data."""
+    digests = {each.name: each.derived.digest for each in contract.features if each.derived}
+    same = {name: own for name, own in history.features.items() if own.transform_digest == digests.get(name, "")}
+    pairs = [pair for pair in history.ordered_pairs if set(pair) <= same.keys()]
+    return history.model_copy(update={"features": same, "ordered_pairs": pairs})
 
 
 def _added_and_removed_columns(history: History, features: Sequence[Feature]) -> Iterator[Anomaly]:
     names = {feature.name for feature in features}
-    for name in history.features:
-        if name not in names:
+    for name, own in history.features.items():
+        if name not in names and not own.transform_digest:
             yield Anomaly(
                 feature=name,
                 severity="error",
@@ -57,7 +66,7 @@ def check_skew(sample: Sample, contract: Contract, policy: Policy, has_baseline:
         splits = [split for split in splits if split in own_files | newest]
     if not splits or not len(sample.rows_in("train")):
         return ColumnFindings()
-    used = [feature for feature in contract.features if feature.kind != "ignore"]
+    used = contract.used_features
     history = learn_history(sample.take(sample.rows_in("train")), used, contract.split_time, contract.labels)
     subsets = [_split(sample, split) for split in splits]
     findings = Validator(history, "train", sample, used, contract).validate(subsets, policy, "max_skew")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex, accepted_rows
 from shapeline.components.lib.artifacts.manifest import Manifest, Shard
-from shapeline.components.lib.artifacts.table import TableIndex
+from shapeline.components.lib.artifacts.table import TRANSFORM_FOLDER, TableIndex
 from shapeline.components.lib.core.beam import map_pieces
 from shapeline.components.lib.core.contract import SPLITS, Contract
 from shapeline.components.lib.core.errors import DataError
@@ -39,6 +39,7 @@ def write_accepted_rows(
 
     work = functools.partial(_write_planned, table, index, findings, records, manifest)
     with writing_records(records, manifest):
+        (table / TRANSFORM_FOLDER).copy_to(records / TRANSFORM_FOLDER)
         written = map_pieces("writing records", work, pieces, Shard, records, settings.beam)
         for piece, shard in zip(pieces, written, strict=True):
             manifest.splits.setdefault(piece.split, []).append(shard)

@@ -14,6 +14,8 @@ FILE_COLUMN = "__shapeline_file__"
 """int32: an index into `TableIndex.sources`."""
 ROW_COLUMN = "__shapeline_row__"
 """int64: the line or row in that file, from 1."""
+TRANSFORM_FOLDER = "transform"
+"""Where a table, records or a model with derived columns keeps the SavedModel that derives them."""
 
 
 def arrow_type(feature: Feature) -> pa.DataType:
@@ -28,6 +30,13 @@ def arrow_type(feature: Feature) -> pa.DataType:
     for _ in feature.shape:
         element = pa.list_(element)
     return element
+
+
+def write_parquet(rows: pa.Table, file: Location) -> None:
+    # Bytes are most often image files, which are compressed already.
+    compression = "none" if pa.binary() in rows.schema.types else "snappy"
+    with file.open_write() as sink:
+        pq.write_table(rows, sink, version="2.6", compression=compression, use_dictionary=False, write_statistics=False)
 
 
 class SourceFile(BaseModel):

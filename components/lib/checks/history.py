@@ -64,6 +64,7 @@ def learn_history(sample: Sample, features: Sequence[Feature], time: str | None,
         for feature in features:
             column, holds = sample.column(feature.name), value_type(feature)
             own = FeatureHistory(holds=holds, is_list=is_list(feature), signals={})
+            own.transform_digest = feature.derived.digest if feature.derived else ""
             if own.is_list and holds == "numbers" and not feature.is_ragged:
                 own.patterns = learn_patterns(column)
             for name, descriptor in descriptors_of(column, own).items():

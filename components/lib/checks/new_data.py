@@ -4,10 +4,10 @@ import functools
 import pickle
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, Self
+from typing import IO, TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from shapeline.components.lib.compat.reading import reading_options_for
 from shapeline.components.lib.core import arrow, progress
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import nearest
-from shapeline.components.lib.core.faults import Fault, merge_faults
+from shapeline.components.lib.core.faults import Fault, Place, merge_faults
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed, quoted
 from shapeline.components.lib.dataset.convert import Converted
@@ -48,6 +48,9 @@ from .rejected import RejectedRow, cells_as_text, join_fragments, write_fragment
 from .rows import RowChecker, RowFindings
 from .sample import Reservoir
 from .validator import ColumnFindings, LimitKey, Subset, Validator
+
+if TYPE_CHECKING:
+    from shapeline.components.lib.features.derived import Transform
 
 _NO_HISTORY = "The model has no statistics of its training rows, so its inputs were only checked for blanks."
 _DEFAULT_POLICY = Policy()
@@ -78,8 +81,10 @@ class NewDataCheck:
     def __init__(self, model: Location, for_report: bool, policy: Policy = _DEFAULT_POLICY) -> None:
         """A report shows TFDV's statistics of the new rows. Otherwise only a curated schema can need them."""
         self.model, self.card, self._policy = model, ModelCard.read(model), policy
-        self._contract, self._features = self.card.contract, self.card.features_to_read
-        inputs, curated = self._contract.inputs, curated_schema_of(model)
+        self._contract, curated = self.card.contract, curated_schema_of(model)
+        derived = self._contract.derived_features
+        inputs, self._features = [*self._contract.inputs, *derived], [*self.card.features_to_read, *derived]
+        self.transform = _transform_of(model, self._contract) if derived else None
         self._trained_statistics = find_run_part(model, "statistics", Profile.is_in)
         self._history = read_history(self._trained_statistics, inputs)
         policy.check_columns(self._contract.features)
@@ -91,7 +96,7 @@ class NewDataCheck:
         self.total = _Tally()
 
     def observe(self, batch: Converted) -> None:
-        self.total.add(_check_batch(batch, self.checker, self.with_statistics))
+        self.total.add(_check_batch(batch, self.checker, self.transform, self.with_statistics))
 
     @cached_property
     def _statistics(self) -> DatasetFeatureStatistics | None:
@@ -164,12 +169,21 @@ class NewDataCheck:
     def write_for_report(self, folder: Location) -> None:
         """Write the model's inputs, and the statistics of the new rows beside those of train."""
         contract, splits = self._contract, {}
-        contract.model_copy(update={"features": contract.inputs, "labels": (), "task": None}).write(folder)
+        names = {feature.name for feature in self._features}
+        features = tuple(feature for feature in contract.features if feature.name in names)
+        contract.model_copy(update={"features": features, "labels": (), "task": None}).write(folder)
         for statistics in filter(None, [train_statistics(self._trained_statistics), self._statistics]):
             public = public_statistics(statistics, contract)
             write_statistics(folder / "statistics", public)
             splits[public.name] = profile_split(public)
         Profile(tfdv_ran=bool(splits), splits=splits).write(folder / "statistics")
+
+
+def _transform_of(model: Location, contract: Contract) -> "Transform":
+    # Without a transform, validating needs no TensorFlow.
+    from shapeline.components.lib.features.derived import Transform
+
+    return Transform.stored_in(model, contract)
 
 
 def check_files(
@@ -181,8 +195,8 @@ def check_files(
     dataset.announce()
     for note in check.skipped_checks():
         progress.warn(note)
-    scratch, numbers, features = folder / ".partials", range(len(dataset.chunks)), check.checker.features
-    work = functools.partial(_check_chunk, check.checker, check.with_statistics, dataset, scratch)
+    scratch, numbers, features = folder / ".partials", range(len(dataset.chunks)), check.card.contract.inputs
+    work = functools.partial(_check_chunk, check.checker, check.transform, check.with_statistics, dataset, scratch)
     (folder / REJECTED_FILE).remove()
     try:
         map_pieces("checking rows", work, numbers, type(None))
@@ -198,21 +212,38 @@ def check_files(
     return findings
 
 
-def _check_chunk(checker: RowChecker, with_statistics: bool, dataset: Dataset, scratch: Location, number: int) -> None:
+def _check_chunk(
+    checker: RowChecker,
+    transform: "Transform | None",
+    with_statistics: bool,
+    dataset: Dataset,
+    scratch: Location,
+    number: int,
+) -> None:
     total = _Tally()
     with (scratch / f"{number}.csv").open_write() as rejected:
         for batch in dataset.batches(dataset.chunks[number]):
-            total.add(_check_batch(batch, checker, with_statistics, rejected))
+            total.add(_check_batch(batch, checker, transform, with_statistics, rejected))
     (scratch / f"{number}.pickle").write_bytes(pickle.dumps(total))
 
 
 def _check_batch(
-    batch: Converted, checker: RowChecker, with_statistics: bool, rejected_fragment: IO[bytes] | None = None
+    batch: Converted,
+    checker: RowChecker,
+    transform: "Transform | None",
+    with_statistics: bool,
+    rejected_fragment: IO[bytes] | None = None,
 ) -> _Tally:
     """Check the columns that the batch's file has, and write the rejected rows if there is a stream for them."""
-    names, numbers = [feature.name for feature in checker.features], batch.all_rows
+    names, numbers = [feature.name for feature in checker.features if not feature.derived], batch.all_rows
+
+    def place(position: int) -> Place:
+        return batch.place(int(numbers[position]))
+
     table, unreadable = _with_unreadable_as_null(batch, names)
-    found, by_position = checker.check(table, lambda position: batch.place(int(numbers[position])), unreadable)
+    if transform:
+        table, unreadable = _with_derived(transform, table, unreadable, place)
+    found, by_position = checker.check(table, place, unreadable)
     reasons = {int(numbers[position]): texts for position, texts in by_position.items()}
     for bad in batch.bad_rows:
         subject = "The row" if bad.column is None else f"Feature {bad.column!r}"
@@ -220,7 +251,8 @@ def _check_batch(
     found.rows, found.rejected = len(batch.table) + len({bad.row for bad in batch.bad_rows}), len(reasons)
     for fault in found.faults:
         # A run's advice would be to change the schema or the spec, which is too late for a trained model.
-        fault.fix = "correct the cell"
+        derived = checker.contract.feature(fault.column).derived if fault.column else None
+        fault.fix = f"correct {listed(derived.sources)}, which it is computed from" if derived else "correct the cell"
     if rejected_fragment is not None:
         write_fragment(rejected_fragment, _rejected_rows(batch, names, reasons))
     if not len(numbers):
@@ -243,6 +275,20 @@ def _with_unreadable_as_null(batch: Converted, names: Sequence[str]) -> tuple[pa
     return pa.table(columns), unreadable
 
 
+def _with_derived(
+    transform: "Transform", table: pa.Table, unreadable: dict[str, np.ndarray], place: Callable[[int], Place]
+) -> tuple[pa.Table, dict[str, np.ndarray]]:
+    """Add the derived columns. In a row that the transform cannot be given whole, they count as unreadable."""
+    masks = [unreadable[feature.name] for feature in transform.reads if feature.name in unreadable]
+    is_unreadable = np.any([np.zeros(len(table), bool), *masks], axis=0)
+    readable = np.flatnonzero(~is_unreadable)
+    derived = transform.added_to(table.take(readable) if masks else table, lambda row: place(readable[row]))
+    positions = pa.array(np.cumsum(~is_unreadable) - 1, mask=is_unreadable)
+    for feature in transform.derives:
+        table = table.append_column(feature.name, derived[feature.name].take(positions))
+    return table, unreadable | {feature.name: is_unreadable for feature in transform.derives if masks}
+
+
 def _rejected_rows(batch: Converted, names: Sequence[str], reasons: Mapping[int, list[str]]) -> Iterator[RejectedRow]:
     """A row that could not be parsed keeps the text of its file."""
     unparsed = {bad.row: bad.values for bad in batch.bad_rows}
@@ -256,7 +302,7 @@ def _rejected_rows(batch: Converted, names: Sequence[str], reasons: Mapping[int,
 
 def _missing_columns(dataset: Dataset, contract: Contract) -> Iterator[Anomaly]:
     """Report each input that a file lacks, with the column that it may have been renamed to."""
-    trained = [feature.name for feature in contract.features]
+    trained = [feature.name for feature in contract.raw_features]
     for name in trained:
         lacking = [group for group in dataset.groups if name in group.absent]
         if not lacking:

@@ -72,24 +72,31 @@ def _keep_common_strings(feature: FeatureNameStatistics, min_count: float) -> No
 
 def public_history(history: History, contract: Contract) -> History:
     """Keep the columns that the model reads or predicts."""
-    used = {each.name: each for each in contract.features if each.kind != "ignore"}
+    used = {each.name: each for each in contract.used_features}
     features = {
         name: public_feature_history(own, used[name], contract)
         for name, own in history.features.items()
         if name in used
     }
-    pairs = [pair for pair in history.ordered_pairs if set(pair) <= features.keys()]
+    shown = {name for name in features if not contract.only_feeds_transform(used[name])}
+    pairs = [pair for pair in history.ordered_pairs if set(pair) <= shown]
     public = history.model_copy(update={"features": features, "ordered_pairs": pairs})
-    if history.time is not None and history.time not in (*used, contract.split_time):
+    if history.time is not None and history.time not in (*shown, contract.split_time):
         public.time, public.time_range, public.periods = None, None, [""] * len(history.periods)
     return public
 
 
 def public_feature_history(history: FeatureHistory, feature: Feature, contract: Contract) -> FeatureHistory:
-    """Keep the shares but not the values of free text and of ids. A few ids, as of a dozen stores, are kept."""
+    """Keep the shares but not the values of free text, of ids and of ignored columns that the transform reads.
+
+    A few ids, as of a dozen stores, are kept.
+    """
     value = history.value
     are_few = len(value.known) <= _FEW_IDS and sum(value.shares) > 0.95 and feature.kind != "text"
-    if are_few or feature.kind == "ignore" or not is_private(feature, contract):
+    if contract.only_feeds_transform(feature):
+        history = history.model_copy(update={"patterns": {}})
+        history.signals = {name: each for name, each in history.signals.items() if name in ("format", "length")}
+    elif are_few or feature.kind == "ignore" or not is_private(feature, contract):
         return history
     # With no known values there is no mode, so any value may be as common as the mode was.
     longest = max(value.run_limits.get(name, 0) for name in ("mode", "other"))

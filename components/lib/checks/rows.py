@@ -80,8 +80,13 @@ class RowChecker:
 
     def _date_columns(self) -> list[str]:
         """Name the dates that a report may show: those that the model reads, and the one that splits the rows."""
-        shown = (each for each in self.features if each.kind != "ignore" or each.name == self.contract.split_time)
-        return [each.name for each in shown if value_type(each) == "dates" and not each.shape]
+        read = (
+            each for each in self.features if each.kind != "ignore" and not self.contract.only_feeds_transform(each)
+        )
+        shown = {*(each.name for each in read), self.contract.split_time}
+        return [
+            each.name for each in self.features if each.name in shown and value_type(each) == "dates" and not each.shape
+        ]
 
     def columns_needed(self) -> set[str]:
         return {*(each.name for each in self._features_to_check()), *self._date_columns()}
@@ -215,6 +220,11 @@ def _check_column(
         # With no label there is no model to break, and the records hold infinities exactly.
         rejects = bool(contract.labels)
         fix = f"correct the cell, leave it blank, or {_ALLOW}"
+        if derived := feature.derived:
+            fix = (
+                f"it is computed from {listed(derived.sources)} at {derived.place}: give a blank or a number there,\n"
+                f"as tf.where(b == 0, np.nan, a / b) and tf.math.log1p do, or {_ALLOW}"
+            )
         flags = np.isinf(column.numbers)
         violations.append(column.violation(flags, "infinite", "is infinite", "a finite number", fix, rejects))
     if feature.name == contract.weight:

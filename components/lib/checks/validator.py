@@ -152,12 +152,19 @@ class Validator:
     def _is_class_label(self, name: str) -> bool:
         return name in self._contract.labels and task_of(self._contract).is_single_label
 
+    def _follows_from_checked_columns(self, feature: Feature) -> bool:
+        """A derived column breaks only if a raw one does. It shows what the history of a private one cannot."""
+        sources = [self._histories.get(name) for name in feature.derived.sources] if feature.derived else []
+        return bool(sources) and not any(each and each.is_anonymous for each in sources)
+
     def _find_broken(self, subset: Subset) -> Iterable[Anomaly]:
         """Give at most one anomaly for each column."""
         anomalies, scalars = {}, {}
         for name, descriptors in self._descriptors.items():
             feature, history = self._features[name], self._histories[name]
             columns = {each: self._compare(name, each, subset) for each in descriptors if each in history.signals}
+            if self._follows_from_checked_columns(feature):
+                continue
             for descriptor, rule in self._rules(feature, columns):
                 if failure := rule(columns[descriptor]):
                     anomalies[name] = self._anomaly(name, descriptor, columns[descriptor], failure, subset)

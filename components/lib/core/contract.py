@@ -182,6 +182,11 @@ class Contract(Stored):
         features = (feature.as_parsed for feature in self.raw_features if feature.name not in others)
         return tuple(feature for feature in features if feature.kind != "ignore")
 
+    @property
+    def used_features(self) -> tuple[Feature, ...]:
+        """The inputs, the derived features that are not ignored, the labels and the weight."""
+        return tuple(parsed for feature in self.features if (parsed := feature.as_parsed).kind != "ignore")
+
     def only_feeds_transform(self, feature: Feature) -> bool:
         """Whether the transform reads a column that is otherwise ignored, and whose values are therefore private."""
         return feature.transform_reads_as is not None and self.feature(feature.name).kind == "ignore"

@@ -9,15 +9,18 @@ import numpy as np
 
 from shapeline.components.lib.artifacts.manifest import stored_shape
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, MemberCard, ModelCard, ServingInput, TraceRow
+from shapeline.components.lib.artifacts.table import TRANSFORM_FOLDER
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.dates import iso_dates
+from shapeline.components.lib.features.derived import Transform
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import PackedInputs, Specs, Tensors, raw_dtype, raw_spec, without_markers
 from shapeline.components.lib.models.decision_rule import decision_rule, save_with_signatures, serving_outputs
 from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.pretrained.backbones import encoder_of
+from shapeline.components.lib.records.tf_parser import TensorColumns
 from shapeline.components.lib.training.heads import mix_logits
 from shapeline.components.lib.training.learner import Ensemble, member_modules, with_ancestors
 from shapeline.components.lib.training.prepare import raw_parser
@@ -48,7 +51,7 @@ def _traced(function: Callable[..., object], spec: tf.TensorSpec | list[tf.Tenso
     return tf.function(function, input_signature=[spec], autograph=False)
 
 
-def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
+def _as_ingested(contract: Contract, request: Tensors) -> TensorColumns:
     """Do to a request what reading did to the training data."""
     raw = without_markers(contract, request)
     for feature in contract.inputs:
@@ -58,46 +61,65 @@ def _as_ingested(contract: Contract, request: Tensors) -> Tensors:
 
 
 def _member_inputs(
-    module: tf.Module, contract: Contract, preprocessor: Preprocessor, with_raw: bool
-) -> tuple[Traced, Specs]:
-    """Give the function from the packed raw features to all that the members read, and the specs of its result.
+    module: tf.Module, contract: Contract, preprocessor: Preprocessor, transform: Transform | None, with_raw: bool
+) -> tuple[Traced, Callable[[Tensors, Tensors], Tensors], Specs]:
+    """Give two functions to all that the members read, and the specs of their result.
 
-    The module gets any pretrained encoders, and a function of raw features for a caller who has their embeddings.
+    The first takes the packed inputs. The second takes the training features, and the embeddings that are known.
+    The module gets any pretrained encoders, and a function of the inputs for a caller who has their embeddings.
     """
     keys, packed = preprocessor.raw_keys if with_raw else {}, PackedInputs(contract.inputs)
     encoders = {feature.name: encoder_of(feature) for feature in preprocessor.embeddings.features}
 
-    def prepare(request: Tensors, embeddings: Tensors | None = None) -> Tensors:
-        raw = _as_ingested(contract, request)
-        embeddings = embeddings or {name: encoder.embed(raw[name]) for name, encoder in encoders.items()}
+    def encode(raw: Tensors, known: Tensors) -> Tensors:
+        embeddings = {name: known[name] if name in known else each.embed(raw[name]) for name, each in encoders.items()}
         return preprocessor.prepare(raw, embeddings) | {key: raw[name] for name, key in keys.items()}
 
-    if encoders:
-        module.encoders = list(encoders.values())
-        signature = [preprocessor.raw_specs, preprocessor.embedded_specs]
+    def prepare(request: Tensors, embeddings: Tensors) -> Tensors:
+        raw = _as_ingested(contract, request)
+        if transform:
+            raw.update(transform.tensors(raw))
+        return encode(raw, embeddings)
+
+    if transform:
+        module.transform, module.all_encoders = transform.saved_model, list(encoders.values())
+    if pretrained := [feature.name for feature in contract.inputs if feature.pretrained]:
+        module.encoders = [encoders[name] for name in pretrained]
+        inputs = {each.name: raw_spec(each, f"raw_{index}") for index, each in enumerate(contract.inputs)}
+        signature = [inputs, {name: preprocessor.embedded_specs[name] for name in pretrained}]
         module.prepare_embedded = tf.function(prepare, input_signature=signature, autograph=False)
 
     raw_specs = {key: preprocessor.raw_specs[name] for name, key in keys.items()}
-    return _traced(lambda request: prepare(packed.unpack(request)), packed.specs), preprocessor.specs | raw_specs
+    prepare_packed = _traced(lambda request: prepare(packed.unpack(request), {}), packed.specs)
+    return prepare_packed, encode, preprocessor.specs | raw_specs
 
 
 def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path) -> None:
     features, head, modules = data.contract.inputs, data.head, member_modules(data, ensemble.members)
     with_raw = any(each.learner.needs_raw_features for each in with_ancestors(ensemble.members))
     module = tf.Module()
-    prepare, specs = _member_inputs(module, data.contract, data.preprocessor, with_raw)
+    transform = Transform.stored_in(data.records, data.contract) if data.contract.derived_features else None
+    prepare, encode, specs = _member_inputs(module, data.contract, data.preprocessor, transform, with_raw)
     members = [_traced(modules[member.job.key].__call__, specs) for member in ensemble.members]
 
+    def logits(prepared: Tensors) -> tf.Tensor:
+        return mix_logits([member(prepared) for member in members], ensemble.weights, ensemble.bias)
+
     def serve(request: list[tf.Tensor]) -> Tensors:
-        prepared = prepare(request)
-        logits = mix_logits([member(prepared) for member in members], ensemble.weights, ensemble.bias)
-        return serving_outputs(module, card, logits)
+        return serving_outputs(module, card, logits(prepare(request)))
 
     module.restored = list(modules.values())
     module.prepare_blocks = prepare
     module.members = members
     module.outputs = _traced(head.outputs, tf.TensorSpec([None, head.width]))
     module.decide = decision_rule(card)
+    if transform:
+        learnt = PackedInputs(data.contract.training_features)
+        module.outputs_after_transform = tf.function(
+            lambda features, embeddings: module.outputs(logits(encode(learnt.unpack(features), embeddings))),
+            input_signature=[learnt.specs, data.preprocessor.embedded_specs],
+            autograph=False,
+        )
     packed, parse = PackedInputs(features), raw_parser(data.manifest, features=features)
     serve_packed = _traced(serve, packed.specs)
     inputs = {feature.name: raw_spec(feature, each.key) for feature, each in zip(features, card.inputs, strict=True)}
@@ -110,6 +132,8 @@ def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], 
     ensemble = ensemble.without_zeros()
     card = _model_card(data, ensemble, trace)
     _save(data, ensemble, card, folder / SAVED_MODEL)
+    # With a copy of its own, new data is validated without loading the whole model.
+    (data.records / TRANSFORM_FOLDER).copy_to(Location(folder) / TRANSFORM_FOLDER)
     HeldOut.of(data, ensemble).write(Location(folder))
     card.write(Location(folder))
 

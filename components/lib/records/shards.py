@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from shapeline.components.lib.artifacts.manifest import UNFINISHED_MARKER, Compression, Manifest, Shard
+from shapeline.components.lib.artifacts.table import TRANSFORM_FOLDER
 from shapeline.components.lib.core.contract import SPLITS
 from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
 from shapeline.components.lib.core.storage import Location
@@ -25,7 +26,7 @@ _GZIP_LEVEL = 4
 _RECORD_BYTES, _ENTRY_BYTES = 18, 6
 """About what the file adds to each record, and what protobuf adds to each key and its value."""
 _OWN_NAMES = rf"({'|'.join(SPLITS)})-\d+-of-\d+\.tfrecord(\.gz)?|{re.escape(Manifest.file_name)}|{UNFINISHED_MARKER}"
-_OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|\.(beam|staged)-\w{{8}}/.*")
+_OWN_FILE = re.compile(rf"{_OWN_NAMES}|\.({_OWN_NAMES})\.\w+\.partial|(\.(beam|staged)-\w{{8}}|{TRANSFORM_FOLDER})/.*")
 
 
 def plan_shards(manifest: Manifest, split: str, rows: int, data_bytes: int, megabytes: float) -> dict[str, range]:

@@ -45,7 +45,7 @@ class TrainingData:
         known: Location | None = None,
         manifest: Manifest | None = None,
     ) -> None:
-        self._records, self._options, self._gpu, self._known = records, options, gpu, known
+        self.records, self._options, self._gpu, self._known = records, options, gpu, known
         self.scratch = scratch
         self.device_report, self.mirror = devices.configure(gpu), gpu.mirror
         self.manifest = manifest or Manifest.read(records)
@@ -80,13 +80,13 @@ class TrainingData:
         splits = self.manifest.splits
         manifest = self.manifest.model_copy(update={"splits": splits | {"train": splits["train"] + splits["eval"]}})
         scratch = Path(tempfile.mkdtemp(dir=self.scratch))
-        return TrainingData(self._records, self._options, self._gpu, scratch, self._known, manifest)
+        return TrainingData(self.records, self._options, self._gpu, scratch, self._known, manifest)
 
     @functools.cached_property
     def fold_groups(self) -> FoldGroups:
         train = self.prepared.train
         labels = train.whole()[TARGET].reshape(train.count, -1)[:, 0]
-        return FoldGroups.of(self._records, self.contract, train.positions(), labels)
+        return FoldGroups.of(self.records, self.contract, train.positions(), labels)
 
     def select(self, rows: Rows, splits: Splits) -> Splits:
         """Divide the train and eval splits again, for a fold or a refit."""

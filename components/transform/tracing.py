@@ -1,0 +1,133 @@
+"""Tracing the user's function to a SavedModel from raw tensors to derived ones."""
+
+import gc
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapeline.components.lib.columns.infer import kind_of_dtype
+from shapeline.components.lib.core.contract import Derivation, Feature
+from shapeline.components.lib.core.errors import ModelError
+from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.core.gpu_diagnosis import cause_of
+from shapeline.components.lib.core.user_code import code_digest
+from shapeline.components.lib.features.derived import is_blank
+from shapeline.components.lib.features.raw import raw_spec
+
+from .arguments import Column, argument, argument_spec, why_unavailable
+from .dependencies import DependencyGraph
+from .user_function import UserFunction
+
+
+def _placeholder(feature: Feature) -> Column:
+    """Stand in for a column that no result is computed from. It has no rows."""
+    spec = argument_spec(feature)
+    rows = tf.zeros([0, *(size for size in feature.shape if size is not None)], spec.dtype)
+    values = tf.compat.v1.placeholder_with_default(rows, [None, *rows.shape[1:]])
+    if not feature.is_ragged:
+        return values
+    splits = tf.compat.v1.placeholder_with_default(tf.zeros([1], tf.int64), [None])
+    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+
+
+def _missing_rows(column: Column) -> tf.Tensor:
+    return tf.reduce_all(is_blank(column), axis=list(range(1, len(column.shape))))
+
+
+def _as_raw(column: Column, needed: Sequence[Column]) -> tf.Tensor:
+    """Give dense float64 or UTF-8 text, which is blank in the rows that lack a needed column."""
+    is_text = column.dtype == tf.string
+    blank = tf.constant("" if is_text else np.nan, tf.string if is_text else tf.float64)
+    values = tf.strings.unicode_transcode(column, "UTF-8", "UTF-8") if is_text else tf.cast(column, tf.float64)
+    if isinstance(values, tf.RaggedTensor):
+        values = values.to_tensor(blank)
+    elif column.shape[1:] == [1]:
+        values = values[:, 0]
+    shape = values.shape
+    # A list that is missing is an empty list, which has a length and a sum.
+    for source in (each for each in needed if not isinstance(each, tf.RaggedTensor)):
+        values = tf.where(tf.reshape(_missing_rows(source), [-1] + [1] * (len(shape) - 1)), blank, values)
+    return tf.ensure_shape(values, shape)
+
+
+def _resources_of(traced: Any) -> list[object]:
+    """Find the variables and lookup tables from outside a function that it uses, which a SavedModel must be given."""
+    handles = {id(each) for each in traced.captured_inputs if each.dtype == tf.resource}
+    if len(handles) == len(traced.variables):
+        return list(traced.variables)
+    # Nothing leads from a handle back to its table, which may be anywhere in the user's modules and layers.
+    gc.unfreeze()
+    tables = [
+        each for each in gc.get_objects() if issubclass(type(each), tf.saved_model.experimental.TrackableResource)
+    ]
+    return [*traced.variables, *(table for table in tables if id(table.resource_handle) in handles)]
+
+
+class Tracer:
+    """Traces twice: first to find the columns that the function reads, and then with only those as inputs."""
+
+    def __init__(self, reference: str, features: Sequence[Feature], roles: Mapping[str, str]) -> None:
+        """`roles` say which columns are the label and the weight."""
+        self.function, self._digest, self._roles = UserFunction(reference), code_digest(reference), roles
+        self._unavailable = {each.name: reason for each in features if (reason := why_unavailable(each))}
+        self._features = [each for each in features if each.name not in self._unavailable]
+        self.reads: list[Feature] = []
+        self.derived: list[Feature] = []
+
+    def _derive(self, raw: list[tf.Tensor]) -> list[tf.Tensor]:
+        given = {each.name: argument(each, values) for each, values in zip(self.reads, raw, strict=True)}
+        columns = {each.name: given[each.name] if each.name in given else _placeholder(each) for each in self._features}
+        new = self.function(columns, self._unavailable)
+        graph = DependencyGraph(tf.compat.v1.get_default_graph(), columns)
+        self.derived = [self._describe(name, column, graph.of(column).sources) for name, column in new.items()]
+        needed = {name: sorted(graph.of(column).missing_with) for name, column in new.items()}
+        return [_as_raw(column, [columns[source] for source in needed[name]]) for name, column in new.items()]
+
+    def _describe(self, name: str, column: Column, sources: frozenset[str]) -> Feature:
+        place = self.function.place_of_column(column)
+        if not sources:
+            raise ModelError(
+                f"{self.function.title} returns {name!r}, which is not computed from the columns.",
+                found=place,
+                fix="compute it from a column, or remove it",
+            )
+        for source in sorted(sources & self._roles.keys()):
+            raise ModelError(
+                f"{self.function.title} reads the {self._roles[source]} {source!r}, which a row to score lacks.",
+                found=f"{name!r} is computed from it, at {place}",
+                fix=f"compute {name!r} from other columns",
+            )
+        dtype = "int64" if column.dtype.is_integer else "float64" if column.dtype.is_floating else column.dtype.name
+        shape = tuple(column.shape.as_list()[1:])
+        if isinstance(column, tf.RaggedTensor):
+            shape = (None, *shape[1:])
+        derivation = Derivation(sources=tuple(sorted(sources)), place=place, digest=self._digest)
+        shape = () if shape == (1,) else shape
+        return Feature(name=name, dtype=dtype, shape=shape, kind=kind_of_dtype(dtype), derived=derivation)
+
+    def _traced(self) -> Callable[..., Any]:
+        traced = tf.function(self._derive, input_signature=[list(map(raw_spec, self.reads))], autograph=False)
+        traced.get_concrete_function()
+        return traced
+
+    def save(self, folder: Path) -> None:
+        self._traced()
+        sources = {name for feature in self.derived if feature.derived for name in feature.derived.sources}
+        self.reads = [feature for feature in self._features if feature.name in sources]
+        module = tf.Module()
+        module.derive = self._traced()
+        concrete = module.derive.get_concrete_function()
+        module.resources = _resources_of(concrete)
+        places = json.dumps({each.name: self.function.place_of(each) for each in concrete.graph.get_operations()})
+        module.places = tf.function(lambda: tf.constant(places), input_signature=[], autograph=False)
+        try:
+            tf.saved_model.save(module, str(folder), signatures={})
+        except (AssertionError, ValueError, TypeError, tf.errors.OpError) as error:
+            raise ModelError(
+                f"{self.function.title} cannot be exported.",
+                found=cause_of(error),
+                fix="use only TensorFlow's own operations, constants and lookup tables",
+            ) from error
