@@ -16,7 +16,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.raw import rows_within
 from shapeline.components.lib.records.tf_reader import read_tables
 
-from .synthetic_rows import synthetic_rows
+from .synthetic_rows import is_left_blank, synthetic_rows
 
 BACKGROUND_FILE = "background.parquet"
 _VERSION_KEY, _VERSION = b"shapeline.format_version", 1
@@ -38,14 +38,15 @@ def write_background(records: Location, model: Location, known: Location | None 
 
 def make_background(records: Location, features: list[Feature], contract: Contract) -> pa.Table:
     random = np.random.default_rng(0)
-    rows = synthetic_rows(features, contract, _train_sample(records, features, random), random)
+    rows = synthetic_rows(features, contract, _train_sample(records, contract, random), random)
     rows = rows.filter(pa.array(~_is_somebodys(rows, records, features)))
     return rows if len(rows) else pa.table([pa.nulls(1, each.type) for each in rows.schema], schema=rows.schema)
 
 
-def _train_sample(records: Location, features: list[Feature], random: np.random.Generator) -> pa.Table:
-    """Draw train rows, in a random order and without their pictures and free text."""
-    left_out = {feature.name for feature in features if feature.kind in ("image", "text")}
+def _train_sample(records: Location, contract: Contract, random: np.random.Generator) -> pa.Table:
+    """Draw train rows, in a random order and without the values that the background has no use for."""
+    features = [*contract.inputs, *map(contract.feature, contract.labels)]
+    left_out = {feature.name for feature in contract.inputs if is_left_blank(feature, contract)}
     wanted = min(_SAMPLE_ROWS, rows_within([each for each in features if each.name not in left_out], _SAMPLE_BYTES))
     share, parts = wanted / Manifest.read(records).rows("train"), []
     for table in read_tables(records, "train"):

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from .load import TrainedModel
 
 BACKGROUND_ROWS = 32
-COALITIONS = 32
-"""For each background row. That covers every coalition of five features."""
 _FEWEST_BACKGROUND_ROWS = 8
 _MOST_MODEL_ROWS = 4096
 """A row of a wide table that would cost the model more rows than this gets a smaller background."""
@@ -127,7 +125,7 @@ class Explainer:
     def _contributions(self, mixer: "_Mixer", row: int, column: int, output: float) -> np.ndarray:
         """Average the Shapley values against each background row. A feature that is the same in both has none."""
         differing = {other: mixer.differing(row, other) for other in range(len(self.background))}
-        plans = {other: permutations(len(own), COALITIONS, other) for other, own in differing.items() if len(own)}
+        plans = {other: permutations(len(own), other) for other, own in differing.items() if len(own)}
         ends = np.cumsum([0, *(len(plan.coalitions) for plan in plans.values())])
         parts = {other: slice(start, end) for other, start, end in zip(plans, ends, ends[1:], strict=False)}
         sources = np.empty((len(self._schema), ends[-1]), np.int16)

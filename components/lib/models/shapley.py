@@ -1,4 +1,4 @@
-"""Shapley values by antithetic permutation sampling, which is exact if every coalition fits in the budget.
+"""Shapley values by antithetic permutation sampling, or by all permutations where there are few features.
 
 A permutation turns a background row into the explained row one feature at a time, and credits each feature with the
 change in the output. So the credits add up exactly, and a feature that changes nothing gets 0. With its reverse, one
@@ -10,6 +10,10 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+
+_MOST_FOR_ALL_PERMUTATIONS = 6
+_COALITIONS = 32
+"""With more features, pairs of permutations are drawn while they pass no more coalitions than this; at least one."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,12 @@ class Permutations:
 
 
 @functools.lru_cache(maxsize=1024)
-def permutations(features: int, budget: int, seed: int) -> Permutations:
-    """Choose permutations of one or more features that pass at most `budget` coalitions, or else a single pair."""
+def permutations(features: int, seed: int) -> Permutations:
     random = np.random.default_rng(seed)
-    if 2**features - 2 <= budget:
+    if features <= _MOST_FOR_ALL_PERMUTATIONS:
         orders = np.array(list(itertools.permutations(range(features))))
     else:
-        pairs = max(1, budget // (2 * (features - 1)))
+        pairs = max(1, _COALITIONS // (2 * (features - 1)))
         forward = random.permuted(np.tile(np.arange(features), (pairs, 1)), axis=1)
         orders = np.concatenate([forward, forward[:, ::-1]])
     # The sum of its features' random numbers identifies a coalition.

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shapeline.components.lib.columns.dates import ISO, as_times
+from shapeline.components.lib.columns.dates import as_times
 from shapeline.components.lib.core import arrow
-from shapeline.components.lib.core.contract import Feature, Kind
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.features.raw import from_arrow
 
 _ONE_HOT_VALUES = 8
@@ -17,38 +16,18 @@ _OUTPUT_WEIGHT = 3.0
 _SWAP_ROUNDS = 4
 
 
-def kind_of(feature: Feature, column: pa.Array) -> Kind:
-    """Give an input's kind. One that only the user's `transform` reads has none, so its values tell."""
-    if feature.kind != "ignore":
-        return feature.kind
-    if feature.encoded_image:
-        return "image"
-    if feature.is_timestamp or (column.type == pa.string() and _are_dates(column)):
-        return "datetime"
-    return "category" if feature.is_textual else "number"
-
-
-def _are_dates(column: pa.Array) -> bool:
-    try:
-        as_times(pa.chunked_array([column]))
-    except ValueError:
-        return False
-    return bool(pc.all(pc.match_substring_regex(column, f"^{ISO}$")).as_py())
-
-
 def value_codes(column: pa.Array) -> np.ndarray:
     """Number the distinct values of a column that is no list, with -1 for a missing one."""
     return column.dictionary_encode().indices.fill_null(-1).to_numpy()
 
 
 def _coordinates(feature: Feature, column: pa.Array) -> np.ndarray:
-    kind = kind_of(feature, column)
-    if kind == "number" and feature.shape:
+    if feature.kind == "number" and feature.shape:
         values = from_arrow(feature, column).reshape(len(column), -1)
         return np.nan_to_num(values, posinf=0, neginf=0)
-    if feature.shape or kind in ("text", "image"):
+    if feature.shape or feature.kind in ("text", "image"):
         return np.zeros((len(column), 0))
-    if kind == "category":
+    if feature.kind == "category":
         codes = value_codes(column) + 1
         return codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_ONE_HOT_VALUES]
     values = as_times(pa.chunked_array([column]))

@@ -15,12 +15,12 @@ from shapeline.components.lib.columns.nested import with_nulls
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.features.raw import from_arrow
-from shapeline.components.lib.schema.kinds import is_entity_id
 
-from .similar_rows import as_points, kind_of, mean_ranks, similar_groups, value_codes
+from .similar_rows import as_points, mean_ranks, similar_groups, value_codes
 
 ROWS = 256
 _GROUP_SIZE = 8
+_LABEL_WEIGHT = 2
 _BLUR = 0.01
 """How far a rare number may move each way, as a share of the rows."""
 _TIME_STEPS = (86_400, 3600, 60, 1)
@@ -29,29 +29,35 @@ _TIME_STEPS = (86_400, 3600, 60, 1)
 def synthetic_rows(
     features: list[Feature], contract: Contract, sample: pa.Table, random: np.random.Generator
 ) -> pa.Table:
-    """Make ROWS rows like those of a shuffled sample, in the types of `features`."""
+    """Make ROWS rows like those of a shuffled sample that has labels, in the types of `features`."""
     grouped = sample.slice(0, ROWS * _GROUP_SIZE)
-    groups = similar_groups(as_points(features, grouped), _GROUP_SIZE, random)
+    labels = [contract.feature(name) for name in contract.labels]
+    # Rows of one group should also be alike to the model, or mixing them would wash out what it looks for.
+    points = np.hstack([as_points(features, grouped), _LABEL_WEIGHT * as_points(labels, grouped)])
+    groups = similar_groups(points, _GROUP_SIZE, random)
     group_of_row = np.arange(ROWS) * len(groups) // ROWS
     donors = np.stack([_donors(groups[group], len(features), random) for group in group_of_row], axis=1)
     columns = {}
     for feature, own_donors in zip(features, donors, strict=True):
         column, wanted = arrow.whole(sample[feature.name]), arrow_type(feature)
-        kind = kind_of(feature, column)
-        if kind == "image" or is_private(feature.model_copy(update={"kind": kind}), contract) or _is_id(feature):
+        if is_left_blank(feature, contract):
             columns[feature.name] = pa.nulls(ROWS, wanted)
         elif feature.shape:
-            means = [_mean_array(feature, column.take(group)) if kind == "number" else None for group in groups]
+            means = [_mean_array(feature, column.take(group)) for group in groups]
             columns[feature.name] = pa.array(means, wanted).take(group_of_row)
-        elif kind == "category" or feature.dtype == "bool":
+        elif feature.kind == "category" or feature.dtype == "bool":
             columns[feature.name] = with_nulls(column.take(own_donors), _is_rare(column)[own_donors])
         else:
             columns[feature.name] = _numbers_or_dates(feature, column, own_donors, random)
     return pa.table(columns)
 
 
-def _is_id(feature: Feature) -> bool:
-    return feature.kind == "ignore" and is_entity_id(feature)
+def is_left_blank(feature: Feature, contract: Contract) -> bool:
+    """Whether it is an id, free text, a picture, a list of tokens, or a category that the spec ignores."""
+    if feature.kind == "number" or (feature.kind == "datetime" and not feature.shape):
+        # Without its ignored numbers and dates, a transform would have nothing to derive from.
+        return feature.name in (contract.id, contract.split_key)
+    return feature.kind != "category" or bool(feature.shape) or is_private(feature, contract)
 
 
 def _donors(group: np.ndarray, cells: int, random: np.random.Generator) -> np.ndarray:
