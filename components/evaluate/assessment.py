@@ -14,6 +14,7 @@ from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.models.after_transform import AfterTransform
 from shapeline.components.lib.models.decide import default_positive_class
 from shapeline.components.lib.models.held_out import HeldOut
 from shapeline.components.lib.models.load import TrainedModel
@@ -152,7 +153,9 @@ class _Assessor:
         self.rows = self.seen_rows = 0
         self.totals: dict[tuple[str, ...], RunningMetrics] = {}
         features = [*self.contract.inputs, *(id_columns(self.contract) if training.table else ())]
-        columns = dict.fromkeys([*(feature.name for feature in features), *(settings.slices or ())])
+        features += map(self.contract.feature, settings.slices or ())
+        # New data has no derived columns, so `diagnostics` adds them to the sample.
+        columns = dict.fromkeys(feature.name for feature in features if not feature.derived)
         self.output_sample = Reservoir(OUTPUT_SAMPLE_BYTES, (), self.random)
         self.feature_sample = Reservoir(FEATURE_SAMPLE_BYTES, list(columns), self.random)
 
@@ -237,8 +240,14 @@ class _Assessor:
             result.mistakes = curves.commonest_mistakes(rows, self.names)
 
         table, scored, inputs = self.feature_sample.features(), self.feature_sample.scored(), self.contract.inputs
+        predict, transform = self.predict, None
+        if self.contract.derived_features:
+            after = AfterTransform(self.model)
+            predict, transform = lambda rows: self.checked_outputs(after.outputs(rows)), after.transform
+            table = transform.added_to(table)
+            inputs += tuple(feature for feature in self.contract.training_features if feature.derived)
         result.importance, result.shuffled_rows = permutation_importance(
-            self.predict, inputs, table, scored, self.random
+            predict, inputs, table, scored, self.random, transform
         )
         result.sliced_rows = len(scored)
         if self.settings.slices is None:
@@ -255,9 +264,9 @@ class _Assessor:
             return None
         sample, rows = self.feature_sample.features(), self.feature_sample.scored()
         guesses = rows.guessed(self.model.card.baseline_outputs)
-        found = recurring_id(
-            self.contract, self.training.table, self.predict, sample, rows, guesses, diagnostics.importance
-        )
+        contract = self.contract.model_copy(update={"features": self.contract.raw_features})
+        importance = [each for each in diagnostics.importance if each.feature in sample.column_names]
+        found = recurring_id(contract, self.training.table, self.predict, sample, rows, guesses, importance)
         if found:
             diagnostics.slicings = [
                 each for each in diagnostics.slicings if each.feature != found.column or self.settings.slices
