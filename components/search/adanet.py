@@ -30,7 +30,7 @@ from shapeline.components.lib.training.learner import Job, Learner, Member, Sear
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
-from .cross_validation import plan_folds
+from .cross_validation import FoldPlan, plan_folds
 from .generators import generator_for, pool_proposals
 from .leaderboard import dropped_entry, failed_entry, scored_entry, show, update_outcomes
 from .placement import gpus_to_fill
@@ -82,6 +82,8 @@ class AdaNet:
         is_stacked = settings.generator == "stacked" or (replay and any(each.parents for each in replay.members))
         if self._iterations and not is_stacked:
             self._trainer.plan = plan_folds(data, settings, self._first.outcome)
+        elif settings.train_on_eval and not is_stacked and data.manifest.rows("eval"):
+            self._trainer.plan = FoldPlan(refits=True)
         splits = data.prepared
         parts = [splits.train.whole(), splits.held_out] if self._trainer.plan.train_folds else [splits.held_out]
         targets, weights = (np.concatenate([part[key] for part in parts]) for key in (TARGET, WEIGHT))
