@@ -1,6 +1,5 @@
 """Tracing the user's function to a SavedModel from raw tensors to derived ones."""
 
-import gc
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from shapeline.components.lib.core.contract import Derivation, Feature
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
+from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.features.derived import is_blank
 from shapeline.components.lib.features.raw import raw_spec
@@ -20,6 +20,11 @@ from shapeline.components.lib.features.raw import raw_spec
 from .arguments import Column, argument, argument_spec, why_unavailable
 from .dependencies import DependencyGraph
 from .user_function import UserFunction
+
+# Nothing leads from a graph back to its lookup tables, so they are noted as they are made. The list
+# lasts as long as the process, since the user's module is run only once in it.
+_resource = import_quietly("tensorflow.python.trackable.resource")
+_TABLES = _resource.ResourceTracker()
 
 
 def _placeholder(feature: Feature) -> Column:
@@ -54,16 +59,9 @@ def _as_raw(column: Column, needed: Sequence[Column]) -> tf.Tensor:
 
 
 def _resources_of(traced: Any) -> list[object]:
-    """Find the variables and lookup tables from outside a function that it uses, which a SavedModel must be given."""
-    handles = {id(each) for each in traced.captured_inputs if each.dtype == tf.resource}
-    if len(handles) == len(traced.variables):
-        return list(traced.variables)
-    # Nothing leads from a handle back to its table, which may be anywhere in the user's modules and layers.
-    gc.unfreeze()
-    tables = [
-        each for each in gc.get_objects() if issubclass(type(each), tf.saved_model.experimental.TrackableResource)
-    ]
-    return [*traced.variables, *(table for table in tables if id(table.resource_handle) in handles)]
+    """List the variables and lookup tables that a function uses, which a SavedModel must be given."""
+    handles = {id(each) for each in traced.captured_inputs}
+    return [*traced.variables, *(table for table in _TABLES.resources if id(table.resource_handle) in handles)]
 
 
 class Tracer:
@@ -71,7 +69,9 @@ class Tracer:
 
     def __init__(self, reference: str, features: Sequence[Feature], roles: Mapping[str, str]) -> None:
         """`roles` say which columns are the label and the weight."""
-        self.function, self._digest, self._roles = UserFunction(reference), code_digest(reference), roles
+        with _resource.resource_tracker_scope(_TABLES):
+            self.function = UserFunction(reference)
+        self._digest, self._roles = code_digest(reference), roles
         self._unavailable = {each.name: reason for each in features if (reason := why_unavailable(each))}
         self._features = [each for each in features if each.name not in self._unavailable]
         self.reads: list[Feature] = []
@@ -110,7 +110,8 @@ class Tracer:
 
     def _traced(self) -> Callable[..., Any]:
         traced = tf.function(self._derive, input_signature=[list(map(raw_spec, self.reads))], autograph=False)
-        traced.get_concrete_function()
+        with _resource.resource_tracker_scope(_TABLES):
+            traced.get_concrete_function()
         return traced
 
     def save(self, folder: Path) -> None:
@@ -125,7 +126,7 @@ class Tracer:
         module.places = tf.function(lambda: tf.constant(places), input_signature=[], autograph=False)
         try:
             tf.saved_model.save(module, str(folder), signatures={})
-        except (AssertionError, ValueError, TypeError, tf.errors.OpError) as error:
+        except (AssertionError, LookupError, ValueError, TypeError, tf.errors.OpError) as error:
             raise ModelError(
                 f"{self.function.title} cannot be exported.",
                 found=cause_of(error),

@@ -1,0 +1,201 @@
+import datetime
+import itertools
+import math
+import textwrap
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shapeline.components import DataError, ModelError, SpecError
+from shapeline.components.ingest.step import ingest
+from shapeline.components.lib.artifacts.table import ROW_COLUMN, TableIndex
+from shapeline.components.lib.artifacts.types import Table
+from shapeline.components.lib.sources.options import IngestSettings
+from shapeline.components.transform.settings import TransformSettings
+from shapeline.components.transform.step import transform
+
+LOANS = """\
+debt,income,rate,town,owner,opened,closed,y
+10,40,0.7,Ayr,true,31/01/2021 10:00:00,2021-02-01T10:00:01,0
+30,,0.69,Ely,false,01/02/2021 00:00:00,2021-02-01T02:00:00+01:00,1
+,20,0.1,,,,2021-03-01,0
+"""
+HEADER = "import datetime\nimport numpy as np\nimport tensorflow as tf\n"
+
+
+@pytest.fixture
+def derive(tmp_path):
+    """Give the values of the derived columns. The function's body starts on line 5 if there is nothing `before` it."""
+    numbers = itertools.count()
+
+    def derive(body, data=LOANS, before="", **keys):
+        folder = tmp_path / str(next(numbers))
+        folder.mkdir()
+        file = folder / ("data.csv" if isinstance(data, str) else "data.parquet")
+        file.write_text(data) if isinstance(data, str) else pq.write_table(pa.table(data), file, version="2.6")
+        (tmp_path / "features.py").write_text(f"{HEADER}{before}def derive(c):\n{textwrap.indent(body, '    ')}\n")
+        keys["transform"], raw, table = f"{tmp_path}/features.py:derive", Table(folder / "raw"), Table(folder / "table")
+        shared = {key: value for key, value in keys.items() if key != "weight"}
+        ingest(raw, IngestSettings(split={"eval": 0, "test": 0}, **shared), str(file))
+        transform(raw, table, TransformSettings(**keys))
+        index = TableIndex.read(table)
+        derive.features = {feature.name: feature for feature in index.features}
+        rows = pa.concat_tables(index.read_part(table, part) for part in index.parts).sort_by(ROW_COLUMN)
+        return rows.select([feature.name for feature in index.features if feature.derived]).to_pydict()
+
+    return derive
+
+
+def test_a_missing_input_gives_a_missing_output_of_any_type(derive):
+    found = derive("""return {
+    "ratio": c["debt"] / c["income"],
+    "is_rich": c["income"] > 30,
+    "band": tf.cast(c["debt"] // 20, tf.int32)[:, None],
+    "capped": tf.minimum(c["debt"], 20),
+    "cross": c["town"] + "/" + tf.strings.as_string(c["owner"], precision=0),
+    "both": tf.stack([c["debt"], c["income"]], axis=1),
+}""")
+    assert found == {
+        "ratio": [0.25, None, None],
+        "is_rich": [True, None, False],
+        "band": [0, 1, None],
+        "capped": [10, 20, None],
+        "cross": ["Ayr/1", "Ely/0", None],
+        "both": [[10, 40], None, None],
+    }
+    assert [derive.features[name].dtype for name in found][:3] == ["float64", "bool", "int64"]
+    assert derive.features["ratio"].derived.sources == ("debt", "income")
+    assert derive.features["ratio"].derived.place == "features.py, line 6"
+    read = [name for name, feature in derive.features.items() if feature.transform_reads_as]
+    assert read == ["debt", "income", "town", "owner"]
+
+
+def test_a_function_that_looks_for_blanks_decides_what_they_give(derive):
+    assert derive("""return {
+    "either": tf.where(tf.math.is_nan(c["debt"]), c["income"], c["debt"]),
+    "no_debt": tf.math.is_nan(c["debt"]) | (c["debt"] == 0),
+    "place": tf.where(c["town"] == "", "nowhere", c["town"]),
+    "chosen": tf.where(c["rate"] > 0.5, c["debt"], c["income"]),
+}""") == {
+        "either": [10, 30, 20],
+        "no_debt": [False, False, True],
+        "place": ["Ayr", "Ely", "nowhere"],
+        "chosen": [10, 30, 20],
+    }
+
+
+def test_a_decimal_is_the_one_that_the_file_has(derive):
+    found = derive('return {"high": c["rate"] >= 0.7, "same": c["rate"] + 0}')
+    assert derive.features["rate"].dtype == "float32"
+    assert found == {"high": [True, False, False], "same": [0.7, 0.69, 0.1]}
+
+
+def test_dates_are_seconds_whether_text_timestamps_or_ignored(derive):
+    body = 'return {"seconds": c["closed"] - c["opened"]}'
+    ignored = {"opened": {"kind": "ignore"}, "closed": {"kind": "ignore"}}
+    assert derive(body) == derive(body, features=ignored) == {"seconds": [86_401, 3_600, None]}
+    opened, closed = datetime.datetime(2021, 1, 31, 10), datetime.datetime(2021, 2, 1, 10, 0, 1, 900_000)
+    data = {"opened": pa.array([opened, None], pa.timestamp("ns")), "closed": pa.array([closed] * 2, pa.timestamp("ms"))}
+    assert derive(body, data) == {"seconds": [86_401, None]}
+
+
+def test_lists_are_ragged_and_whole(derive):
+    data = {
+        "prices": [[1.0, 2.0], [], None, [1.0] * 3000],
+        "words": ["a b", "c", None, "é"],
+        "point": [[3.0, 4.0], [6.0, 8.0], None, [0.0, 1.0]],
+    }
+    body = """return {
+    "count": c["prices"].row_lengths(),
+    "total": tf.reduce_sum(c["prices"], axis=1),
+    "tokens": tf.strings.split(c["words"]),
+    "norm": tf.norm(c["point"], axis=1),
+    "first_byte": tf.strings.substr(c["words"], 0, 1),
+}"""
+    assert derive(body, data) == {
+        "count": [2, 0, 0, 3000],
+        "total": [3, 0, 0, 3000],
+        "tokens": [["a", "b"], ["c"], [], ["é"]],
+        "norm": [5, 10, None, 1],
+        "first_byte": ["a", "c", None, "\N{REPLACEMENT CHARACTER}"],
+    }
+
+
+def test_it_may_add_to_its_argument_and_use_tables_helpers_and_tf_functions(derive, tmp_path):
+    (tmp_path / "loan_helpers.py").write_text(
+        "import tensorflow as tf\n@tf.function\ndef logged(c):\n    return tf.math.log(c['debt'])\n"
+    )
+    table = 'tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["Ayr"], ["{}"]), "other")'
+    before = f"from loan_helpers import logged\nLANDS = {table.format('Scotland')}\nTWO = tf.Variable(np.float64(2))\n"
+    body = f"""c["land"] = LANDS.lookup(c["town"])
+c["coast"] = {table.format("west")}.lookup(c["town"])
+c["log"] = logged(c) * TWO
+return c"""
+    assert derive(body, before=before + "@tf.function\n", label=["y"]) == {
+        "land": ["Scotland", "other", None],
+        "coast": ["west", "other", None],
+        "log": [pytest.approx(2 * math.log(10)), pytest.approx(2 * math.log(30)), None],
+    }
+    assert derive.features["log"].derived.sources == ("debt",)
+    assert derive.features["log"].derived.place == "features.py, line 11"
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ('c["incme"]', "no column 'incme'; did you mean 'income'"),
+        ('c["debt"] if c["rate"] > 0 else c["income"]', "tf.where"),
+        ('np.log(c["debt"])', "write it in TensorFlow operations"),
+        ('c["debt"] * tf.cast(c["rate"] > 0, tf.float32)', "tf.cast other tensors to tf.float64"),
+        ('tf.py_function(abs, [c["debt"]], tf.float64)', "cannot be exported"),
+        ('c["rate"] - tf.reduce_mean(c["rate"])', "depends on the other rows"),
+        ('c["debt"] / tf.reduce_max(c["debt"])', "depends on the other rows"),
+        ('tf.cumsum(c["closed"] % 7) + c["closed"]', "depends on the other rows"),
+        ('tf.reduce_mean(c["rate"])', "in a shape that is no column's"),
+        ('tf.boolean_mask(c["rate"], c["rate"] > 0.5)', "one value of 'new' for each row"),
+        ('c["rate"] + tf.random.normal([], dtype=tf.float64)', "is random"),
+        ('tf.timestamp() - c["opened"]', "reads the clock"),
+        ('datetime.date.today().year - c["opened"]', "reads the clock"),
+        ('c["y"] * c["rate"]', "reads the label 'y'"),
+        ('c["owner"] * c["rate"]', "reads the weight 'owner'"),
+        ('tf.strings.to_number(c["town"])', "failed on the row at .*data.csv, line 2"),
+    ],
+)
+def test_a_faulty_function_is_refused_with_its_line(derive, value, said):
+    with pytest.raises(ModelError, match=said) as raised:
+        derive(f'return {{"new": {value}}}', label=["y"], weight="owner")
+    assert "features.py, line 5" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ('return {"debt": c["debt"] + 1}', "changes 'debt', which is a column of the data"),
+        ('c["new"] = c["debt"] + 1', "returns no new column"),
+        ('return {"new": 1}', "not computed from the columns"),
+        ('return {"new": tf.ones([3])}', "a shape that is no column's"),
+    ],
+)
+def test_it_must_return_new_columns(derive, body, said):
+    with pytest.raises(ModelError, match=said):
+        derive(body)
+
+
+def test_a_row_that_fails_beyond_the_checked_ones_is_named_without_its_value(derive):
+    codes = [f"a{row}" if row != 501 else "asecret" for row in range(1000)]
+    with pytest.raises(DataError, match=r"row 502\.\n  found     features.py, line 5: StringToNumber") as raised:
+        derive('return {"new": tf.strings.to_number(tf.strings.substr(c["code"], 1, 9))}', {"code": codes})
+    assert "secret" not in str(raised.value)
+
+
+def test_long_integers_are_not_rounded(derive):
+    with pytest.raises(ModelError, match=r"features\.card\.dtype: string"):
+        derive('return {"new": c["card"] % 10}', {"card": [2**60 + 1, 2**60 + 2]})
+
+
+def test_features_may_name_derived_columns_but_no_others(derive):
+    body = 'return {"band": c["debt"] // 20}'
+    assert derive(body, features={"band": {"kind": "category"}}) == {"band": [0, 1, None]}
+    with pytest.raises(SpecError, match="did you mean 'band'"):
+        derive(body, features={"bend": {"kind": "category"}})
