@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from shapeline.components.lib.core.credentials import without_credentials
 from shapeline.components.lib.core.errors import SpecError, explain, nearest, suggestion
 
 Key = tuple[str | int, ...]
@@ -116,7 +117,7 @@ def _describe(root: SchemaNode, key: Key, errors: list[ErrorDetails], where: str
         return explain(f"{dotted(key)!r} is missing from {where}.", fix="add it")
     subject = f"Bad value for {dotted(key)!r} in {where}." if key else f"Something is wrong in {where}."
     advice = [error["msg"].removeprefix("Value error, ") for error in errors if error["type"] == "value_error"]
-    found = json.dumps(errors[0]["input"], ensure_ascii=False, default=str)
+    found = without_credentials(json.dumps(errors[0]["input"], ensure_ascii=False, default=str))
     found = found if len(found) <= 120 else f"{found[:120]}..."
     if not advice:
         return explain(subject, expected=", or ".join(dict.fromkeys(map(_expected, errors))), found=found)
