@@ -3,9 +3,12 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from shapeline.components.lib.core.errors import SpecError
@@ -31,7 +34,20 @@ def fit(
     `spec_keys` are the spec's top-level keys, as in `search={"time_limit": "2m"}`. `data={"test": other_frame}` takes
     a DataFrame too. `out` is the run's folder, by default `runs/NAME`.
     """
-    data = dict(spec_keys.pop("data", None) or {})
+    with spec_for_frame(frame, label, spec_keys) as spec:
+        folder = out or f"runs/{spec.slug}"
+        run(spec, folder)
+    from shapeline.components.lib.models.load import load_model
+
+    model = load_model(folder)
+    _show_after_this_cell(model)
+    return model
+
+
+@contextmanager
+def spec_for_frame(frame: object, label: str | list[str], spec_keys: Mapping[str, Any]) -> Iterator[Spec]:
+    """Give the spec that trains on data in memory, which lies in temporary files until the block ends."""
+    data = dict(spec_keys.get("data") or {})
     if "train" in data:
         raise SpecError("fit was given the training data twice.", fix="remove 'train' from data; the frame is that")
     data["train"] = frame
@@ -39,18 +55,18 @@ def fit(
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         files = {split: Path(scratch) / f"{split}.parquet" for split in frames}
         given = {"name": "model", **spec_keys, "label": label, "data": data | files}
-        values = map_leaves(lambda each: os.fspath(each) if isinstance(each, os.PathLike) else each, given)
-        spec = validated(Spec, values, lambda _key: "the arguments of fit").with_encoders_in(Location("."))
+        spec = validated(Spec, map_leaves(_plain, given), lambda _key: "the arguments of fit")
+        spec = spec.with_encoders_in(Location("."))
         for split, rows in frames.items():
             _write_frame(rows, spec, files[split])
-        folder = out or f"runs/{spec.slug}"
         with names_shown_from(Location(scratch)):
-            run(spec.relocated(lambda _key, path: Location(os.path.expanduser(path)).uri), folder)
-    from shapeline.components.lib.models.load import load_model
+            yield spec.relocated(lambda _key, path: Location(os.path.expanduser(path)).uri)
 
-    model = load_model(folder)
-    _show_after_this_cell(model)
-    return model
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _write_frame(frame: object, spec: Spec, file: Path) -> None:
