@@ -6,13 +6,21 @@ from typing import TYPE_CHECKING, Any
 # For editors, which cannot follow `__getattr__`.
 if TYPE_CHECKING:
     from .graph.build import build_pipeline
+    from .runners.estimators import ShapelineClassifier, ShapelineRegressor
     from .runners.fit import fit
     from .runners.run import run
     from .spec.load import load_spec
 
-_MODULES = {"build_pipeline": ".graph.build", "fit": ".runners.fit", "run": ".runners.run", "load_spec": ".spec.load"}
+_MODULES = {
+    "ShapelineClassifier": ".runners.estimators",
+    "ShapelineRegressor": ".runners.estimators",
+    "build_pipeline": ".graph.build",
+    "fit": ".runners.fit",
+    "run": ".runners.run",
+    "load_spec": ".spec.load",
+}
 
-__all__ = ["build_pipeline", "fit", "load_spec", "run"]
+__all__ = ["ShapelineClassifier", "ShapelineRegressor", "build_pipeline", "fit", "load_spec", "run"]
 
 
 def __getattr__(name: str) -> Any:
