@@ -5,6 +5,7 @@ import shutil
 import uuid
 
 from google.protobuf.json_format import MessageToDict, MessageToJson, Parse
+from kfp import dsl
 from kfp.pipeline_spec import pipeline_spec_pb2 as protos
 
 from shapeline.components.lib.core.hashing import digest
@@ -42,6 +43,7 @@ class Launcher:
         home += f"/{uuid.uuid4()}"
         for port, each in task.inputs.parameters.items():
             constant = each.runtime_value.constant.string_value
+            constant = "r1" if constant == dsl.PIPELINE_JOB_ID_PLACEHOLDER else constant
             value = config["parameters"].get(each.component_input_parameter, constant)
             given.inputs.parameter_values[port].string_value = value
         for port, each in task.inputs.artifacts.items():

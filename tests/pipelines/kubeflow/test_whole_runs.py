@@ -129,3 +129,22 @@ def test_a_scoring_job_with_a_bad_row_has_its_report_and_scores_nothing(
     assert launcher.states == {"validate-new-data": "SUCCEEDED", "data-gate": "FAILED"}
     assert b"heavy" in launcher.read("validate-new-data", "scoring_report")
     assert fetch().status == 0 and "heavy" in (tmp_path / "here" / "rejected.csv").read_text()
+
+
+def test_a_clusters_tasks_log_one_mlflow_run_and_register_its_version(on_cluster, tracker, launcher, tmp_path):
+    assert on_cluster(*tracker.keys, f"push.to={tmp_path}/models").status == 0
+
+    [run] = tracker.runs()
+    scores = json.loads(launcher.read("evaluate", "evaluation", "metrics.json"))["test"]
+    assert run.info.status == "FINISHED" and run.data.tags["shapeline.run"] == "r1"
+    assert run.data.metrics["test_auc"] == scores["auc"] and run.data.params["label"] == '["sex"]'
+    logged = {"leaderboard.json", "lineage.json", "metrics.json", "model", "report.html"}
+    assert set(os.listdir(tracker.files(run))) == logged and tracker.registered() == ["1"]
+
+
+def test_a_clusters_run_that_is_stopped_is_logged_with_its_cause_and_report(on_cluster, tracker):
+    assert on_cluster(*tracker.keys, "validation.max_bad_rows=0").status == 2
+
+    [run] = tracker.runs()
+    assert run.info.status == "FAILED" and "missing in 11 of 344 rows" in run.data.tags["mlflow.note.content"]
+    assert "The data was rejected" in (tracker.files(run) / "report.html").read_text()
