@@ -2,6 +2,7 @@
 
 import re
 
+from shapeline.components.lib.core.database_url import holds_password, variables_in, with_variables
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.wording import listed
 from shapeline.pipelines.spec.kubeflow import Placement
@@ -20,8 +21,26 @@ def check_gpu_numbers(spec: Spec) -> None:
         )
 
 
+def _check_database(spec: Spec, how_to_give: str) -> None:
+    if not spec.queries() or not (url := spec.reading.database):
+        return
+    options = spec.kubeflow
+    if holds_password(with_variables(url, options.env)):
+        raise SpecError(
+            "kubeflow.env holds the password of data.database, and is written into the compiled pipeline.",
+            fix=how_to_give,
+        )
+    given = {*options.env, *(name for secret in options.secrets for name in secret.env)}
+    if unset := [name for name in variables_in(url) if name not in given]:
+        raise SpecError(
+            f"data.database needs the environment variable {' and '.join(unset)}, which the pods would not have.",
+            fix=how_to_give,
+        )
+
+
 def check_for_kubeflow(spec: Spec) -> None:
     options = spec.kubeflow
+    _check_database(spec, "give it as in kubeflow.secrets: [{name: db, env: {DB_PASSWORD: password}}]")
     # Kubeflow names each of a pod's volumes after what it mounts.
     mounted = [*(each.name for each in options.secrets if each.mount), *(each.claim for each in options.volumes)]
     if names := [name for name in mounted if "." in name or len(name) > _MAX_VOLUME_NAME]:
@@ -59,6 +78,7 @@ def check_for_vertex(spec: Spec) -> None:
             f"Vertex AI cannot honour {', '.join(keys)}.",
             fix="remove what is meant for Kubernetes. Give gs:// URIs, and access through the job's service account",
         )
+    _check_database(spec, "Vertex AI has no Secrets: use a database that accepts the job's service account")
     if not options.image:
         raise SpecError("Vertex AI pulls the steps' image.", fix="push it to a registry, and name it in kubeflow.image")
     if options.pipeline_root and not options.pipeline_root.startswith("gs://"):

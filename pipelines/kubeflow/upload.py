@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.database_url import with_variables, written_path
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
@@ -43,6 +44,9 @@ def local_paths(spec: Spec) -> dict[str, list[str]]:
     for key, path in _paths_of(spec):
         if not _is_reachable(spec, path):
             found.setdefault(key, []).append(path)
+    database = with_variables(spec.reading.database or "", spec.kubeflow.env) if spec.queries() else ""
+    if (file := written_path(database)) and not file.startswith("$") and not spec.kubeflow.is_on_a_volume(file):
+        found["data.database"] = [file]
     return found
 
 
@@ -61,6 +65,11 @@ def staging_area(spec: Spec) -> Location | None:
     _refuse_unreachable_store(spec, [*(path for _, path in _paths_of(spec)), spec.kubeflow.workspace or ""])
     if not (local := local_paths(spec)):
         return None
+    if "data.database" in local:
+        raise SpecError(
+            f"A cluster cannot read the database in {local['data.database'][0]}.",
+            fix="give its absolute path on one of kubeflow.volumes, or use a database server",
+        )
     if unwritable := [SOURCES[name].key for name in spec.destinations() if SOURCES[name].key in local]:
         raise SpecError(
             "A cluster cannot write to this machine's files.",

@@ -31,7 +31,7 @@ def variables_in(url: str) -> list[str]:
 def passwords_in(url: str) -> list[str]:
     """List the password, and the values of options such as `token`."""
     _, _, password, _, options = _parts(url)
-    in_options = [match[2] for match in SECRET_OPTION.finditer(unquote(options))]
+    in_options = [match[2] for match in SECRET_OPTION.finditer(f"{options} {unquote(options)}")]
     return [password, *in_options] if password else in_options
 
 
