@@ -39,7 +39,7 @@ def table_parts(features: Sequence[Feature], rows: pa.Table) -> list[pa.Table]:
 
 def example_parts(manifest: Manifest, serialized: tf.Tensor) -> list[tf.Tensor]:
     shapes = {}
-    for feature in _padded(manifest.contract.inputs):
+    for feature in _padded(manifest.contract.training_features):
         values, _ = ExampleParser(manifest, [feature.name]).columns(serialized)
         lengths = [each.numpy() for each in values[feature.name].nested_row_lengths()]
         shapes[feature.name] = _row_shapes(feature, lengths)
