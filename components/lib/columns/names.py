@@ -54,6 +54,8 @@ def distinct_names(names: Sequence[str], where: object) -> tuple[list[str], list
     """Number duplicate names as `pandas.read_csv` does, so that its frames match the file. Also give a note."""
     limits.check_columns(len(names), where)
     taken, repeats = set(names), Counter[str]()
+    if len(taken) == len(names):
+        return list(names), []
     distinct = []
     for name in names:
         while repeats[name] and f"{name}.{repeats[name]}" in taken:

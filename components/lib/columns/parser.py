@@ -53,6 +53,11 @@ class ColumnParser:
         is_word_list = bool(self.feature.shape) and self.feature.is_textual
         return value_parser(self.feature, replace(self.format, missing=()) if is_word_list else self.format)
 
+    @cached_property
+    def form(self) -> str:
+        """Equal for two scalar features whose cells are parsed alike. It is text, which hashes fast."""
+        return repr((self.feature.dtype, self.feature.kind, self.format, self.may_reshape))
+
     def parse(
         self, column: pa.Array, *, is_raw: bool, is_wrapped: bool, check_lengths: bool
     ) -> tuple[pa.Array, InvalidCells]:

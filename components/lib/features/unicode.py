@@ -65,20 +65,22 @@ class _Normaliser:
 
         def normalised() -> tf.Tensor:
             # The NUL keeps a text's first accent from joining the last letter of the text before.
-            characters = tf.strings.unicode_decode("\0" + tf.gather_nd(texts, chosen), "UTF-8")
-            codes, rows = self._decomposed(characters.flat_values, characters.value_rowids())
-            codes, rows = self._composed(self._reordered(codes), rows)
-            characters = tf.RaggedTensor.from_value_rowids(codes, rows, validate=False)
-            encoded = tf.strings.unicode_encode(characters, "UTF-8")
+            marked = "\0" + tf.gather_nd(texts, chosen)
+            # The raw operations leave out hundreds of checks, which would slow the loading of every model.
+            splits, codes = tf.raw_ops.UnicodeDecode(input=marked, input_encoding="UTF-8")
+            codes, origins = self._decomposed(codes)
+            codes, origins = self._composed(self._reordered(codes), origins)
+            splits = tf.searchsorted(origins, splits)
+            encoded = tf.raw_ops.UnicodeEncode(input_values=codes, input_splits=splits, output_encoding="UTF-8")
             return tf.tensor_scatter_nd_update(texts, chosen, tf.strings.substr(encoded, 1, -1))
 
         return tf.cond(tf.size(chosen) > 0, normalised, lambda: texts)
 
-    def _decomposed(self, codes: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _decomposed(self, codes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Also give the index of the character that each part came from."""
         parts = self._decompositions(codes)
-        parts = tf.concat([tf.where(parts[:, 0] > 0, parts[:, 0], codes)[:, None], parts[:, 1:]], axis=1)
-        filled = tf.where((parts > 0) | (tf.range(_LONGEST_DECOMPOSITION) == 0))
-        return tf.gather_nd(parts, filled), tf.gather(rows, filled[:, 0])
+        filled = tf.where((parts > 0) | (np.arange(_LONGEST_DECOMPOSITION) == 0))
+        return tf.gather_nd(tf.where(parts > 0, parts, codes[:, None]), filled), filled[:, 0]
 
     def _reordered(self, codes: tf.Tensor) -> tf.Tensor:
         """Sort the accents of each starter, which is a character of combining class 0, by their class."""
@@ -87,26 +89,27 @@ class _Normaliser:
         order = tf.argsort(tf.gather_nd(starters * 256 + classes, accents), stable=True)
         return tf.tensor_scatter_nd_update(codes, accents, tf.gather(tf.gather_nd(codes, accents), order))
 
-    def _composed(self, codes: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _composed(self, codes: tf.Tensor, origins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """In each round, every starter takes up the first character after it that it can."""
 
-        def compose_once(codes: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def compose_once(codes: tf.Tensor, origins: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             classes, count = self._classes(codes), tf.size(codes)
-            starters = tf.where(classes == 0)[:, 0]
-            # Entry i of the next four is about the character at i + 1.
-            owners = tf.cumsum(tf.cast(classes[:-1] == 0, tf.int32)) - 1
-            pairs = tf.cast(tf.gather(codes, tf.gather(starters, owners)), tf.int64) * _PAIR
+            # From here on, entry i is about the character at i + 1.
+            before, own = classes[:-1], classes[1:]
+            owners = tf.cumsum(tf.cast(before == 0, tf.int32)) - 1
+            starters = tf.gather(tf.where(before == 0), owners)
+            pairs = tf.cast(tf.gather_nd(codes, starters), tf.int64) * _PAIR
             composites = self._compositions(pairs + tf.cast(codes[1:], tf.int64))
-            may_join = (composites > 0) & ((classes[:-1] == 0) | (classes[:-1] < classes[1:]))
+            may_join = (composites > 0) & ((before == 0) | (before < own))
             candidates = tf.where(may_join, tf.range(count - 1), count)
-            first = tf.math.unsorted_segment_min(candidates, owners, tf.size(starters))
-            joined = first[first < count]
-            codes = tf.tensor_scatter_nd_update(codes, starters[first < count][:, None], tf.gather(composites, joined))
-            is_kept = tf.scatter_nd(joined[:, None] + 1, tf.ones_like(joined), [count]) == 0
-            return codes[is_kept], rows[is_kept]
+            first = tf.math.unsorted_segment_min(candidates, owners, count)
+            joins = candidates == tf.minimum(tf.gather(first, owners), count - 1)
+            joined, kept = tf.where(joins), tf.where(tf.concat([[True], ~joins], axis=0))
+            codes = tf.tensor_scatter_nd_update(codes, tf.gather_nd(starters, joined), tf.gather_nd(composites, joined))
+            return tf.gather_nd(codes, kept), tf.gather_nd(origins, kept)
 
         return tf.while_loop(
-            lambda *_: True, compose_once, (codes, rows), maximum_iterations=_LONGEST_DECOMPOSITION - 1
+            lambda *_: True, compose_once, (codes, origins), maximum_iterations=_LONGEST_DECOMPOSITION - 1
         )
 
 
