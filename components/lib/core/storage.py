@@ -220,6 +220,11 @@ class Location:
             with file.open_read() as source, copy.open_write() as sink:
                 shutil.copyfileobj(source, sink, _COPY_BYTES)
 
+    def link_to(self, target: "Location") -> None:
+        """Make this local path a symbolic link."""
+        os.makedirs(self.parent.uri, exist_ok=True)
+        os.symlink(target.uri, self.uri)
+
     def copy_in_bucket(self, target: "Location") -> None:
         """Have the store copy this object to another key of its bucket, with no download."""
         with object_store.request("copy", self.uri) as path:

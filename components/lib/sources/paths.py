@@ -4,38 +4,68 @@ import fnmatch
 import glob
 import os
 import re
+from typing import NamedTuple
 
 from shapeline.components.lib.columns.names import did_you_mean
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 
+from .delta_log import TablePath, find_table, read_snapshot, without_version
+from .table_formats import uncommitted
+
 _WILDCARD = re.compile(r"[*?[]")
 _SYSTEM_FILE = re.compile(
-    r"\._.*|~\$.*|__MACOSX|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|Thumbs\.db|desktop\.ini"
+    r"\._.*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini"
+    r"|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_.*|.*_\$folder\$"
 )
 
 
+class Listing(NamedTuple):
+    visible: list[Location]
+    hidden: list[Location]
+    """Those that are hidden, or lie in a hidden folder."""
+    uncommitted: set[Location]
+    """Those that their writer has not committed, or has replaced."""
+
+
 def resolve(source: str) -> list[Location]:
-    """List the files that a location names, sorted, without hidden files and system files such as `_SUCCESS`."""
-    return visible_and_hidden(source)[0]
+    """List the files that a location names, sorted, without hidden files and system files such as `_SUCCESS`.
+
+    Those of a Delta table are the files of one version, and the part of the log that leads to it.
+    """
+    if table := delta_table(source):
+        return [table.folder / path for path in sorted(read_snapshot(table).paths)]
+    return list_files(source).visible
 
 
-def visible_and_hidden(source: str) -> tuple[list[Location], list[Location]]:
-    """List the visible files, and apart from them those that are hidden or lie in a hidden folder."""
+def delta_table(source: str) -> TablePath | None:
+    return find_table(Location(os.path.expanduser(source))) if source else None
+
+
+def list_files(source: str) -> Listing:
     if not source:
         raise SpecError("No data was named.", fix="give a file, a glob or a folder")
     root = root_of(source)
     if root.is_file():
-        return [root], []
-    found = root.files() if root == locate(source) else _matches(locate(source), root)
+        uncommitted(root, [root], None)
+        return Listing([root], [], set())
+    listing = root.files() if root.is_remote or root == locate(source) else None
+    found = _matches(locate(source), root, listing)
     visible: list[Location] = []
     hidden: list[Location] = []
     for file in found:
         names = file.relative_to(root).split("/")
         if not any(map(_SYSTEM_FILE.fullmatch, names)):
             (hidden if any(name.startswith(".") for name in names) else visible).append(file)
+    left_out = uncommitted(root, visible, listing)
+    if committed := [file for file in visible if file not in left_out]:
+        return Listing(committed, hidden, left_out)
     if visible:
-        return visible, hidden
+        raise SpecError(
+            f"{source} holds no files that their writer has committed.",
+            found=visible[0].relative_to(root),
+            fix="wait until the job that writes them has ended, or run that job again",
+        )
     if hidden:
         raise SpecError(f"{source} holds only hidden files.", fix="take the leading dot off their names, or name one")
     if root != locate(source):
@@ -65,13 +95,14 @@ def takes_in(source: str, file: Location) -> bool:
 
 
 def locate(source: str) -> Location:
-    return Location(os.path.expanduser(source))
+    return without_version(Location(os.path.expanduser(source)))
 
 
-def _matches(pattern: Location, root: Location) -> list[Location]:
+def _matches(pattern: Location, root: Location, listing: list[Location] | None) -> list[Location]:
     below = pattern.relative_to(root)
-    if root.is_remote:
-        return [file for file in root.files() if _fits_glob(file.relative_to(root).split("/"), below.split("/"))]
+    if listing is not None:
+        patterns = below.split("/") if below else []
+        return [file for file in listing if _fits_glob(file.relative_to(root).split("/"), patterns)]
     matched = (root / path for path in glob.glob(below, root_dir=root.uri, recursive=True))
     return sorted({file for match in matched for file in match.files()}, key=str)
 

@@ -10,8 +10,9 @@ from shapeline.components.lib.artifacts.lineage import SourceHash
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 
+from .delta_log import TablePath, read_snapshot
 from .options import ReadOptions
-from .paths import resolve, takes_in
+from .paths import delta_table, resolve, takes_in
 from .source import Reader, Source
 
 SOURCES: dict[str, Callable[[str, ReadOptions], Source]] = {}
@@ -37,6 +38,22 @@ class FileSource(Source):
         return digest_files(resolve(self.location))
 
 
+@dataclass(frozen=True)
+class DeltaSource(Source):
+    """A Delta table. Its reader keeps to the version that was the newest when it was opened."""
+
+    table: TablePath
+    options: ReadOptions
+
+    def open(self) -> tuple[Sequence[Reader], list[str]]:
+        from .delta import open_table
+
+        return [open_table(read_snapshot(self.table), self.options)], []
+
+    def fingerprint(self) -> str:
+        return read_snapshot(self.table).fingerprint
+
+
 def digest_files(files: list[Location]) -> str:
     """Hash the files' content, but not their names or their folder."""
     shared = len(os.path.commonpath([file.parent.uri for file in files] or [""]))
@@ -55,7 +72,19 @@ def is_path(location: str) -> bool:
     return _scheme(location) not in SOURCES
 
 
+def is_delta_table(location: str) -> bool:
+    return is_path(location) and delta_table(location) is not None
+
+
+def pinned(location: str) -> str:
+    """Name a Delta table's newest version, so that what is read later is of that version too."""
+    table = delta_table(location) if is_path(location) else None
+    return f"{table.folder}@v{read_snapshot(table).version}" if table else location
+
+
 def open_source(location: str, options: ReadOptions = _DEFAULTS) -> Source:
+    if is_path(location) and (table := delta_table(location)):
+        return DeltaSource(table, options)
     return SOURCES.get(_scheme(location), FileSource)(location, options)
 
 

@@ -3,12 +3,16 @@
 import codecs
 import re
 import zipfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
+
+from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.core.storage import Location, shown_name
+from shapeline.components.lib.sources.batch import Batch
 from shapeline.components.lib.sources.options import ReadOptions
 from shapeline.components.lib.sources.source import Partition, Reader
 
@@ -65,6 +69,23 @@ class DataFile:
 class FileReader(Reader):
     file: Location
     options: ReadOptions
+
+
+@dataclass(frozen=True)
+class PartitionedReader(FileReader):
+    """A file in folders named `key=value`, which are columns unless the file has them itself."""
+
+    inner: FileReader
+    values: dict[str, str]
+
+    def spans(self) -> Sequence[Any]:
+        return self.inner.spans()
+
+    def read(self, span: Any) -> Iterator[Batch]:
+        for batch in self.inner.read(span):
+            own = match_names(list(self.values), batch.columns)
+            added = {key: pa.repeat(value, len(batch.rows)) for key, value in self.values.items() if key not in own}
+            yield replace(batch, columns=batch.columns | added, raw=batch.raw.union(added))
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,13 @@ from .header import (
     Header,
     TopRows,
     header_index,
-    is_number,
     read_header,
     text_batch,
     used_width,
     without_total,
     wrong_field_count,
 )
+from .names_or_values import is_number
 from .text_file import TextFile, is_utf8
 from .text_rows import (
     ByteRange,

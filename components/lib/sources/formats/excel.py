@@ -3,9 +3,11 @@
 import datetime
 import itertools
 import re
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -20,16 +22,16 @@ from .base import DataFile, FileFormat, FileReader
 from .header import TOP_ROWS, read_header, text_batch, used_width, without_total, wrong_field_count
 from .streams import reporting_damage
 
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _BATCH_CELLS = 2_000_000
 _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,7})"')
 
 
 class ExcelReader(FileReader):
     def read(self, span: None) -> Iterator[Batch]:
-        with reporting_damage(self.file, "a workbook without a password", CalamineError), self.file.open_read() as file:
-            self._check_size(file)
-            file.seek(0)
-            sheet, notes = self._choose_sheet(CalamineWorkbook.from_filelike(file))
+        form = "a workbook without a password"
+        with reporting_damage(self.file, form, CalamineError, RuntimeError), self._unpacked() as path:
+            sheet, notes = self._choose_sheet(CalamineWorkbook.from_path(path))
         # The rows start at the sheet's first, but each starts at the first column that is in use.
         rows = enumerate(sheet.iter_rows() if sheet.height else (), 1)
         top_cells = list(itertools.islice(rows, TOP_ROWS + (self.options.header or 0)))
@@ -53,10 +55,23 @@ class ExcelReader(FileReader):
             is_last = sheet.end and block[-1][0] > sheet.end[0]
             yield without_total(batch, "row") if is_last and not keep_all_rows else batch
 
-    def _check_size(self, file: IO[bytes]) -> None:
-        if not zipfile.is_zipfile(file):
-            return
-        archive = zipfile.ZipFile(file)
+    @contextmanager
+    def _unpacked(self) -> Iterator[str]:
+        """Give a local copy in a new zip archive. Calamine refuses flaws in one that spreadsheets ignore."""
+        with self.file.open_read() as file, tempfile.NamedTemporaryFile(prefix="shapeline-") as copy:
+            if file.read(len(_OLD_EXCEL)) == _OLD_EXCEL:
+                file.seek(0)
+                shutil.copyfileobj(file, copy)
+            else:
+                with zipfile.ZipFile(file) as archive, zipfile.ZipFile(copy, "w") as repacked:
+                    self._check_size(archive)
+                    for name in dict.fromkeys(archive.namelist()):
+                        with archive.open(name) as member, repacked.open(name, "w", force_zip64=True) as sink:
+                            shutil.copyfileobj(member, sink)
+            copy.flush()
+            yield copy.name
+
+    def _check_size(self, archive: zipfile.ZipFile) -> None:
         unpacked = sum(member.file_size for member in archive.infolist())
         limits.check_expansion(self.file, self.file.size(), unpacked, limits.STREAM_ALLOWANCE)
         for name in archive.namelist():
@@ -98,7 +113,7 @@ def _text(cell: object) -> str:
 
 
 def _matches(file: DataFile) -> bool:
-    return file.magic.startswith(b"\xd0\xcf\x11\xe0") or bool({"[Content_Types].xml", "mimetype"} & {*file.zip_names})
+    return file.magic.startswith(_OLD_EXCEL) or bool({"[Content_Types].xml", "mimetype"} & {*file.zip_names})
 
 
 FORMAT = FileFormat(

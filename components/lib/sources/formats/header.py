@@ -3,7 +3,6 @@
 Skipping a row below the header is a guess, which `data.keep_all_rows` turns off.
 """
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapeline.components.lib.columns.cells import MARKERS, NUMBER_MARKERS
 from shapeline.components.lib.columns.names import check_names, distinct_names
 from shapeline.components.lib.columns.nested import mask_of
 from shapeline.components.lib.core.errors import DataError, SpecError
@@ -21,18 +19,18 @@ from shapeline.components.lib.core.wording import counted, shorten
 from shapeline.components.lib.sources.batch import BadRow, Batch
 from shapeline.components.lib.sources.options import DataOptions
 
+from .names_or_values import MISSING, holds_names, holds_values, is_number
+
 SKIPPED_ROWS_NOTE = "rows that are empty or repeat the header are not read; data.keep_all_rows: true keeps them."
 CODE_FENCE = re.compile(r"\s*```\w*\s*")
 """The line above and below a table that was copied from Markdown."""
 TOP_ROWS = 100
 _BLANKS = "\ufeff\u200b\x1a\0 \t\r\n\xa0"
-_MISSING = {"", *MARKERS, *NUMBER_MARKERS}
 _HOW_TO_KEEP = "data.keep_all_rows: true keeps it."
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?")
 _QUANTITY = re.compile(r"[-+($€£.]*\d.*")
 _UNIT = re.compile(r"(?i)(?![-+]?inf)(\D{1,20}|\D*[a-z^]-?[23]\D{0,10})")
 _BRACKETED = re.compile(r"\(\D*\)|\[\D*\]")
-_NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
 
 TopRows = Sequence[tuple[int, list[str]]]
 """The first rows of a file, each with its line."""
@@ -45,10 +43,6 @@ class Header:
     """The names as the file has them, which may be blank or repeated."""
     rows_above_data: int
     notes: list[str]
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
 
 
 def used_width(cells: Sequence[str]) -> int:
@@ -75,19 +69,18 @@ def header_index(top_rows: TopRows) -> int:
         is_lone = width > 2 and sum(bool(cell.strip()) for cell in cells) == 1
         is_comment = cells[0].startswith("#") and len(cells) != usual
         # Below a full header and an empty row, a row whose numbers are all missing would pass for the names.
-        is_title = is_narrow or (is_set_apart and not any(cell.strip() in _MISSING for cell in following[1:width]))
+        is_title = is_narrow or (is_set_apart and not any(cell.strip() in MISSING for cell in following[1:width]))
         if not (is_short or is_lone or is_comment or (is_title and names_follow and numbers_follow)):
-            return filled[position]
+            return filled[position + _notes_above_names(rows[position:], width)]
     return filled[-1] if len(rows) > 1 and not any(map(is_number, rows[-1])) else filled[0]
 
 
-def _is_data(cells: Sequence[str]) -> bool:
-    """Whether a row holds values rather than names. Numbers in rising order, such as years, are names."""
-    numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
-    if not numbers or 2 * len(numbers) < used_width(cells):
-        return False
-    are_rising = all(before < after for before, after in itertools.pairwise(numbers))
-    return not are_rising or (len(numbers) < 8 and not all(number.is_integer() for number in numbers))
+def _notes_above_names(rows: Sequence[Sequence[str]], width: int) -> int:
+    """Count the rows that have gaps, if the first that has none holds the names. A first column may be unnamed."""
+    for position, cells in enumerate(rows):
+        if len(cells) >= width and all(cell.strip(_BLANKS) for cell in cells[1:width]):
+            return position if position and holds_names(cells, rows[position + 1 :]) else 0
+    return 0
 
 
 def read_header(top_rows: TopRows, options: DataOptions, where: str, unit: str) -> Header:
@@ -103,7 +96,7 @@ def read_header(top_rows: TopRows, options: DataOptions, where: str, unit: str) 
         return Header(names, names, above, [skipped] if above else [])
     index = header_index(top_rows) if options.header is None else lines.index(options.header)
     line, cells = top_rows[index]
-    if options.header is None and _is_data(cells):
+    if options.header is None and holds_values(cells, [row for _, row in top_rows[index + 1 :]]):
         raise DataError(
             f"{where} seems to have no header.",
             expected="the columns' names above the first row",
@@ -135,9 +128,9 @@ def _is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return False
     has_unit = False
     for cell, *column in zip(cells, *rows, strict=True):
-        if (cell := cell.strip()) in _MISSING:
+        if (cell := cell.strip()) in MISSING:
             continue
-        values = {value.strip() for value in column} - _MISSING
+        values = {value.strip() for value in column} - MISSING
         if values and all(map(_QUANTITY.fullmatch, values)) and _UNIT.fullmatch(cell):
             has_unit = True
         elif not _BRACKETED.fullmatch(cell):

@@ -1,12 +1,11 @@
 """Parquet files, which split across workers by row group."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +27,6 @@ from .base import DataFile, FileFormat, FileReader
 from .streams import reporting_damage
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 _DICTIONARIES = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 _DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
@@ -45,8 +43,6 @@ class RowGroups(NamedTuple):
 @dataclass(frozen=True)
 class ParquetReader(FileReader):
     names: list[str]
-    hive_columns: dict[str, str]
-    """The columns that Spark, Hive and pandas leave out of a file and write as folders named `key=value`."""
     int96: list[str]
     """The columns of Spark's timestamps."""
     dictionary_columns: list[str]
@@ -64,11 +60,7 @@ class ParquetReader(FileReader):
 
     def read(self, span: RowGroups | None) -> Iterator[Batch]:
         for groups, first_row in [span] if span else self.spans():
-            for batch in self._batches(groups, first_row):
-                for key, value in self.hive_columns.items():
-                    if key not in batch.columns:
-                        batch.columns[key], batch.raw = pa.repeat(value, len(batch.rows)), batch.raw | {key}
-                yield batch
+            yield from self._batches(groups, first_row)
 
     def _batches(self, groups: range, row: int) -> Iterator[Batch]:
         if not (rows := sum(self.group_rows[index] for index in groups)):
@@ -83,13 +75,9 @@ class ParquetReader(FileReader):
             self.file, read_dictionary=self.dictionary_columns, coerce_int96_timestamp_unit=unit
         ) as parquet:
             parts = chain.from_iterable(parquet.iter_batches(batch_rows, each, use_threads=False) for each in together)
-            for table in _bounded_tables(parts, batch_rows, BATCH_BYTES):
+            for table in bounded_tables(parts, batch_rows, BATCH_BYTES):
                 columns = dict(zip(self.names, table.columns, strict=True))
-                named = [(name, column) for name, column in columns.items() if not _PANDAS_INDEX.fullmatch(name)]
-                batch = nan_as_missing(arrow_batch(named, np.arange(row, row + table.num_rows)))
-                for name, column in match_names(self.options.keep, columns).items():
-                    batch.kept[name] = pa.concat_arrays(columns[column].chunks)
-                yield batch
+                yield typed_batch(columns, np.arange(row, row + table.num_rows), self.options.keep)
                 row += table.num_rows
 
     def _has_far_dates(self, groups: range, batch_rows: int) -> bool:
@@ -103,6 +91,14 @@ class ParquetReader(FileReader):
         return False
 
 
+def typed_batch(columns: Mapping[str, pa.ChunkedArray], rows: np.ndarray, keep: Sequence[str]) -> Batch:
+    named = [(name, column) for name, column in columns.items() if not _PANDAS_INDEX.fullmatch(name)]
+    batch = nan_as_missing(arrow_batch(named, rows))
+    for name, column in match_names(keep, columns).items():
+        batch.kept[name] = pa.concat_arrays(columns[column].chunks)
+    return batch
+
+
 @contextmanager
 def _open_parquet(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
     with reporting_damage(file, "a Parquet file", RuntimeError), file.open_read() as stream:
@@ -114,9 +110,13 @@ def _open_parquet(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
             raise
 
 
+def count_rows(file: Location) -> int:
+    with _open_parquet(file) as parquet:
+        return parquet.metadata.num_rows
+
+
 def _open(file: DataFile) -> ParquetReader:
     location = file.location
-    folders = (unquote(name).partition("=") for name in location.parent.relative_to(file.root).split("/"))
     with _open_parquet(location) as parquet:
         names, notes = distinct_names(parquet.schema_arrow.names, location)
         if any(map(_PANDAS_INDEX.fullmatch, names)):
@@ -130,7 +130,6 @@ def _open(file: DataFile) -> ParquetReader:
             location,
             file.options,
             names=names,
-            hive_columns={key: value.replace(_HIVE_NULL, "") for key, equals, value in folders if key and equals},
             int96=[column.path for column in parquet.schema if column.physical_type == "INT96"],
             dictionary_columns=_dictionary_columns(groups),
             group_rows=[group.num_rows for group in groups],
@@ -165,7 +164,7 @@ def _bytes_in_memory(group: pq.RowGroupMetaData, schema: pq.ParquetSchema) -> in
     return total
 
 
-def _bounded_tables(parts: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
+def bounded_tables(parts: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int) -> Iterator[pa.Table]:
     """Cut and join parts of up to `most_rows` rows into tables that each expand by about `most_bytes` at most."""
     waiting: list[pa.RecordBatch] = []
     rows = size = 0

@@ -2,24 +2,28 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from shapeline.components.lib.core.errors import DataError
+from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location, map_files, shown_name
 from shapeline.components.lib.sources.images import folder as images
 from shapeline.components.lib.sources.options import ReadOptions
-from shapeline.components.lib.sources.paths import locate, root_of, visible_and_hidden
+from shapeline.components.lib.sources.partitions import partition_order, partition_values
+from shapeline.components.lib.sources.paths import list_files, locate, root_of
 
 from . import csv, excel, json, numpy, parquet, tfrecord
-from .base import DataFile, FileFormat, FileReader, has_suffix
+from .base import DataFile, FileFormat, FileReader, PartitionedReader, has_suffix
 from .plugin import plugin_formats
 
 BUILT_IN_FORMATS = (parquet.FORMAT, numpy.FORMAT, excel.FORMAT, tfrecord.FORMAT, images.FORMAT, json.FORMAT, csv.FORMAT)
 """The first that matches a file reads it. CSV takes any text, so it stays last."""
 
-_DOCUMENT = re.compile(r"(?i)(readme|licen[cs]e|changelog)(\..*)?|.*\.(md|rst|html|pdf|py|ipynb|ya?ml|pbtxt|crc|names)")
+_NAMED_AS_DOCUMENT = re.compile(r"(?i)(readme|licen[cs]e|changelog)(\..*)?")
+_NEVER_DATA = re.compile(r"(?i).*\.(md|rst|html|pdf|py|ipynb|ya?ml|pbtxt|crc|names)")
 _SMALL_FILE_BYTES = 1 << 20
 _OTHER_KIND = "as empty or not data of the same kind. To read one with the others, name it as they are named."
 _HIDDEN = "as hidden. To read one, take the leading dot off its name or its folder's."
+_UNCOMMITTED = "as not committed by their writer, or since replaced."
 
 
 def all_formats() -> list[FileFormat]:
@@ -40,7 +44,8 @@ def open_file(
         raise DataError(f"{location} is empty.", expected="rows of data", found="0 bytes", fix="save or copy it again")
     for each in formats:
         if each.matches(file):
-            return each.open(file)
+            reader, values = each.open(file), partition_values(location.relative_to(file.root))
+            return PartitionedReader(reader.partition, location, options, reader, values) if values else reader
     raise DataError(
         f"{location} is not in a format that Shapeline reads.",
         expected="one of " + ", ".join(sorted((each.name for each in formats), key=str.lower)),
@@ -52,7 +57,7 @@ def open_file(
 
 def open_files(location: str, options: ReadOptions) -> tuple[list[FileReader], list[str]]:
     """Open a file, or the files of a folder or glob: as Shapeline's own records, as images, or else as tables."""
-    root, (files, hidden) = root_of(location), visible_and_hidden(location)
+    root, (files, hidden, uncommitted) = root_of(location), list_files(location)
     if root.is_file():
         return [open_file(root, options)], []
     is_glob, suffixes = root != locate(location), table_suffixes()
@@ -62,23 +67,56 @@ def open_files(location: str, options: ReadOptions) -> tuple[list[FileReader], l
     elif opened := images.open_folder(root, files, tables, options, lambda file: open_file(file, options, root)):
         readers, used = opened
     else:
-        sizes = _data_files(files, tables, is_glob)
-        used = list(sizes)
+        sizes = _data_files(files, tables, is_glob, options)
+        used = sorted(sizes, key=lambda file: partition_order(file.uri))
         readers = list(map_files(lambda file: open_file(file, options, root, sizes[file]), used))
     hidden_data = [file for file in hidden if has_suffix(file, [*suffixes, "json"]) or images.is_image(file)]
     notes = [*_skipped_note(root, set(files) - set(used), _OTHER_KIND), *_skipped_note(root, hidden_data, _HIDDEN)]
-    return readers, notes
+    return readers, [*notes, *_skipped_note(root, uncommitted, _UNCOMMITTED)]
 
 
-def _data_files(files: Sequence[Location], tables: Sequence[Location], is_glob: bool) -> dict[Location, int]:
-    """Choose the files to read as tables, and give their sizes."""
+def _data_files(
+    files: Sequence[Location], tables: Sequence[Location], is_glob: bool, options: ReadOptions
+) -> dict[Location, int]:
+    """Choose the files to read as tables, and give their sizes. A name raises a doubt, which the columns settle."""
     known = set(tables)
-    data = [file for file in files if file in known or not (_DOCUMENT.fullmatch(file.name) or images.is_image(file))]
-    if tables and not is_glob:
-        # Beside tables, these are most often metadata.
-        data = [file for file in data if file in known or not file.name.lower().endswith((".json", ".txt"))]
+    data = [file for file in files if file in known or not (_NEVER_DATA.fullmatch(file.name) or images.is_image(file))]
     sizes = dict(zip(data or files, map_files(Location.size, data or files), strict=True))
-    return {file: size for file, size in sizes.items() if size} or sizes
+    sizes = {file: size for file, size in sizes.items() if size} or sizes
+    # Beside tables, these are most often metadata.
+    metadata = (".json", ".txt") if tables and not is_glob else ()
+    doubted = [
+        file
+        for file in sizes
+        if _NAMED_AS_DOCUMENT.fullmatch(file.name) or (file not in known and file.name.lower().endswith(metadata))
+    ]
+    sure = sorted(sizes.keys() - set(doubted), key=str)
+    if not sure or options.columns is not None:
+        # There are no columns to compare, or every text file would seem to have the same.
+        suffixes = {Path(file.name).suffix for file in sure or known or doubted}
+        others = {file for file in doubted if Path(file.name).suffix not in suffixes}
+    elif doubted:
+        usual = next(filter(None, (_column_names(file, options) for file in sure)), set())
+        are_alike = map_files(lambda file: _shares_columns(file, usual, options, is_table=file in known), doubted)
+        others = {file for file, is_alike in zip(doubted, are_alike, strict=True) if not is_alike}
+    else:
+        others = set()
+    return {file: size for file, size in sizes.items() if file not in others}
+
+
+def _column_names(file: Location, options: ReadOptions) -> set[str]:
+    batch = next(open_file(file, options).read(None), None)
+    return {name.casefold() for name in batch.columns} if batch else set()
+
+
+def _shares_columns(file: Location, usual: set[str], options: ReadOptions, *, is_table: bool) -> bool:
+    try:
+        names = _column_names(file, options)
+    except (DataError, SpecError):
+        if is_table:
+            raise
+        return False
+    return 2 * len(names & usual) > max(len(names), len(usual)) or (is_table and (not usual or names <= usual))
 
 
 def _skipped_note(root: Location, files: Iterable[Location], reason: str) -> list[str]:

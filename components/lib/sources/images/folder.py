@@ -15,6 +15,7 @@ from shapeline.components.lib.core.wording import counted, listed
 from shapeline.components.lib.sources.batch import Batch
 from shapeline.components.lib.sources.formats.base import FileFormat, FileReader
 from shapeline.components.lib.sources.options import ReadOptions
+from shapeline.components.lib.sources.partitions import partition_columns
 from shapeline.components.lib.sources.source import Partition
 
 from .columns import has_image_suffix, holds_paths, locate_image, named_files
@@ -44,7 +45,8 @@ class ImageFolderReader(FileReader):
         columns = {_feature_name(self.options): pa.array(map(os.fsencode, paths), pa.binary())}
         if self.has_classes:
             columns[LABEL] = pa.array(map(_class_of, paths), pa.string())
-        yield Batch(columns, np.array(span, np.int64) + 1)
+        partitions = {key: pa.array(values, pa.string()) for key, values in partition_columns(paths).items()}
+        yield Batch(columns | partitions, np.array(span, np.int64) + 1, raw=frozenset(partitions))
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def open_folder(
 def _open_images(folder: Location, images: Sequence[Location], options: ReadOptions) -> FileReader:
     partition = Partition(shown_name(folder), "image", folder=folder, image_column=_feature_name(options))
     paths = [file.relative_to(folder) for file in images]
-    return ImageFolderReader(partition, folder, options, paths, has_classes=any("/" in path for path in paths))
+    has_classes = any("/" in path and "=" not in path.split("/")[-2] for path in paths)
+    return ImageFolderReader(partition, folder, options, paths, has_classes)
 
 
 def _with_note(reader: FileReader, note: str) -> FileReader:

@@ -3,12 +3,13 @@
 import csv
 import io
 import json
+import zipfile
 
 import openpyxl
 import pandas as pd
 import pytest
 
-from shapeline.components.lib.core.errors import SpecError
+from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.dataset.describe import describe
 from shapeline.components.lib.sources.options import DataOptions
 
@@ -93,8 +94,9 @@ def test_a_document_beside_the_data_is_not_read_as_rows(name, tmp_path, save):
 
 
 def test_skipped_files_are_named_with_the_way_to_keep_them(tmp_path, save):
-    for name in ("a.csv", "license.csv", ".b.csv", ".old/c.csv", "._a.csv", ".DS_Store", "_c.csv", "LICENSE"):
+    for name in ("a.csv", "license.csv", ".b.csv", ".old/c.csv", "._a.csv", ".DS_Store", "_c.csv"):
         save("n\n1\n", f"in/{name}")
+    save("Terms of use\n", "in/LICENSE")
     found = describe(str(tmp_path / "in"))
     assert found.rows == 3
     assert "skipped LICENSE, as empty or not data of the same kind. To read one" in found.notes[0]
@@ -106,3 +108,65 @@ def test_skipped_files_are_named_with_the_way_to_keep_them(tmp_path, save):
 def test_an_empty_first_row_does_not_make_a_title_of_the_header(table, read):
     result = read(table("name,n\n,\nAnn,NA\nBo,5\nCy,6\n"), keep_all_rows=True)
     assert result.values == {"name": [None, "Ann", "Bo", "Cy"], "n": [None, None, 5, 6]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A14,11,rent,4452,bad\nA13,16,rent,3579,bad\nA13,22,own,4847,good\nA11,38,rent,7522,bad\n",
+        "Ann,25,50000\nBo,31,61000\nCy,22,48000\nDee,40,90000\n",
+        "vhigh,low,unacc\nlow,low,acc\nvhigh,med,unacc\nmed,low,acc\n",
+        "ham,See you at the station\nspam,Win a prize\nham,On my way home now\nham,Call me\n",
+        "2024-03-01,north\n2024-03-02,south\n2024-03-03,east\n2024-03-04,west\n",
+        "?,Private,39\n3,Private,50\n4,Public,38\n5,Private,53\n",
+        "17\n4\n25\n9\n",
+    ],
+)
+def test_a_first_row_that_is_like_the_others_is_not_taken_for_the_header(text, table):
+    with pytest.raises(DataError, match="seems to have no header"):
+        describe(path := table(text))
+    assert describe(path, DataOptions(header=1)).rows == 3
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,1990,2005,2010\nChad,2000,1500,900\nPeru,10,3000,4000\nMali,1800,2500,70\n",
+        "0,1,2\n1,0,2\n0,1,1\n2,2,0\n",
+        "0\n1\n0\n2\n",
+        "q1,q2\n1,2\n3,4\n5,6\n",
+        "name,2024\nAnn,5\nBo,7\nCy,6\n",
+        "text,spam\nWin a prize,spam\nOn my way,ham\nCall me,ham\n",
+        "male,age\nmale,3\nfemale,4\nmale,5\n",
+        "city,country\nParis,France\nLima,Peru\nOslo,Norway\n",
+        "store,2024-01-01,2024-02-01\na,1,2\nb,3,4\nc,5,6\n",
+        "size,,colour\nbig,x,red\nbig,y,red\nsmall,y,blue\n",
+    ],
+)
+def test_a_header_that_resembles_data_is_still_the_header(text, table, read):
+    names = [name or "column_2" for name in text.splitlines()[0].split(",")]
+    assert list(read(table(text)).values) == names
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        "Stock list,,,\ncounted by hand,,,spring\ntwo,,shops,only\n",
+        "From,Ann,,draft\n\nDate,2024-03-01,,12\n",
+        ",Goods,Stock,\nas,counted,,today\n,,,\n",
+    ],
+)
+def test_notes_above_the_header_are_skipped(notes, table, read):
+    result = read(table(notes + "item,kind,count,price\ni1,b,1,5\ni2,a,2,6\ni3,b,3,7\n"))
+    assert (list(result.values), result.values["count"]) == (["item", "kind", "count", "price"], [1, 2, 3])
+    assert " 4; what is above it was skipped" in result.notes
+
+
+@pytest.mark.parametrize("offset", [10, 12], ids=["time", "date"])
+def test_a_workbook_whose_zip_headers_disagree_is_read(offset, tmp_path, read):
+    pd.DataFrame({"x": [1, 2], "y": ["a", "b"]}).to_excel(path := tmp_path / "data.xlsx", index=False)
+    content = bytearray(path.read_bytes())
+    for member in zipfile.ZipFile(path).infolist():
+        content[member.header_offset + offset] ^= 1
+    path.write_bytes(content)
+    assert read(path).values == {"x": [1, 2], "y": ["a", "b"]}
