@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapeline.components.lib.columns.cells import ARROW_ERRORS, cell_text
 from shapeline.components.lib.columns.nested import Nested, is_list, is_present, list_lengths, make_list, map_entries
@@ -235,9 +236,12 @@ def _stack(name: str, values: Sequence[Any]) -> pa.Array | None:
 def nan_as_missing(batch: Batch) -> Batch:
     """Take a scalar NaN for a missing value, which is what most programs that write one mean."""
     columns = dict(batch.columns)
-    for name, column in batch.columns.items():
-        if column.type in (pa.float32(), pa.float64()):
-            numbers = column.to_numpy(zero_copy_only=False)
-            if np.count_nonzero(is_nan := np.isnan(numbers)) > column.null_count:
-                columns[name] = pa.array(numbers, mask=is_nan)
+    for width in (pa.float32(), pa.float64()):
+        floats = {name: column for name, column in batch.columns.items() if column.type == width}
+        # One search of them all spares a wide table a call for each column.
+        if floats and pc.any(pc.is_nan(pa.chunked_array(floats.values(), width))).as_py():
+            for name, column in floats.items():
+                numbers = column.to_numpy(zero_copy_only=False)
+                if np.count_nonzero(is_nan := np.isnan(numbers)) > column.null_count:
+                    columns[name] = pa.array(numbers, mask=is_nan)
     return replace(batch, columns=columns)
