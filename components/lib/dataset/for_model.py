@@ -4,6 +4,7 @@ An ambiguous cell is parsed as in training, whatever cells are beside it. The ot
 be wrong, and the file is then refused.
 """
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -60,12 +61,19 @@ class TrainedPlanner(Planner):
         spellings = {each.name: Spellings(categories.get(each.name, ())) for each in features}
         return cls(options, {each.name: each for each in features}, parsers, spellings)
 
+    @functools.cached_property
+    def _plain_numbers(self) -> frozenset[str]:
+        """The features that take any number as it comes. A wide table has thousands, so they cost no further work."""
+        return frozenset(name for name, each in self.features.items() if each.kind == "number" and not each.shape)
+
     def prepare(self, batch: Batch, partition: Partition) -> Batch:
         """Undo the differences that come from the file's format, and blank the columns that the model does not read."""
         column_of = match_names(self.features, batch.columns)
         unread = dict.fromkeys(batch.columns.keys() - column_of.values(), pa.nulls(len(batch.rows)))
         batch = nan_as_missing(replace(batch, columns=batch.columns | unread, warnings={}))
         for name, column in column_of.items():
+            if name in self._plain_numbers and column not in batch.typed_rows:
+                continue
             values, parser = batch.columns[column], self.parsers[partition.decimal][name]
             restorer = TypeRestorer(parser, self.spellings[name], batch.warnings)
             batch.columns[column] = restorer.restore(values, batch.was_typed(column))
@@ -79,6 +87,8 @@ class TrainedPlanner(Planner):
         names = []
         for name, column in match_names(self.features, batch.columns).items():
             feature, arrow_type = self.features[name], batch.columns[column].type
+            if name in self._plain_numbers and pa.types.is_primitive(arrow_type):
+                continue
             may_conflict = is_text(arrow_type) and (has_numbers(feature) or has_dates(feature))
             if may_conflict or feature.shape or is_list(arrow_type):
                 names.append(column)

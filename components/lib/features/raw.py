@@ -152,15 +152,15 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
     return dense.reshape(sizes)
 
 
-def _stacked_from_arrow(features: Sequence[Feature], columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
+def _stacked_from_arrow(features: Sequence[Feature], columns: Sequence[pa.Array]) -> np.ndarray:
     """Convert scalar features of one raw dtype to [features, rows], and those of one Arrow type at once."""
+    stack = np.empty((len(columns), len(columns[0])), _numpy_dtype(features[0]))
     by_type: dict[pa.DataType, list[int]] = defaultdict(list)
     for position, column in enumerate(columns):
         by_type[column.type].append(position)
-    stack = np.empty((len(columns), len(columns[0])), _numpy_dtype(features[0]))
-    for arrow_type, positions in by_type.items():
-        chunks = pa.chunked_array([chunk for position in positions for chunk in columns[position].chunks], arrow_type)
-        stack[positions] = from_arrow(features[positions[0]], chunks).reshape(len(positions), -1)
+    for positions in by_type.values():
+        joined = pa.concat_arrays([columns[position] for position in positions])
+        stack[positions] = from_arrow(features[positions[0]], joined).reshape(len(positions), stack.shape[1])
     return stack
 
 
@@ -225,7 +225,7 @@ class PackedInputs:
     def from_arrow(self, rows: pa.Table) -> list[tf.Tensor]:
         columns, packed = dict(zip(rows.column_names, rows.columns, strict=True)), []
         for group, spec in zip(self._groups, self.specs, strict=True):
-            own = [columns[feature.name] for feature in group]
+            own = [whole(columns[feature.name]) for feature in group]
             values = from_arrow(group[0], own[0]) if group[0].shape else _stacked_from_arrow(group, own)
             packed.append(tf.convert_to_tensor(values, spec.dtype))
         return packed

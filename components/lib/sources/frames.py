@@ -14,7 +14,7 @@ from shapeline.components.lib.columns.cells import ARROW_ERRORS
 from shapeline.components.lib.columns.infer import kind_of_dtype
 from shapeline.components.lib.columns.names import check_names, distinct_names, match_names
 from shapeline.components.lib.core import arrow
-from shapeline.components.lib.core.contract import Feature
+from shapeline.components.lib.core.contract import INTEGER_DTYPES, Feature
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _NAME = "the data"
 _BATCH_BYTES = 256 << 20
 _LARGEST_SPARSE_BYTES = 2 * 10**9
+_PLAIN_DTYPES = frozenset(map(np.dtype, ["bool", "float32", "float64", *INTEGER_DTYPES]))
+_FRAME_DTYPES = _PLAIN_DTYPES | {np.dtype(object)}
 _NONE = {type(None)}
 _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset(): pa.null(),
@@ -99,7 +101,7 @@ def _holds_objects(column: Any) -> bool:
 
 def _frame_columns(frame: "pd.DataFrame") -> tuple[list[str], list[Any]]:
     """Take short columns of one dtype out together, since making a Series costs more than reading a few rows."""
-    dtypes = {at: each for at, each in enumerate(frame.dtypes.tolist()) if _is_stackable(each, "biufO")}
+    dtypes = {at: each for at, each in enumerate(frame.dtypes.tolist()) if each in _FRAME_DTYPES}
     arrays: dict[int, Any] = {}
     for positions in arrow.blocks(dtypes, len(frame)):
         block = frame.take(positions, axis=1).to_numpy().T
@@ -114,16 +116,12 @@ def _python_values(objects: np.ndarray) -> list[Any]:
     return np.where(sys.modules["pandas"].isna(objects), np.array(None), objects).tolist()
 
 
-def _is_stackable(dtype: object, kinds: str) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in kinds and dtype.isnative and dtype.char not in "eg"
-
-
 def _convert_stacked(columns: Mapping[str, Any], rows: int) -> dict[str, pa.Array]:
     """Convert short columns of one plain type at once. A stack that Arrow refuses is left out."""
     types: dict[str, Any] = {}
     for name, column in columns.items():
         if type(column) is np.ndarray:
-            if column.ndim == 1 and _is_stackable(column.dtype, "biuf"):
+            if column.ndim == 1 and column.dtype in _PLAIN_DTYPES:
                 types[name] = column.dtype
         elif isinstance(column, list | tuple) and (kinds := frozenset(map(type, column)) - _NONE) in _PLAIN_TYPES:
             types[name] = kinds
@@ -137,7 +135,7 @@ def _convert_stacked(columns: Mapping[str, Any], rows: int) -> dict[str, pa.Arra
                 stack = pa.array(list(itertools.chain(*parts)), _PLAIN_TYPES[kind], from_pandas=True)
         except ARROW_ERRORS:
             continue
-        converted.update((name, stack.slice(number * rows, rows)) for number, name in enumerate(names))
+        converted |= {name: stack.slice(number * rows, rows) for number, name in enumerate(names)}
     return converted
 
 
