@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.manifest import stored_shape
+from shapeline.components.lib.columns.names import nfc
 from shapeline.components.lib.columns.values import in_either_width, text_markers
 from shapeline.components.lib.core.arrow import whole
 from shapeline.components.lib.core.contract import Contract, Feature
@@ -21,10 +22,11 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.records.tf_parser import TensorColumns
 
+from .unicode import to_nfc
+
 Tensors = Mapping[str, tf.Tensor]
 Specs = Mapping[str, tf.TensorSpec]
 
-LONGEST_SEQUENCE = 1024
 _EXACT_IN_FLOAT32 = {"bool", "int8", "int16", "uint8", "uint16", "float16", "float32"}
 _GUESSED_LENGTH = 256
 _SPACES = r"[\s\p{Z}\x{0b}\x{1c}-\x{1f}\x{85}]+"
@@ -80,12 +82,6 @@ def _fill(feature: Feature) -> bytes | float:
     return fills.get(raw_dtype(feature), np.nan)
 
 
-def _max_length(feature: Feature) -> int:
-    # Padding a batch to its longest row would let one enormous row exhaust memory; nothing reads past this length.
-    # A transform may: it can count a list or add it up.
-    return 1 << 30 if feature.kind == "image" or feature.transform_reads_as else LONGEST_SEQUENCE
-
-
 def _from_parsed(feature: Feature, values: tf.Tensor | tf.RaggedTensor, missing: tf.Tensor) -> tf.Tensor:
     dtype = tf.as_dtype(raw_dtype(feature))
     fill = tf.constant(_fill(feature), dtype)
@@ -98,12 +94,7 @@ def _from_parsed(feature: Feature, values: tf.Tensor | tf.RaggedTensor, missing:
         is_filled = feature.is_textual or feature.encoded_image or feature.is_float
         return values if is_filled else tf.where(missing, fill, values)
     if isinstance(values, tf.RaggedTensor):
-        bounds = values.bounding_shape(out_type=tf.int64)
-        sizes = [
-            tf.minimum(bounds[axis], _max_length(feature)) if size is None else tf.constant(size, tf.int64)
-            for axis, size in enumerate(feature.shape, 1)
-        ]
-        values = values.to_tensor(fill, shape=tf.stack([bounds[0], *sizes]))
+        values = values.to_tensor(fill, shape=[None, *feature.shape])
     missing = tf.reshape(missing, [-1] + [1] * len(stored_shape(feature)))
     return tf.ensure_shape(tf.where(missing, fill, values), [None, *stored_shape(feature)])
 
@@ -128,7 +119,7 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
     lengths_by_axis = []
     for size in stored_shape(feature):
         lengths = pc.fill_null(pc.list_value_length(array), 0).to_numpy()
-        sizes.append(min(int(lengths.max(initial=0)), _max_length(feature)) if size is None else size)
+        sizes.append(int(lengths.max(initial=0)) if size is None else size)
         lengths_by_axis.append(lengths)
         array = array.flatten()
     if dtype.kind == "O":
@@ -171,7 +162,7 @@ def undecodable(error: Exception) -> DataError:
 
 
 def without_markers(contract: Contract, raw: Tensors) -> TensorColumns:
-    """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, but inside the graph."""
+    """Replace missing-value markers with NaN or "" and strip strings, as reading a file does, and make text NFC."""
     cleaned = TensorColumns(raw)
     # Columns with the same markers share their operations, which keeps the graph of a wide table small.
     groups: dict[tuple[str, tuple], list[str]] = defaultdict(list)
@@ -182,6 +173,8 @@ def without_markers(contract: Contract, raw: Tensors) -> TensorColumns:
         if feature.shape:
             if feature.kind == "number" and reading.missing_numbers:
                 cleaned[feature.name] = _without_numbers(raw[feature.name], reading.missing_numbers)
+            elif feature.dtype == "string":
+                cleaned[feature.name] = to_nfc(raw[feature.name])
         elif dtype == "string":
             groups[dtype, text_markers(feature, reading.missing)].append(feature.name)
         elif reading.missing_numbers:
@@ -203,8 +196,8 @@ def _without_numbers(values: tf.Tensor, markers: Sequence[float]) -> tf.Tensor:
 
 def _without_texts(values: tf.Tensor, markers: Sequence[str]) -> tf.Tensor:
     distinct, positions = tf.unique(tf.reshape(values, [-1]))
-    trimmed = tf.strings.regex_replace(distinct, f"^{_SPACES}|{_SPACES}$", "")
-    kept = tf.where(_is_in(trimmed, tf.constant(markers, tf.string)), "", trimmed)
+    trimmed = tf.strings.regex_replace(to_nfc(distinct), f"^{_SPACES}|{_SPACES}$", "")
+    kept = tf.where(_is_in(trimmed, tf.constant([*map(nfc, markers)], tf.string)), "", trimmed)
     return tf.ensure_shape(tf.reshape(tf.gather(kept, positions), tf.shape(values)), values.shape)
 
 

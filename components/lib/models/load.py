@@ -18,6 +18,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.for_model import ModelReader
+from shapeline.components.lib.features.padding import table_parts
 from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
 from shapeline.components.lib.models.background import parse_background
 from shapeline.components.lib.models.decision_rule import decision_rule
@@ -130,8 +131,10 @@ class TrainedModel:
 
     def _score(self, rows: pa.Table, embeddings: EmbeddingCache | None = None) -> _Scores:
         size, embeddings = self._batch_size, embeddings or self._embeddings
+        inputs = self.card.contract.inputs
+        parts = (part for start in range(0, len(rows), size) for part in table_parts(inputs, rows.slice(start, size)))
         try:
-            batches = [self._score_batch(rows.slice(start, size), embeddings) for start in range(0, len(rows), size)]
+            batches = [self._score_batch(part, embeddings) for part in parts]
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
             contract = self.card.contract
             has_images = any(feature.encoded_image for feature in contract.inputs)
