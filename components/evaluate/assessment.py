@@ -12,6 +12,7 @@ from shapeline.components.lib.artifacts.model_card import Decision
 from shapeline.components.lib.artifacts.schema_notes import Leak, SchemaNotes
 from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import DataError, ModelError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.after_transform import AfterTransform
@@ -25,6 +26,7 @@ from shapeline.components.lib.tasks import task_of
 
 from . import curves, slices, uncertainty
 from .champion import Rivals
+from .effects import feature_effects
 from .gates import check_settings, check_thresholds
 from .guessing import label_shift, learnt_nothing
 from .importance import permutation_importance
@@ -250,9 +252,14 @@ class _Assessor:
             predict, inputs, table, scored, self.random, transform
         )
         result.sliced_rows = len(scored)
+        ranked = [self.contract.feature(importance.feature) for importance in result.importance]
+        public = [feature for feature in ranked or inputs if not is_private(feature, self.contract)]
+
+        def predict_changed(feature: Feature, changed: pa.Table) -> np.ndarray:
+            return predict(changed) if feature.derived else self.predict(changed)
+
+        result.effects = feature_effects(predict_changed, self.model.card, public, table, scored.outputs, self.random)
         if self.settings.slices is None:
-            ranked = [self.contract.feature(importance.feature) for importance in result.importance]
-            public = [feature for feature in ranked or inputs if not is_private(feature, self.contract)]
             result.slicings = slices.automatic_slicings(public, table, scored)
         else:
             named = [self.contract.feature(name) for name in self.settings.slices]

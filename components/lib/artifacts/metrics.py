@@ -299,6 +299,29 @@ class Importance(BaseModel):
     spread: float
 
 
+class EffectPoint(BaseModel):
+    value: float | str
+    """The mean of a bin of numbers, or of dates in seconds since 1970; or else a category."""
+    rows: int
+    changes: list[float]
+    """For each of `Effects.outputs`: its mean with this value, less its mean over all of the feature's points."""
+
+
+class Effect(BaseModel):
+    feature: str
+    is_date: bool
+    points: list[EffectPoint]
+
+
+class Effects(BaseModel):
+    """The partial dependence of some classes' probabilities, or of a target, on the strongest features."""
+
+    outputs: list[str]
+    rows: int
+    """How many rows were given each value."""
+    features: list[Effect]
+
+
 class Diagnostics(Stored):
     file_name = "diagnostics.json"
 
@@ -313,3 +336,4 @@ class Diagnostics(Stored):
     sliced_rows: int = 0
     importance: list[Importance] = []
     shuffled_rows: int = 0
+    effects: Effects | None = None

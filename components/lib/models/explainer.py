@@ -41,6 +41,8 @@ class Explanations:
     """[rows]: the mean output of the background."""
     explained: list[str]
     """By row: the column of `predict` that its base and contributions add up to."""
+    title: str
+    """That column's name or, where it depends on the row, how it is chosen."""
 
     def to_frame(self, index: Any = None) -> Any:
         """Give a DataFrame of the contributions and `base`. A feature of that name gets an underscore after it."""
@@ -48,7 +50,8 @@ class Explanations:
 
         taken = {*self.features, "base"}
         names = [unused_key(name, taken) if name == "base" else name for name in self.features]
-        return pd.DataFrame(np.column_stack([self.contributions, self.base]), index, [*names, "base"])
+        columns = pd.Index([*names, "base"], name=self.title)
+        return pd.DataFrame(np.column_stack([self.contributions, self.base]), index, columns)
 
     def strongest_columns(self, count: int) -> dict[str, np.ndarray]:
         """Give the columns of `shapeline predict --explain`."""
@@ -82,17 +85,20 @@ class Explainer:
         By default that is the positive class, the row's predicted class, its likeliest label, or the first target.
         """
         names = self._model.output_names
-        chosen = None if output is None else self._position_of(class_name(output))
+        chosen = self._usual_output() if output is None else self._position_of(class_name(output))
         outputs_of = self._model.outputs_with_kept_embeddings()
         contributions, columns = np.zeros((len(rows), len(self._schema))), np.zeros(len(rows), int)
         for position, (mixer, row) in enumerate(self._mixers(rows, outputs_of)):
             # Alone, since the last digits of an output can depend on the rows in its batch.
             outputs = mixer.outputs(np.full((len(self._schema), 1), row))[0]
-            columns[position] = column = self._default_output(outputs) if chosen is None else chosen
+            columns[position] = column = self._leading_output(outputs) if chosen is None else chosen
             contributions[position] = self._contributions(mixer, row, column, outputs[column])
             progress.advance("explaining rows", position + 1, len(rows))
         explained = [self._column_name(names[column]) for column in columns]
-        return Explanations(self._schema.names, contributions, self._background_outputs.mean(0)[columns], explained)
+        leading = "predicted class" if self._task.is_single_label else "likeliest label"
+        title = f"probability of the {leading}" if chosen is None else self._column_name(names[chosen])
+        base = self._background_outputs.mean(axis=0)[columns]
+        return Explanations(self._schema.names, contributions, base, explained, title)
 
     def _position_of(self, output: str) -> int:
         if output not in (names := self._model.output_names):
@@ -110,12 +116,17 @@ class Explainer:
             mixer = _Mixer(pool, outputs_of)
             yield from ((mixer, row) for row in range(len(self.background), len(pool)))
 
-    def _default_output(self, outputs: np.ndarray) -> int:
+    def _usual_output(self) -> int | None:
+        """Give None if it depends on the row."""
         if decision := self._model.card.binary_decision:
-            return self._model.output_names.index(decision.positive_class)
+            return self._position_of(decision.positive_class)
+        return None if self._task.is_classification else 0
+
+    def _leading_output(self, outputs: np.ndarray) -> int:
         if self._task.is_single_label:
+            # Class weights may put another class before the likeliest.
             return int(self._model.decide(outputs[None])["prediction"][0])
-        return int(outputs.argmax()) if self._task.is_classification else 0
+        return int(outputs.argmax())
 
     def _column_name(self, output: str) -> str:
         if self._task.is_classification:

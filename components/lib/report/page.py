@@ -20,6 +20,7 @@ from shapeline.components.lib.core.wording import counted, duration
 from shapeline.components.lib.tasks import task_of
 
 from . import charts, numbers
+from .effect_chart import STYLES, effect_chart
 from .feature_table import feature_rows
 from .headline import caveats, headline
 from .run_outputs import RunOutputs, read_if_complete, without_private_values
@@ -100,5 +101,7 @@ def _templates() -> jinja2.Environment:
         shape=format_shape,
         weight_size=_weight_size,
     )
-    templates.globals.update(charts=charts, metric_info=METRIC_INFO, task_of=task_of)
+    templates.globals.update(
+        charts=charts, effect_chart=effect_chart, effect_styles=STYLES, metric_info=METRIC_INFO, task_of=task_of
+    )
     return templates
