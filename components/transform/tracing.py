@@ -1,7 +1,7 @@
 """Tracing the user's function to a SavedModel from raw tensors to derived ones."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,8 @@ from .arguments import Column, argument, argument_spec, why_unavailable
 from .dependencies import DependencyGraph
 from .user_function import UserFunction
 
-# Nothing leads from a graph back to its lookup tables, so they are noted as they are made. The list
-# lasts as long as the process, since the user's module is run only once in it.
+# A graph does not keep its lookup tables, so they are noted as they are made. The list lasts as long as the process,
+# since the user's module is run only once in it.
 _resource = import_quietly("tensorflow.python.trackable.resource")
 _TABLES = _resource.ResourceTracker()
 
@@ -108,19 +108,17 @@ class Tracer:
         shape = () if shape == (1,) else shape
         return Feature(name=name, dtype=dtype, shape=shape, kind=kind_of_dtype(dtype), derived=derivation)
 
-    def _traced(self) -> Callable[..., Any]:
-        traced = tf.function(self._derive, input_signature=[list(map(raw_spec, self.reads))], autograph=False)
+    def _traced(self) -> Any:
         with _resource.resource_tracker_scope(_TABLES):
-            traced.get_concrete_function()
-        return traced
+            return tf.function(self._derive, autograph=False).get_concrete_function(list(map(raw_spec, self.reads)))
 
     def save(self, folder: Path) -> None:
         self._traced()
         sources = {name for feature in self.derived if feature.derived for name in feature.derived.sources}
         self.reads = [feature for feature in self._features if feature.name in sources]
         module = tf.Module()
-        module.derive = self._traced()
-        concrete = module.derive.get_concrete_function()
+        # A concrete function is saved as it is. A tf.function would be traced again.
+        module.derive = concrete = self._traced()
         module.resources = _resources_of(concrete)
         places = json.dumps({each.name: self.function.place_of(each) for each in concrete.graph.get_operations()})
         module.places = tf.function(lambda: tf.constant(places), input_signature=[], autograph=False)

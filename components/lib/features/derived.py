@@ -91,7 +91,7 @@ class Transform:
 
     def tensors(self, raw: Tensors) -> dict[str, tf.Tensor]:
         """Derive raw tensors from those of the features that it reads, which are without missing-value markers."""
-        [specs] = self.saved_model.derive.input_signature
+        [specs], _ = self.saved_model.derive.structured_input_signature
         # Pixels are uint8 to a model, but were not known to be pixels when the function was traced.
         given = [tf.cast(raw[feature.name], spec.dtype) for feature, spec in zip(self.reads, specs, strict=True)]
         derived = zip(self.derives, self.saved_model.derive(given), strict=True)

@@ -96,7 +96,10 @@ def test_dates_are_seconds_whether_text_timestamps_or_ignored(derive):
     ignored = {"opened": {"kind": "ignore"}, "closed": {"kind": "ignore"}}
     assert derive(body) == derive(body, features=ignored) == {"seconds": [86_401, 3_600, None]}
     opened, closed = datetime.datetime(2021, 1, 31, 10), datetime.datetime(2021, 2, 1, 10, 0, 1, 900_000)
-    data = {"opened": pa.array([opened, None], pa.timestamp("ns")), "closed": pa.array([closed] * 2, pa.timestamp("ms"))}
+    data = {
+        "opened": pa.array([opened, None], pa.timestamp("ns")),
+        "closed": pa.array([closed] * 2, pa.timestamp("ms")),
+    }
     assert derive(body, data) == {"seconds": [86_401, None]}
 
 
