@@ -5,6 +5,8 @@ own clients find other credentials than ours do, and would ask a metadata server
 """
 
 import base64
+import hashlib
+import json
 import re
 import tempfile
 import uuid
@@ -17,7 +19,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from shapeline.components.lib.core.errors import DataError, SpecError
-from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files, raise_if_disk_failed, shown_name
 
 if TYPE_CHECKING:
@@ -68,9 +69,10 @@ class Snapshot:
         return [*(file.path for file in self.live), *self.other_paths]
 
     @property
-    def fingerprint(self) -> str:
+    def sha256(self) -> str:
         # Two copies of a table share its id, and may each go on to write their own next version.
-        return digest(self.id, self.version, sorted((file.path, file.size, file.deleted) for file in self.live))
+        files = sorted((file.path, file.size, file.deleted) for file in self.live)
+        return hashlib.sha256(json.dumps([self.id, self.version, files]).encode()).hexdigest()
 
 
 def find_table(location: Location) -> TablePath | None:

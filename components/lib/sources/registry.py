@@ -1,22 +1,21 @@
-"""Which source reads a location that the spec or a command names: files, unless its scheme is another source's."""
+"""Which source reads a location that the spec or a command names: a Delta table, a query's stored rows, or files."""
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shapeline.components.lib.artifacts.lineage import SourceHash
+from shapeline.components.lib.artifacts.query_result import QueryResult, is_query
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 
-from .delta_log import TablePath, read_snapshot
+from .delta_log import Snapshot, read_snapshot
 from .options import ReadOptions
-from .paths import delta_table, resolve, takes_in
+from .paths import delta_table, locate, resolve, takes_in
 from .source import Reader, Source
-
-SOURCES: dict[str, Callable[[str, ReadOptions], Source]] = {}
-"""The sources that are not files, by the scheme of their URIs."""
 
 _DEFAULTS = ReadOptions()
 
@@ -29,29 +28,40 @@ class FileSource(Source):
     options: ReadOptions
 
     def open(self) -> tuple[Sequence[Reader], list[str]]:
-        # The formats import Arrow, which `fingerprint` does not need.
+        # These import Arrow, which a run that reuses every step does not need.
+        from .delta import open_table
         from .formats.registry import open_files
+        from .query_rows import open_query_rows
 
+        if is_query(self.location):
+            raise SpecError(
+                f"{self.location} is a query, and not yet rows.",
+                fix="run the step `query` on it, and give that step's rows here",
+            )
+        if _holds_query_rows(self.location):
+            return [open_query_rows(locate(self.location), self.options)], []
+        if snapshot := delta_snapshot(self.location):
+            return [open_table(snapshot, self.options)], []
         return open_files(self.location, self.options)
 
-    def fingerprint(self) -> str:
-        return digest_files(resolve(self.location))
+
+def open_source(location: str, options: ReadOptions = _DEFAULTS) -> Source:
+    return FileSource(location, options)
 
 
-@dataclass(frozen=True)
-class DeltaSource(Source):
-    """A Delta table. Its reader keeps to the version that was the newest when it was opened."""
+def _holds_query_rows(location: str) -> bool:
+    # A store answers "denied" for what is not there, to one who may read a single object.
+    return not locate(location).is_file() and QueryResult.is_in(locate(location))
 
-    table: TablePath
-    options: ReadOptions
 
-    def open(self) -> tuple[Sequence[Reader], list[str]]:
-        from .delta import open_table
+def delta_snapshot(location: str) -> Snapshot | None:
+    """Give the version that a location stands for now, if it names a Delta table."""
+    return read_snapshot(table) if (table := delta_table(location)) else None
 
-        return [open_table(read_snapshot(self.table), self.options)], []
 
-    def fingerprint(self) -> str:
-        return read_snapshot(self.table).fingerprint
+def pinned(location: str) -> str:
+    """Add its version to a Delta table's location, so that it names the same rows after a writer has committed."""
+    return f"{snapshot.folder}@v{snapshot.version}" if (snapshot := delta_snapshot(location)) else location
 
 
 def digest_files(files: list[Location]) -> str:
@@ -62,45 +72,22 @@ def digest_files(files: list[Location]) -> str:
     return digest(list(zip(forms, map_files(Location.sha256, files), strict=True)))
 
 
-def _scheme(location: str) -> str:
-    scheme, separator, _ = location.partition("://")
-    return scheme if separator else ""
-
-
-def is_path(location: str) -> bool:
-    """Whether a location names a file, a folder or a glob, on disk or in object storage."""
-    return _scheme(location) not in SOURCES
-
-
-def is_delta_table(location: str) -> bool:
-    return is_path(location) and delta_table(location) is not None
-
-
-def pinned(location: str) -> str:
-    """Name a Delta table's newest version, so that what is read later is of that version too."""
-    table = delta_table(location) if is_path(location) else None
-    return f"{table.folder}@v{read_snapshot(table).version}" if table else location
-
-
-def open_source(location: str, options: ReadOptions = _DEFAULTS) -> Source:
-    if is_path(location) and (table := delta_table(location)):
-        return DeltaSource(table, options)
-    return SOURCES.get(_scheme(location), FileSource)(location, options)
-
-
 def files_of(location: str) -> list[Location]:
-    return resolve(location) if is_path(location) else []
+    return resolve(location)
 
 
 def would_read(location: str, file: Location) -> bool:
     """Whether a file, if it existed, would be read as part of the data."""
-    return is_path(location) and takes_in(location, file)
+    return takes_in(location, file)
 
 
 def lineage_hash(location: str) -> SourceHash:
     """Hash the data for a pushed version's lineage. For files, `sha256sum` gives the same."""
-    if not is_path(location):
-        return SourceHash(files=0, sha256=open_source(location).fingerprint())
+    if _holds_query_rows(location):
+        result = QueryResult.read(locate(location))
+        return SourceHash(files=0, sha256=result.sha256, query_sha256=result.query_sha256)
+    if table := delta_snapshot(location):
+        return SourceHash(files=len(table.live), sha256=table.sha256, table_id=table.id, table_version=table.version)
     hashes = list(map_files(Location.sha256, resolve(location)))
     of_all = hashlib.sha256("".join(f"{each}\n" for each in hashes).encode()).hexdigest()
     return SourceHash(files=len(hashes), sha256=hashes[0] if len(hashes) == 1 else of_all)

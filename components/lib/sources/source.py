@@ -8,7 +8,7 @@ from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 
 if TYPE_CHECKING:
-    # A run that reuses every step only asks for fingerprints, and should start without importing Arrow.
+    # A run that reuses every step should start without importing Arrow.
     from .batch import Batch
 
 
@@ -56,6 +56,3 @@ class Reader:
 class Source(Protocol):
     def open(self) -> tuple[Sequence[Reader], Sequence[str]]:
         """Give a reader for each partition, in order, and notes on what was left out, such as hidden files."""
-
-    def fingerprint(self) -> str:
-        """Give a hash that changes whenever the rows do. Steps are reused while it stays the same."""

@@ -51,6 +51,10 @@ def uncommitted(root: Location, files: Sequence[Location], listing: Sequence[Loc
     return left_out
 
 
+def delta_table_around(file: Location) -> Location | None:
+    return next((each for each in _folders_above([file.resolved()]) if _is_visible_folder(each / LOG_FOLDER)), None)
+
+
 def _folders_above(files: Collection[Location]) -> set[Location]:
     folders: set[Location] = set()
     for folder in {file.parent for file in files}:

@@ -19,7 +19,7 @@ BUILT_IN_FORMATS = (parquet.FORMAT, numpy.FORMAT, excel.FORMAT, tfrecord.FORMAT,
 """The first that matches a file reads it. CSV takes any text, so it stays last."""
 
 _NAMED_AS_DOCUMENT = re.compile(r"(?i)(readme|licen[cs]e|changelog)(\..*)?")
-_NEVER_DATA = re.compile(r"(?i).*\.(md|rst|html|pdf|py|ipynb|ya?ml|pbtxt|crc|names)")
+_NEVER_DATA = re.compile(r"(?i).*\.(md|rst|html|pdf|py|sql|ipynb|ya?ml|pbtxt|crc|names)")
 _SMALL_FILE_BYTES = 1 << 20
 _OTHER_KIND = "as empty or not data of the same kind. To read one with the others, name it as they are named."
 _HIDDEN = "as hidden. To read one, take the leading dot off its name or its folder's."

@@ -14,7 +14,8 @@ import pytest
 
 from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.sources.registry import files_of, open_source, pinned, would_read
+from shapeline.components.lib.sources.paths import resolve, takes_in
+from shapeline.components.lib.sources.registry import delta_snapshot, open_source, pinned
 from tests.fixtures.delta import actions_of, commit, live_rows, upload, write_delta
 
 
@@ -199,7 +200,7 @@ def test_a_version_can_be_named(table, read):
 
 def test_the_fingerprint_is_that_of_the_table_and_its_version(table, tmp_path):
     def fingerprint(location):
-        return open_source(str(location)).fingerprint()
+        return delta_snapshot(str(location)).sha256
 
     before, copy = fingerprint(table), shutil.copytree(table, tmp_path / "copy")
     (table / "part-left-by-a-failed-writer.parquet").write_bytes(b"PAR1")
@@ -213,11 +214,11 @@ def test_the_fingerprint_is_that_of_the_table_and_its_version(table, tmp_path):
 def test_a_copy_of_its_listed_files_is_the_same_table(table, tmp_path, read):
     delete_by_vector(table)
     write_delta(table, {"id": [99], "name": ["z"]})
-    for file in files_of(f"{table}@v3"):
+    for file in resolve(f"{table}@v3"):
         file.copy_to(Location(tmp_path / "copy") / file.relative_to(Location(table)))
     assert read(tmp_path / "copy").values["id"] == [0, 1, 2, 4, 6, 7, 8]
     assert len(list(tmp_path.glob("copy/*.parquet"))) == 3
-    assert would_read(f"{table}@v3", Location(table / "predictions.parquet"))
+    assert takes_in(f"{table}@v3", Location(table / "predictions.parquet"))
 
 
 INSIDE = ["table/*/*.parquet", "table/region=x", "table/region=x/*", "table/**", "table/_delta_log", "*", "tab*", "."]
@@ -244,7 +245,7 @@ def test_a_table_in_a_bucket(each_bucket, tmp_path, read):
     uri = upload(tmp_path, each_bucket)
     assert rows_of(read(uri)) == live_rows(tmp_path) == [(0, regions[0]), (1, None), (3, "x")]
     assert len(read(f"{uri}@v1").values["id"]) == 4
-    assert open_source(uri).fingerprint() == open_source(str(tmp_path)).fingerprint()
+    assert delta_snapshot(uri).sha256 == delta_snapshot(str(tmp_path)).sha256
     for source in (f"{uri}/region=x", f"{uri}/*/*.parquet", each_bucket.uri):
         with pytest.raises(DataError, match=f"name {uri} itself"):
             read(source)
