@@ -34,8 +34,9 @@ RUN --mount=type=bind,from=tools,source=/tools,target=/tools --mount=type=secret
     /tools/bin/uv venv --no-cache --python /usr/bin/python3 /opt/shapeline \
     && /tools/bin/install-locked --requirement /opt/locks/runtime.txt \
     && rm -rf /opt/shapeline/lib/python*/site-packages/tensorflow/include \
-    && python -c 'import apache_beam.runners.portability.fn_api_runner, catboost, jinja2, keras, kfp, PIL.Image, \
-pyarrow.dataset, pydantic.main, rich.progress, scipy.optimize, sklearn.ensemble, sklearn.metrics, tensorflow, typer, yaml' \
+    && python -c 'import apache_beam.runners.portability.fn_api_runner, catboost, fastapi, jinja2, keras, kfp, \
+PIL.Image, prometheus_client, pyarrow.dataset, pydantic.main, rich.progress, scipy.optimize, sklearn.ensemble, \
+sklearn.metrics, tensorflow, typer, uvicorn, yaml' \
     && if [ "$(uname -m)" = x86_64 ]; then python -c 'import tensorflow_data_validation'; fi \
     && rm -rf /root/.keras
 # EXTRA=pretrained adds what pretrained encoders need.
@@ -78,6 +79,8 @@ CMD ["--help"]
 FROM libraries AS cpu
 COPY --from=package /package /opt/shapeline
 USER 1000
+# The port of `shapeline serve`.
+EXPOSE 8501
 ENTRYPOINT ["entrypoint"]
 CMD ["--help"]
 
