@@ -1,8 +1,11 @@
 """Training for a caller who wants the model alone: nothing is evaluated, reported, printed or left on disk."""
 
+import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shapeline.components.lib.core import progress
@@ -43,11 +46,26 @@ class _UnpublishedRun(Run):
         pass
 
 
+@contextmanager
+def _autograph_files_removed() -> Iterator[None]:
+    """Saving a model makes TensorFlow write a module to the temporary folder, and a killed worker never removes it."""
+    earlier = set(sys.modules)
+    try:
+        yield
+    finally:
+        for module in [sys.modules[name] for name in sys.modules.keys() - earlier if name.startswith("__autograph_")]:
+            with suppress(OSError):
+                Path(str(module.__file__)).unlink()
+                Path(module.__cached__).unlink()
+                Path(module.__cached__).parent.rmdir()
+
+
 def fit_quietly(frame: object, label: list[str], spec_keys: Mapping[str, Any]) -> tuple["TrainedModel", list[str]]:
     """Run the pipeline up to the search, and give the model and the steps' warnings."""
     display = _QuietDisplay()
     with (
         _TRAINING,
+        _autograph_files_removed(),
         process_state_restored(),
         libraries_quiet(),
         progress.listening(display),
