@@ -10,7 +10,8 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.sources.formats.base import has_suffix
 from shapeline.components.lib.sources.formats.registry import table_suffixes
-from shapeline.components.lib.sources.registry import files_of, would_read
+from shapeline.components.lib.sources.paths import resolve, takes_in
+from shapeline.components.lib.sources.table_formats import delta_table_around
 
 from .formats import OUTPUT_FORMATS, REASON_COLUMN, OutputFormat, format_name
 
@@ -40,7 +41,7 @@ def file_target(out: Location, data: str) -> Target:
     target = Target(out.resolved(), OUTPUT_FORMATS[format_name(out) or "csv"])
     if out.exists() and not out.is_file():
         problem = "is not a plain file"
-    elif out.resolved() in map(Location.resolved, files_of(data)):
+    elif out.resolved() in map(Location.resolved, resolve(data)):
         problem = "is the data that they are made from"
     elif _has_unwritable_suffix(out):
         problem = "is named as a format that they are not written in"
@@ -76,11 +77,16 @@ def job_target(out: Location, format: str | None, data: str) -> Target:
 
 
 def refuse_as_output(file: Location, data: str) -> None:
-    """Refuse to write a file that would be read back as data, or that would lie inside a model."""
-    if would_read(data, file):
+    """Refuse to write a file that would be read back as data, or that would lie inside a model or a Delta table."""
+    if takes_in(data, file):
         raise SpecError(
             f"{file} would lie inside the data, {data}.",
             fix="choose a place outside it, or the next run would read the results as data",
+        )
+    if table := delta_table_around(file):
+        raise SpecError(
+            f"{file} would lie inside the Delta table {table}, whose readers would not see it.",
+            fix="choose a place outside it, where VACUUM will not delete it",
         )
     if model := _model_around(file):
         raise SpecError(f"{file} would lie inside the model {model}.", fix="choose a place outside it")
@@ -92,7 +98,7 @@ def check_out_folder(
     """Refuse a folder in which the results would be read as data, or replace anything but the command's own."""
     if out.is_file():
         problem = "is a file"
-    elif read := [name for name in results if (out / name).is_file() and out / name in files_of(data)]:
+    elif read := [name for name in results if (out / name).is_file() and out / name in resolve(data)]:
         problem = f"holds the {read[0]} that is being read"
     elif foreign := [name for name in results if (out / name).exists() and not is_own_result(name)]:
         problem = f"already holds {foreign[0]}, which `shapeline {command}` did not write"
@@ -125,7 +131,7 @@ def remove_other_formats(out: Location, written: Target, data: str) -> None:
     for name, each in OUTPUT_FORMATS.items():
         file = out / f"{_STEM}.{name}"
         is_earlier = file.resolved() != written.file and file.is_file() and _holds_predictions(Target(file, each))
-        if is_earlier and file.resolved() not in map(Location.resolved, files_of(data)):
+        if is_earlier and file.resolved() not in map(Location.resolved, resolve(data)):
             file.remove()
 
 
