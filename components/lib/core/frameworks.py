@@ -1,5 +1,7 @@
 """TensorFlow and Keras, imported quietly. Only training asks for `keras`, so a model loads under any Keras backend."""
 
+import atexit
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -15,6 +17,18 @@ if TYPE_CHECKING:
 else:
     preload_cusolver()
     tf = import_quietly("tensorflow")
+
+
+@atexit.register
+def _hide_teardown_errors() -> None:
+    """TensorFlow prints a traceback for a model that outlives its modules, as a script's global variable can."""
+    show = sys.unraisablehook
+
+    def hook(error: "sys.UnraisableHookArgs") -> None:
+        if getattr(error.object, "__qualname__", "") != "AtomicFunction.__del__":
+            show(error)
+
+    sys.unraisablehook = hook
 
 
 def __getattr__(name: str) -> ModuleType:
