@@ -28,11 +28,11 @@ def ingest(
     from shapeline.components.lib.artifacts.versions import newest_usable_version
     from shapeline.components.lib.core import progress
     from shapeline.components.lib.core.storage import Location
-    from shapeline.components.lib.sources.registry import lineage_hash
+    from shapeline.components.lib.sources.registry import lineage_hash, pinned
 
     from .write_table import write_table
 
-    sources = {"train": train_data, "eval": eval_data, "test": test_data}
+    sources = {"train": pinned(train_data), "eval": pinned(eval_data), "test": pinned(test_data)}
     in_service = None
     if champion and settings.allow_empty:
         # The evaluate step tells the user of a folder that is empty, or whose newest version is damaged.

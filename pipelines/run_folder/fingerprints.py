@@ -25,8 +25,8 @@ from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files, shown_name
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.pretrained.files import content_digest
-from shapeline.components.lib.sources.paths import root_of
-from shapeline.components.lib.sources.registry import digest_files, files_of
+from shapeline.components.lib.sources.paths import resolve, root_of
+from shapeline.components.lib.sources.registry import delta_snapshot, digest_files
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.pipelines.spec.images import images_digest, named_images
 from shapeline.pipelines.spec.model import Spec, with_text_replaced
@@ -45,7 +45,7 @@ def source_files(spec: Spec, name: str) -> list[Location]:
             return part.files() + (files_beside_model(part) if name == "predict_model" else [])
         if spec.names_own_pushes(name):
             return []
-        return files_of(source)
+        return resolve(source)
     except SpecError as error:
         raise SpecError(f"{declared.key}: {error}") from error
 
@@ -108,7 +108,8 @@ class _Source:
         self._stamps = self._stamps_of(self._images) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
         names = map(shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
-        self.digest = digest(digest_files(files), images_digest(self._spec, self._name), list(names))
+        content = table.sha256 if (table := delta_snapshot(self.location)) else digest_files(files)
+        self.digest = digest(content, images_digest(self._spec, self._name), list(names))
         return before != self._state()
 
     def has_changed(self) -> bool:

@@ -4,7 +4,7 @@ from shapeline.components.lib.artifacts.run_parts import find_model
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.pretrained.files import kind_read_by
-from shapeline.components.lib.sources.paths import resolve, root_of
+from shapeline.components.lib.sources.paths import locate, resolve, root_of
 from shapeline.components.push.step import check_destination
 from shapeline.pipelines.run_folder.fingerprints import source_files
 from shapeline.pipelines.run_folder.publish import RunFolder
@@ -20,7 +20,7 @@ def _would_read(source: str, out: Location) -> bool:
     root = root_of(source)
     if not out.lies_within(root):
         return False
-    return root == Location(source) or (out.exists() and any(file.lies_within(out) for file in resolve(source)))
+    return root == locate(source) or (out.exists() and any(file.lies_within(out) for file in resolve(source)))
 
 
 def check_run_folder(spec: Spec, folder: RunFolder) -> None:

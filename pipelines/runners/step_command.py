@@ -10,7 +10,7 @@ from shapeline.components.lib.artifacts.types import Artifact, Role
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.settings import Settings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.sources.registry import would_read
+from shapeline.components.lib.sources.paths import takes_in
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, task_workspace, without_non_finite
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
 from shapeline.pipelines.tracking.track import tracked_task
@@ -67,7 +67,7 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
         for other_port, other in everything:
             if other_port != port and other.lies_within(output):
                 raise SpecError(f"{port.flag} would overwrite {other_port.flag}.", fix="give it a path of its own")
-        if reader := next((each for each, path in data if would_read(path, output)), None):
+        if reader := next((each for each, path in data if takes_in(path, output)), None):
             raise SpecError(
                 f"{port.flag} is inside {reader.flag}, and would be read back as data.", fix="give it a path outside"
             )

@@ -34,9 +34,12 @@ class SourceHash(BaseModel):
     files: int
     sha256: str
     """Of the file. For several, of their hashes in order of name, each followed by a newline. For a query, of
-    the rows that it gave."""
+    the rows that it gave. For a Delta table, of its id, its version and the list of its files."""
     query_sha256: str | None = None
     """Of the `.sql` file."""
+    table_id: str | None = None
+    table_version: int | None = None
+    """The version of a Delta table that was read."""
 
 
 class SourceHashes(Stored):
