@@ -36,6 +36,11 @@ class QueryResult(Stored):
     may_hold_json: bool
     """Whether a column is JSON or always NULL, so that a key that no row has may be a missing value."""
 
+    @classmethod
+    def is_in(cls, folder: Location) -> bool:
+        # A store answers "denied" for what is not there, to one who may read a single object.
+        return not folder.is_file() and super().is_in(folder)
+
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
