@@ -128,12 +128,13 @@ def _is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return False
     has_unit = False
     for cell, *column in zip(cells, *rows, strict=True):
-        if (cell := cell.strip()) in MISSING:
+        # A dash stands for a number that has no unit.
+        if (cell := cell.strip()) in MISSING - {"-"}:
             continue
         values = {value.strip() for value in column} - MISSING
         if values and all(map(_QUANTITY.fullmatch, values)) and _UNIT.fullmatch(cell):
             has_unit = True
-        elif not _BRACKETED.fullmatch(cell):
+        elif cell != "-" and not _BRACKETED.fullmatch(cell):
             return False
     return has_unit
 

@@ -34,6 +34,7 @@ def table(request, save, tmp_path):
         "a,b\nx,1\ny,2\n,\nz,3\n",
         "a,b\nx,1\ny,2\na,b\nz,3\n",
         "a,b\nx,1\ny,2\nz,3\nTotal,6\n",
+        "a,b\n,-\nx,1\ny,2\nz,3\n",
         "a,b\n,kg\nx,1\ny,2\nz,3\n",
         "a,b\n(name),m/s^2\nx,1\ny,2\nz,3\n",
     ],
