@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .names import nfc
 from .nested import mask_of, with_nulls
 
 MARKERS = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?", "#N/A", "<NA>", "\\N")
@@ -61,6 +62,15 @@ def cell_text(value: object) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return format(value, "f") if isinstance(value, decimal.Decimal) else str(value)
+
+
+def nfc_strings(strings: pa.Array, known: tuple[str, ...] = ()) -> pa.Array:
+    """Normalise to NFC, or else to the form that a string has in `known`. Arrow's `utf8_normalize` cannot compose."""
+    if byte_offsets(strings)[0].max(initial=0) < 0x80:
+        return strings
+    encoded, forms = strings.dictionary_encode(), {nfc(each): each for each in known} | {each: each for each in known}
+    distinct = [forms.get(each) or forms.get(nfc(each), nfc(each)) for each in encoded.dictionary.to_pylist()]
+    return pa.array(distinct, pa.string()).take(encoded.indices)
 
 
 @cache

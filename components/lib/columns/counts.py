@@ -1,6 +1,7 @@
 """Counts of what a column holds. They add up across batches, so all rows decide a type however a file is cut."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,7 +12,8 @@ import pyarrow.compute as pc
 
 from shapeline.components.lib.core import limits
 
-from .cells import LETTER, Cells, byte_offsets, is_text
+from .cells import LETTER, OTHER, Cells, byte_offsets, is_text
+from .codes import CodeCounts, count_codes
 from .dates import DATE_ORDERS, fits_nanoseconds, parse_dates
 from .image_header import read_image_header
 from .lists import Lists, parse_bare_lists, parse_lists
@@ -19,6 +21,7 @@ from .nested import Nested, is_list, list_lengths
 from .numbers import DECIMAL_MARKS, EXACT_IN_FLOAT64, Numbers, fits_float32, parse_numbers
 
 T = TypeVar("T")
+_SHORT_CELL_BYTES = 256
 _NUMBER_WITH_WORD = r"\d[\d.,]* [\pL°/]{1,8}|\d+[.,]\d+[\pL°/]{1,8}"
 
 
@@ -67,6 +70,11 @@ class ValueCounts:
     """Whether the strings come from a format, such as JSON, that has no date type."""
     numbers_with_words: int = 0
     """The cells such as `36.9 mm`."""
+    codes: CodeCounts = field(default_factory=CodeCounts)
+    not_a_number: str = ""
+    """The commonest cell that is no number, of the first batch that has numbers and such cells."""
+    lacking_forms: dict[str, bool] = field(default_factory=dict)
+    """Those of Unicode's forms NFC and NFD that some short cell is not in."""
     padded: bool = False
     byte_lengths: dict[int, bool] = field(default_factory=dict)
     """The shortest and the longest length of each batch's bytes."""
@@ -308,6 +316,10 @@ def _count_cells(cells: Cells, among: np.ndarray) -> ValueCounts:
     if (others := among & ~is_number).any():
         _count_word_cells(cells, others, counts)
         _count_date_cells(cells, others, counts)
+        counts.codes = count_codes(cells, among & is_number, others)
+        counts.lacking_forms = _lacking_forms(cells, others)
+        if (among & is_number).any():
+            counts.not_a_number = cells.text[int(np.argmax(cells.counts * others))].as_py()[:_SHORT_CELL_BYTES]
     return counts
 
 
@@ -336,6 +348,14 @@ def _count_word_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> N
         starts_with_digit = (cells.byte_at(0) >= ord("0")) & (cells.byte_at(0) <= ord("9"))
         with_words = cells.matching(_NUMBER_WITH_WORD, among & starts_with_digit)
         counts.numbers_with_words = int(cells.counts[with_words].sum())
+
+
+def _lacking_forms(cells: Cells, among: np.ndarray) -> dict[str, bool]:
+    if cells.data.max(initial=0) < 0x80:
+        return {}
+    short = np.flatnonzero(among & (cells.classes & OTHER > 0) & (cells.lengths <= _SHORT_CELL_BYTES))
+    text = " ".join(cells.strings(short))
+    return {form: True for form in ("NFC", "NFD") if not unicodedata.is_normalized(form, text)}
 
 
 def _count_date_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) -> None:

@@ -134,6 +134,8 @@ def why_numbers_stay_text(values: ValueCounts, numbers: NumberCounts) -> str:
     """Say why numbers must stay text, if they must."""
     if values.leading_zero:
         return f"{values.leading_zero!r} would lose its leading zero"
+    if values.codes.are_categories and not values.units:
+        return f"it has codes that recur, such as {next(iter(values.codes.examples))!r}"
     if len(values.units) > 1:
         return f"its numbers are in different units ({' and '.join(sorted(values.units))})"
     if numbers.fractional:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.core.contract import Feature
 
-from .cells import MARKERS, NUMBER_MARKERS, Cells, is_text, string_array
+from .cells import MARKERS, NUMBER_MARKERS, Cells, is_text, nfc_strings, string_array
 from .dates import DATE_ORDERS, NANOSECONDS_PER, nanoseconds, parse_dates
 from .nested import is_present, mask_of, with_nulls
 from .numbers import DECIMAL_MARKS, parse_numbers
@@ -35,6 +35,8 @@ class ColumnFormat:
     """These two are the markers of a scalar column, even where the file's format has types."""
     is_lenient: bool = False
     """Whether a cell that does not parse is tried with the other decimal mark or date order."""
+    classes: tuple[str, ...] | None = None
+    """For a label whose text is to be in one Unicode form: that of these classes, or else NFC."""
 
     @property
     def decimal(self) -> str:
@@ -151,10 +153,12 @@ class BooleanParser(NumberParser):
 
 class TextParser(ValueParser):
     def _from_text(self, text: pa.Array, is_raw: bool) -> ParsedValues:
-        if not is_raw:
-            return ParsedValues(text if text.type == self.type else text.cast(self.type))
-        cells = Cells(text, self.format.missing)
-        return ParsedValues(cells.per_row(cells.text.cast(self.type), cells.is_missing_as_text))
+        if is_raw:
+            cells = Cells(text, self.format.missing)
+            text = cells.per_row(cells.text, cells.is_missing_as_text)
+        if self.format.classes is not None:
+            text = nfc_strings(text.cast(pa.string()), self.format.classes)
+        return ParsedValues(text if text.type == self.type else text.cast(self.type))
 
     def _from_numbers(self, values: pa.Array) -> ParsedValues:
         return ParsedValues(values.cast(pa.string()).cast(self.type))

@@ -13,7 +13,7 @@ from shapeline.components.lib.columns.values import ColumnFormat, marker_numbers
 from shapeline.components.lib.core.contract import ColumnReading, Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.settings import FeatureSettings
-from shapeline.components.lib.core.wording import listed
+from shapeline.components.lib.core.wording import listed, percent, quoted
 from shapeline.components.lib.sources.options import DataOptions
 
 from .survey import FileGroup, Survey
@@ -152,6 +152,11 @@ def value_notes(feature: Feature, column: FittedColumn, declared: FeatureSetting
             notes.append("The numbers in {} are stored as text, and stay so unless declared with kind: number.")
         if values.numbers_with_words and is_few(total - values.numbers_with_words, total):
             notes.append("The numbers in {} are followed by a word, so they stay text; remove it if it is a unit.")
+        elif 2 * numbers.cells > total and values.not_a_number and not why_numbers_stay_text(values, numbers):
+            notes.append(
+                f"{{}} is read as text, since {percent(1 - numbers.cells / total)} of its cells, such as "
+                f"{quoted(values.not_a_number)}, are no numbers. If they stand for no value, list them in data.missing."
+            )
     if not feature.is_textual:
         notes += _number_notes(feature, column, is_declared=options.decimal is not None)
     if feature.kind == "datetime" and values.ambiguous_date and not options.date_order:

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from shapeline.components.lib.columns.cells import is_text
 from shapeline.components.lib.columns.counts import ValueCounts
 from shapeline.components.lib.columns.infer import infer_feature
-from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.columns.names import match_names, nfc
 from shapeline.components.lib.columns.parser import ColumnParser
 from shapeline.components.lib.columns.retyped import with_decimal_comma
 from shapeline.components.lib.core import limits
@@ -84,6 +84,8 @@ class InferencePlanner(Planner):
     declared: Mapping[str, FeatureSettings] = field(default_factory=dict)
     labels_are_classes: bool = False
     """Whether the spec declares a classification task."""
+    other_names: Sequence[str] = ()
+    """The columns that the spec names, other than the label and the declared ones."""
 
     def prepare(self, batch: Batch, partition: Partition) -> Batch:
         columns = dict(batch.columns)
@@ -94,7 +96,7 @@ class InferencePlanner(Planner):
         return replace(batch, columns=columns, notes=notes)
 
     def plan(self, groups: Sequence[FileGroup]) -> Plan:
-        names = _all_names(groups)
+        names = _spelt_as(_all_names(groups), [*self.declared, *self.options.label, *self.other_names])
         plan = Plan.start(groups, names)
         names_by_note: dict[str, list[str]] = {}
         for name in names:
@@ -119,6 +121,8 @@ class InferencePlanner(Planner):
         feature = infer_feature(name, column.counts, column.numbers, column.dates, declared, are_classes)
         if labels == (name,) and declared == UNDECLARED and _would_respell_classes(feature, column.values):
             feature = _as_text(feature)
+        if name in labels and len(column.values.lacking_forms) > 1:
+            column.formats = [replace(each, classes=()) for each in column.formats]
         plan.add(feature, column, may_reshape=declared.shape is not None or column.counts.is_as_vectors)
         feature = plan.features[-1]
         return [*vector_notes(feature, column, declared), *value_notes(feature, column, declared, self.options)]
@@ -133,6 +137,12 @@ def _all_names(groups: Sequence[FileGroup]) -> list[str]:
     if reserved := next(filter(_RESERVED.fullmatch, names), None):
         raise DataError(f"The name {reserved!r} is reserved.", fix="rename that column")
     return names
+
+
+def _spelt_as(names: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Take the spec's Unicode form of a column's name, since the two look the same."""
+    by_nfc = {nfc(name): name for name in given if name not in names}
+    return [name if name in given else by_nfc.pop(nfc(name), name) for name in names]
 
 
 def _described(name: str, groups: Sequence[FileGroup]) -> Feature | None:
