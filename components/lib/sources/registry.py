@@ -14,7 +14,7 @@ from shapeline.components.lib.core.storage import Location, map_files
 
 from .delta_log import Snapshot, read_snapshot
 from .options import ReadOptions
-from .paths import delta_table, locate, resolve, takes_in
+from .paths import delta_table, locate, resolve
 from .source import Reader, Source
 
 _DEFAULTS = ReadOptions()
@@ -38,7 +38,7 @@ class FileSource(Source):
                 f"{self.location} is a query, and not yet rows.",
                 fix="run the step `query` on it, and give that step's rows here",
             )
-        if _holds_query_rows(self.location):
+        if QueryResult.is_in(locate(self.location)):
             return [open_query_rows(locate(self.location), self.options)], []
         if snapshot := delta_snapshot(self.location):
             return [open_table(snapshot, self.options)], []
@@ -47,11 +47,6 @@ class FileSource(Source):
 
 def open_source(location: str, options: ReadOptions = _DEFAULTS) -> Source:
     return FileSource(location, options)
-
-
-def _holds_query_rows(location: str) -> bool:
-    # A store answers "denied" for what is not there, to one who may read a single object.
-    return not locate(location).is_file() and QueryResult.is_in(locate(location))
 
 
 def delta_snapshot(location: str) -> Snapshot | None:
@@ -72,18 +67,9 @@ def digest_files(files: list[Location]) -> str:
     return digest(list(zip(forms, map_files(Location.sha256, files), strict=True)))
 
 
-def files_of(location: str) -> list[Location]:
-    return resolve(location)
-
-
-def would_read(location: str, file: Location) -> bool:
-    """Whether a file, if it existed, would be read as part of the data."""
-    return takes_in(location, file)
-
-
 def lineage_hash(location: str) -> SourceHash:
     """Hash the data for a pushed version's lineage. For files, `sha256sum` gives the same."""
-    if _holds_query_rows(location):
+    if QueryResult.is_in(locate(location)):
         result = QueryResult.read(locate(location))
         return SourceHash(files=0, sha256=result.sha256, query_sha256=result.query_sha256)
     if table := delta_snapshot(location):
