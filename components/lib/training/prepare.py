@@ -15,12 +15,12 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.image import ImageFiles
+from shapeline.components.lib.features.padding import example_parts, records_within
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import (
     PackedInputs,
     Tensors,
     all_from_parsed,
-    rows_within,
     undecodable,
     without_markers,
 )
@@ -92,7 +92,7 @@ class SplitReader:
         self._records, self._manifest, self._contract = records, manifest, manifest.contract
         inputs = self._contract.training_features
         self._roles = [*self._contract.labels, *filter(None, [self._contract.weight])]
-        self._batch_size = min(8192, rows_within(inputs, _BATCH_BYTES), _BATCH_CELLS // len(inputs))
+        self._batch_size = min(8192, records_within(manifest, inputs, _BATCH_BYTES), _BATCH_CELLS // len(inputs))
         self._packed, parser = PackedInputs(inputs), raw_parser(manifest, self._roles)
 
         def parse(serialized: tf.Tensor) -> tuple[list[tf.Tensor], Tensors]:
@@ -112,12 +112,15 @@ class SplitReader:
             for serialized in itertools.islice(batches, 0, len(batches), step):
                 if stride > 1:
                     serialized = tf.gather(serialized, np.sort(random.permutation(len(serialized))[::stride]))
-                packed, roles = self._parse(serialized)
-                table = pa.table({name: _as_arrow(self._contract.feature(name), roles[name]) for name in self._roles})
-                labels = task_of(self._contract).label_values(table, self._contract)
-                weights = row_weights(table, self._contract)
-                _check_labels(self._contract, labels, weights)
-                yield self._packed.unpack(packed), labels, weights
+                yield from map(self._parsed, example_parts(self._manifest, serialized))
+
+    def _parsed(self, serialized: tf.Tensor) -> ParsedBatch:
+        packed, roles = self._parse(serialized)
+        table = pa.table({name: _as_arrow(self._contract.feature(name), roles[name]) for name in self._roles})
+        labels = task_of(self._contract).label_values(table, self._contract)
+        weights = row_weights(table, self._contract)
+        _check_labels(self._contract, labels, weights)
+        return self._packed.unpack(packed), labels, weights
 
     def _prepared(self, preprocessor: Preprocessor, batches: Iterable[ParsedBatch], total: int) -> Iterator[Batch]:
         done = 0
@@ -139,8 +142,9 @@ class SplitReader:
             raise DataError("The train split has no rows.", fix="check data.train and the rejected rows")
         inputs, files = self._contract.training_features, ImageFiles(self._contract.training_features, image_size)
         # If all rows fit in the sample once they are decoded, no picture is read or decoded twice.
-        fits = count <= min(_SAMPLE_ROWS, rows_within(files.decoded_features, _SAMPLE_BYTES))
-        stride = 1 if fits else math.ceil(count / min(_SAMPLE_ROWS, rows_within(inputs, _SAMPLE_BYTES)))
+        fits = count <= min(_SAMPLE_ROWS, records_within(self._manifest, files.decoded_features, _SAMPLE_BYTES))
+        sample_rows = min(_SAMPLE_ROWS, records_within(self._manifest, inputs, _SAMPLE_BYTES))
+        stride = 1 if fits else math.ceil(count / sample_rows)
         try:
             sample: list[ParsedBatch] = []
             for raw, labels, weights in self._batches("train", stride):
