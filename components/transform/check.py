@@ -1,11 +1,12 @@
 """The shape check of a traced transform, on real rows: each row must get the same values alone as among others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.core import progress
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.faults import Place
 from shapeline.components.lib.core.frameworks import tf
@@ -23,8 +24,26 @@ _ROW_BY_ROW = (
 def check_transform(transform: Transform, title: str, rows: pa.Table, place: Callable[[int], Place]) -> None:
     chosen = np.unique(np.linspace(0, len(rows) - 1, _ROWS).astype(int))
     sample = rows.select([feature.name for feature in transform.reads]).take(chosen)
-    _check_each_row_alone(transform, title, sample, lambda row: place(int(chosen[row])))
-    _warn_if_blanks_fail(transform, title, sample[:1])
+    names = [f"the row at {place(int(row))}" for row in chosen]
+    _check_each_row_alone(transform, title, sample[:1], names[:1])
+    # A mean that fills in blanks shows only where there is one, and a row to score may have one in any column.
+    for name in sample.column_names[:_ROWS]:
+        row = sample[:1].set_column(sample.column_names.index(name), name, pa.nulls(1, sample[name].type))
+        if _takes_blank(transform, title, row, name):
+            sample, names = pa.concat_tables([sample, row]), [*names, f"a row whose {name!r} is blank"]
+    _check_each_row_alone(transform, title, sample, names)
+
+
+def _takes_blank(transform: Transform, title: str, with_blank: pa.Table, name: str) -> bool:
+    try:
+        transform.run(with_blank)
+    except tf.errors.OpError as error:
+        progress.warn(
+            f"{title} fails where {name!r} is blank, so the model will refuse such a row: "
+            f"{transform.describe_failure(error)}. Replace the blank first, with tf.where."
+        )
+        return False
+    return True
 
 
 def _run(transform: Transform, title: str, rows: pa.Table, which: str) -> dict[str, tf.Tensor]:
@@ -44,39 +63,35 @@ def _run(transform: Transform, title: str, rows: pa.Table, which: str) -> dict[s
     return derived
 
 
-def _check_each_row_alone(transform: Transform, title: str, rows: pa.Table, place: Callable[[int], Place]) -> None:
-    alone = [_run(transform, title, rows[row : row + 1], f"the row at {place(row)}") for row in range(len(rows))]
+def _check_each_row_alone(transform: Transform, title: str, rows: pa.Table, names: Sequence[str]) -> None:
+    alone = [_run(transform, title, rows[row : row + 1], name) for row, name in enumerate(names)]
     together = _run(transform, title, rows, f"a batch of {len(rows):,} rows, though on none of them alone")
     for feature in transform.derives:
-        one, many = ([each[feature.name] for each in alone], [together[feature.name]])
-        if feature.is_ragged:
-            one, many = (list(map(without_padding, batches)) for batches in (one, many))
-        one, many = ([row for batch in batches for row in batch.numpy()] for batches in (one, many))
-        for row, (by_itself, among_others) in enumerate(zip(one, many, strict=True)):
-            if feature.derived and not _are_equal(np.asarray(by_itself), np.asarray(among_others)):
+        by_itself = [_rows_of(feature, each[feature.name])[0] for each in alone]
+        among_others = _rows_of(feature, together[feature.name])
+        spread = 0.0 if feature.is_textual else _spread(together[feature.name].numpy())
+        for name, one, other in zip(names, by_itself, among_others, strict=True):
+            if feature.derived and not _are_equal(one, other, spread):
                 raise ModelError(
                     f"{title} depends on the other rows of a batch, so a row's prediction would too.",
                     expected=f"the same {feature.name!r} for a row alone as among others",
-                    found=f"two values for the row at {place(row)}; it is computed at {feature.derived.place}",
+                    found=f"two values for {name}; it is computed at {feature.derived.place}",
                     fix=_ROW_BY_ROW,
                 )
 
 
-def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
+def _rows_of(feature: Feature, values: tf.Tensor) -> list[np.ndarray]:
+    return [np.asarray(row) for row in (without_padding(values) if feature.is_ragged else values).numpy()]
+
+
+def _spread(values: np.ndarray) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.median(np.abs(finite - np.median(finite)))) if len(finite) else 0.0
+
+
+def _are_equal(one: np.ndarray, other: np.ndarray, spread: float) -> bool:
     if one.shape != other.shape or one.dtype.kind != "f":
         return np.array_equal(one, other)
-    largest = np.abs(one[np.isfinite(one)]).max(initial=0)
-    # A value that float32 cannot hold was computed in float64. It may be a time, which is large beside its changes.
-    tolerance = _TOLERANCE if np.array_equal(one.astype(np.float32), one, equal_nan=True) else _TOLERANCE**2
-    return np.allclose(one, other, rtol=0, atol=tolerance * largest, equal_nan=True)
-
-
-def _warn_if_blanks_fail(transform: Transform, title: str, row: pa.Table) -> None:
-    """A row to score may have blanks where no training row has."""
-    try:
-        transform.run(pa.table({field.name: pa.nulls(1, field.type) for field in row.schema}))
-    except tf.errors.OpError as error:
-        progress.warn(
-            f"{title} fails on a row with blanks, so the model will refuse one: {transform.describe_failure(error)}. "
-            'Replace them first, as in tf.where(text == "", "0", text).'
-        )
+    # A value beyond float32 may be a time, which is large beside the differences that matter.
+    is_float32 = np.array_equal(one.astype(np.float32), one, equal_nan=True) and np.abs(one).max(initial=0) < 2**24
+    return np.allclose(one, other, _TOLERANCE if is_float32 else _TOLERANCE**2, _TOLERANCE * spread, equal_nan=True)

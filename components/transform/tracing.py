@@ -26,6 +26,9 @@ from .user_function import UserFunction
 _resource = import_quietly("tensorflow.python.trackable.resource")
 _TABLES = _resource.ResourceTracker()
 
+_ZEROS = "0" * 32
+"""Long enough for tf.strings.substr to take a code apart."""
+
 
 def _placeholder(feature: Feature) -> Column:
     """Stand in for a column that no result is computed from. It has no rows."""
@@ -40,6 +43,13 @@ def _placeholder(feature: Feature) -> Column:
 
 def _missing_rows(column: Column) -> tf.Tensor:
     return tf.reduce_all(is_blank(column), axis=list(range(1, len(column.shape))))
+
+
+def _without_blanks(column: Column) -> Column:
+    """Put zeros in a column of single values, as a blank would fail tf.strings.to_number, or tf.gather as an index."""
+    if len(column.shape) > 1:
+        return column
+    return tf.where(is_blank(column), tf.constant(_ZEROS if column.dtype == tf.string else 0, column.dtype), column)
 
 
 def _as_raw(column: Column, needed: Sequence[Column]) -> tf.Tensor:
@@ -76,15 +86,23 @@ class Tracer:
         self._features = [each for each in features if each.name not in self._unavailable]
         self.reads: list[Feature] = []
         self.derived: list[Feature] = []
+        self._filled: set[str] = set()
+        """The columns whose blanks make everything blank that is computed from them."""
 
     def _derive(self, raw: list[tf.Tensor]) -> list[tf.Tensor]:
         given = {each.name: argument(each, values) for each, values in zip(self.reads, raw, strict=True)}
         columns = {each.name: given[each.name] if each.name in given else _placeholder(each) for each in self._features}
-        new = self.function(columns, self._unavailable)
-        graph = DependencyGraph(tf.compat.v1.get_default_graph(), columns)
+        arguments = columns | {name: _without_blanks(columns[name]) for name in sorted(self._filled)}
+        new = self.function(arguments, self._unavailable)
+        graph = DependencyGraph(tf.compat.v1.get_default_graph(), arguments)
         self.derived = [self._describe(name, column, graph.of(column).sources) for name, column in new.items()]
-        needed = {name: sorted(graph.of(column).missing_with) for name, column in new.items()}
-        return [_as_raw(column, [columns[source] for source in needed[name]]) for name, column in new.items()]
+        used = [graph.of(column) for column in new.values()]
+        passed_on = {name for each in used for name in each.sources - each.missing_with}
+        self._filled = {name for each in used for name in each.missing_with} - passed_on
+        return [
+            _as_raw(column, [columns[name] for name in sorted(each.missing_with)])
+            for column, each in zip(new.values(), used, strict=True)
+        ]
 
     def _describe(self, name: str, column: Column, sources: frozenset[str]) -> Feature:
         place = self.function.place_of_column(column)

@@ -32,6 +32,7 @@ _FIXES = {
     "as a Python `bool`": "a column holds many rows, so write tf.where(condition, a, b) for `if`, and &, |, ~ for "
     "and, or, not",
     "(?i)numpy|'SymbolicTensor' object|not '?SymbolicTensor|symbolic": f"a column is a tensor, so {_IN_TENSORFLOW}",
+    "SelectV2": "tf.where takes its type from its first value, so put the tensor first: tf.where(x > 0, x, np.nan)",
     "float32|int32|int64|bool": "numbers come as float64, so tf.cast other tensors to tf.float64",
     "string": "text comes as tf.string, and numbers and dates as float64; features.NAME.kind or dtype changes which",
 }

@@ -223,7 +223,7 @@ def _check_column(
         if derived := feature.derived:
             fix = (
                 f"it is computed from {listed(derived.sources)} at {derived.place}: give a blank or a number there,\n"
-                f"as tf.where(b == 0, np.nan, a / b) and tf.math.log1p do, or {_ALLOW}"
+                f"as tf.where(b != 0, a / b, np.nan) and tf.math.log1p do, or {_ALLOW}"
             )
         flags = np.isinf(column.numbers)
         violations.append(column.violation(flags, "infinite", "is infinite", "a finite number", fix, rejects))

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.core.storage import Location
 
+from .padding import table_parts
 from .raw import Tensors, from_arrow, raw_dtype, rows_within, without_markers
 
 _BATCH_BYTES = 16 << 20
@@ -52,6 +53,12 @@ def _as_column(feature: Feature, values: tf.Tensor) -> pa.Array:
         return pa.ListArray.from_arrays(ragged.row_splits.numpy().astype(np.int32), elements)
     is_missing = blanks.reshape(len(values), -1).all(axis=1)
     return elements.take(pa.array(np.arange(len(values)), mask=is_missing))
+
+
+def batches_of(features: Sequence[Feature], rows: pa.Table, size: int) -> Iterator[pa.Table]:
+    """Cut rows into batches, which are smaller where one long list would pad the others."""
+    for start in range(0, len(rows), size):
+        yield from table_parts(features, rows.slice(start, size))
 
 
 def _load(folder: Location) -> Any:
@@ -105,17 +112,18 @@ class Transform:
     def added_to(self, rows: pa.Table, place: Callable[[int], Place] | None = None) -> pa.Table:
         """Give the rows with their derived columns, in place of any that they have. `place` locates a row."""
         parts: dict[str, list[pa.Array]] = {feature.name: [] for feature in self.derives}
-        size = rows_within([*self.reads, *self.derives], _BATCH_BYTES)
-        for start in range(0, len(rows), size):
+        done = 0
+        for batch in batches_of(self.reads, rows, rows_within([*self.reads, *self.derives], _BATCH_BYTES)):
             try:
-                derived = self.run(rows.slice(start, size))
+                derived = self.run(batch)
             except tf.errors.OpError as error:
-                where = place and place(start + self._first_failing_row(rows.slice(start, size)))
+                where = place and place(done + self._first_failing_row(batch))
                 raise DataError(
                     f"The transform failed on {f'the row at {where}' if where else 'a row'}.",
                     found=self.describe_failure(error),
                     fix="correct the row, or make the function handle such values",
                 ) from error
+            done += len(batch)
             for feature in self.derives:
                 parts[feature.name].append(_as_column(feature, derived[feature.name]))
         columns = {each.name: pa.chunked_array(parts[each.name], arrow_type(each)) for each in self.derives}

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.features.derived import Transform
+from shapeline.components.lib.features.derived import Transform, batches_of
 from shapeline.components.lib.features.raw import PackedInputs, rows_within
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 
@@ -16,7 +16,7 @@ class AfterTransform:
     def __init__(self, model: TrainedModel) -> None:
         contract, self._saved = model.card.contract, model.saved_model
         self.transform = Transform(contract, lambda: self._saved.transform)
-        features = contract.training_features
+        self._features = features = contract.training_features
         self._inputs, self._batch_size = PackedInputs(features), max(32, rows_within(features, _BATCH_BYTES))
         pretrained = [feature for feature in features if feature.pretrained]
         encoders = dict(zip(pretrained, self._saved.all_encoders, strict=True))
@@ -25,8 +25,8 @@ class AfterTransform:
     def outputs(self, rows: pa.Table) -> np.ndarray:
         """Do as `TrainedModel.outputs` does, but take the derived columns from the rows."""
         outputs = []
-        for start in range(0, len(rows), self._batch_size):
-            packed = self._inputs.from_arrow(rows.slice(start, self._batch_size))
+        for batch in batches_of(self._features, rows, self._batch_size):
+            packed = self._inputs.from_arrow(batch)
             embeddings = self._embeddings(self._inputs.unpack(packed))
             outputs.append(self._saved.outputs_after_transform(packed, embeddings).numpy())
         return np.concatenate(outputs)

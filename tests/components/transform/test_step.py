@@ -71,6 +71,14 @@ def test_a_missing_input_gives_a_missing_output_of_any_type(derive):
     assert read == ["debt", "income", "town", "owner"]
 
 
+def test_a_blank_does_not_fail_operations_that_cannot_take_one(derive):
+    body = """return {
+    "name": tf.gather(["no", "yes"], tf.cast(c["flag"], tf.int32)),
+    "floor": tf.strings.to_number(tf.strings.substr(c["room"], 2, 1)),
+}"""
+    assert derive(body, "flag,room\n1,A-3\n,B-7\n0,\n") == {"name": ["yes", None, "no"], "floor": [3, 7, None]}
+
+
 def test_a_function_that_looks_for_blanks_decides_what_they_give(derive):
     assert derive("""return {
     "either": tf.where(tf.math.is_nan(c["debt"]), c["income"], c["debt"]),
@@ -155,6 +163,8 @@ return c"""
         ('c["rate"] - tf.reduce_mean(c["rate"])', "depends on the other rows"),
         ('c["debt"] / tf.reduce_max(c["debt"])', "depends on the other rows"),
         ('tf.cumsum(c["closed"] % 7) + c["closed"]', "depends on the other rows"),
+        ('tf.where(tf.math.is_nan(c["rate"]), tf.experimental.numpy.nanmean(c["rate"]), c["rate"])', "'rate' is blank"),
+        ('tf.where(c["rate"] > 0, np.nan, c["rate"])', "put the tensor first"),
         ('tf.reduce_mean(c["rate"])', "in a shape that is no column's"),
         ('tf.boolean_mask(c["rate"], c["rate"] > 0.5)', "one value of 'new' for each row"),
         ('c["rate"] + tf.random.normal([], dtype=tf.float64)', "is random"),
