@@ -1,5 +1,6 @@
 """The pipeline as scikit-learn estimators."""
 
+import inspect
 import itertools
 import math
 import os
@@ -12,7 +13,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shapeline.components.lib.columns.names import distinct_names, fold
 from shapeline.components.lib.core.contract import TaskName, class_name
@@ -69,7 +70,7 @@ class _ShapelineEstimator(BaseEstimator):
         self.seed = seed
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {key: getattr(self, _attribute(key)) for key in self._get_param_names()}
+        return {key: getattr(self, _attribute(key)) for key in inspect.signature(type(self)).parameters}
 
     def set_params(self, **params: Any) -> Self:
         """Set keys of the spec. One inside a section is written as in `search__iterations=2`."""
@@ -119,8 +120,7 @@ class _ShapelineEstimator(BaseEstimator):
         if sample_weight is not None:
             if self.weight:
                 raise SpecError("The rows have two weights.", fix="give sample_weight, or else the key `weight`")
-            weights = _check_sample_weight(sample_weight, frame, np.float64, ensure_non_negative=True)
-            keys["weight"] = _add_column(columns, "sample_weight", weights)
+            keys["weight"] = _add_column(columns, "sample_weight", _as_weights(sample_weight, len(frame)))
         self.model_, self.warnings_ = fit_quietly(columns, label, keys)
 
     def _outputs(self, X: Any) -> np.ndarray:
@@ -212,15 +212,20 @@ def _with_value(section: Section, path: list[str], value: object) -> object:
 
 def _spec_keys(params: Mapping[str, Any]) -> dict[str, Any]:
     """Add the defaults under which every row trains the model, and an anomaly only warns."""
-    keys = {key: value for key, value in params.items() if value is not None}
-    data, search = keys.get("data", {}), keys.get("search", {})
-    if other := [key for key in _OTHER_DATA if key in data]:
+    defaults = {"data": {"split": {"test": 0}}, "search": {"train_on_eval": True}, "validation": {"on_anomaly": "warn"}}
+    keys = _with_defaults({key: value for key, value in params.items() if value is not None}, defaults)
+    if isinstance(data := keys["data"], Mapping) and (other := [key for key in _OTHER_DATA if key in data]):
         raise SpecError(f"An estimator takes its rows from X alone, but `data` has {listed(other)}.", fix="remove that")
-    return keys | {
-        "data": {**data, "split": {"test": 0, **data.get("split", {})}},
-        "search": {"train_on_eval": search.get("generator") != "stacked", **search},
-        "validation": {"on_anomaly": "warn", **keys.get("validation", {})},
-    }
+    if isinstance(search := params["search"], Mapping) and search.get("generator") == "stacked":
+        # Its members cannot be refitted.
+        keys["search"] = dict(search)
+    return keys
+
+
+def _with_defaults(given: Any, defaults: Any) -> Any:
+    if not (isinstance(given, Mapping) and isinstance(defaults, Mapping)):
+        return given
+    return {**defaults, **{key: _with_defaults(value, defaults.get(key)) for key, value in given.items()}}
 
 
 def _as_frame(X: Any, estimator: BaseEstimator) -> pd.DataFrame:
@@ -246,6 +251,15 @@ def _as_frame(X: Any, estimator: BaseEstimator) -> pd.DataFrame:
 def _as_array(y: Any, dtype: type | None, estimator: BaseEstimator) -> np.ndarray:
     dense = y.toarray() if sparse.issparse(y) else y
     return check_array(dense, dtype=dtype, ensure_2d=False, estimator=estimator, input_name="y")
+
+
+def _as_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    weights = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows.")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must hold no negative weight, and not only zeros.")
+    return weights
 
 
 def _label_frame(y: Any, values: np.ndarray) -> pd.DataFrame:
