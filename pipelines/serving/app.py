@@ -16,15 +16,15 @@ from starlette.requests import ClientDisconnect
 from shapeline.components.lib.core.wording import quoted
 
 from . import limits
+from .answers import Answer, RequestError
 from .batching import Batcher
 from .descriptions import model_metadata, model_status
 from .docs_page import docs_page
-from .errors import RequestError
 from .follower import FixedModel, FollowedFolder
-from .log import internal_error
+from .log import answer_to
 from .metrics import Metrics
 from .openapi import openapi_schema
-from .served_model import Answer, ServedModel
+from .served_model import ServedModel
 
 _CLIENT_LEFT = 499
 
@@ -32,9 +32,8 @@ _CLIENT_LEFT = 499
 def create_app(name: str, source: FixedModel | FollowedFolder, metrics: Metrics) -> FastAPI:
     # FastAPI's own docs page loads its scripts from an outside host.
     app = FastAPI(openapi_url=None, docs_url=None, redoc_url=None)
-    app.add_exception_handler(RequestError, lambda _, error: _error_response(error))
-    app.add_exception_handler(HTTPException, _no_such_route)
-    app.add_exception_handler(Exception, lambda _, error: _error_response(internal_error(error)))
+    for error_type in (RequestError, HTTPException, Exception):
+        app.add_exception_handler(error_type, _error_response)
 
     def model_for(request: Request) -> ServedModel:
         model, path = source.model, request.path_params
@@ -63,6 +62,7 @@ def create_app(name: str, source: FixedModel | FollowedFolder, metrics: Metrics)
     for path in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
         app.add_route(f"{path}:predict", predictions.answer, ["POST"])
         app.add_route(f"{path}:explain", explanations.answer, ["POST"])
+        app.add_route(f"{path}:{{verb}}", _no_such_verb, ["GET", "POST"])
         app.add_route(f"{path}/metadata", metadata)
         app.add_route(path, status)
 
@@ -117,17 +117,15 @@ class _ModelRoute:
         self._open_requests += 1
         try:
             await self._receive(request, body)
-            answer = await self._work(self._model_for(request), body)
-        except RequestError as error:
-            answer = error
+            answer = await self._work(self._model_for(request), bytes(body))
+        except Exception as error:
+            answer = answer_to(error)
         finally:
             self._open_requests -= 1
             self._open_bytes -= len(body)
-        is_good = isinstance(answer, bytes)
-        response = Response(answer, media_type="application/json") if is_good else _error_response(answer)
-        self._requests.labels(self._route, response.status_code).inc()
+        self._requests.labels(self._route, answer.status).inc()
         self._seconds.observe(time.perf_counter() - started)
-        return response
+        return _response(answer)
 
     async def _receive(self, request: Request, body: bytearray) -> None:
         """Add the body as it arrives, and stop as soon as it is known to be too much."""
@@ -152,14 +150,21 @@ class _ModelRoute:
             raise RequestError("The server is overloaded.", status=503, fix="try again, or add replicas")
 
 
-def _json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content), status, headers, "application/json")
+def _response(answer: Answer) -> Response:
+    headers = {"Retry-After": "1"} if answer.status == 503 else None
+    return Response(answer.json, answer.status, headers, "application/json")
 
 
-def _error_response(error: RequestError) -> Response:
-    return _json_response(error.body, error.status, {"Retry-After": "1"} if error.status == 503 else None)
+def _json_response(content: Any) -> Response:
+    return _response(Answer(200, orjson.dumps(content)))
 
 
-def _no_such_route(request: Request, error: HTTPException) -> Response:
-    message = f"{request.method} {quoted(request.url.path)} is not served. /docs lists what is."
-    return _json_response({"error": message}, error.status_code, dict(error.headers or {}))
+async def _no_such_verb(_request: Request) -> Response:
+    raise HTTPException(405)
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        summary = f"{request.method} {quoted(request.url.path)} is not served."
+        return _response(RequestError(summary, status=error.status_code, fix="see /docs for the routes").answer)
+    return _response(answer_to(error))

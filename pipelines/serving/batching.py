@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from .log import internal_error
-from .served_model import Answer, ServedModel
+from .answers import Answer
+from .log import answer_to
+from .served_model import ServedModel
 
 _BATCH_REQUESTS = 256
 _BATCH_BYTES = 4 << 20
@@ -55,7 +56,7 @@ class Batcher:
         try:
             answers = await loop.run_in_executor(self._thread, batch[0].model.predict, [each.body for each in batch])
         except Exception as error:
-            answers = [internal_error(error)] * len(batch)
+            answers = [answer_to(error)] * len(batch)
         for waiting, answer in zip(batch, answers, strict=True):
             if not waiting.answer.cancelled():
                 waiting.answer.set_result(answer)

@@ -1,11 +1,12 @@
 """Which model is in service: the one that the user named, or the newest good version of a `push.to` folder."""
 
 import gc
-import threading
+import time
 
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_model, run_record_in
 from shapeline.components.lib.artifacts.versions import (
+    PRIVATE,
     numbered_folders,
     pushed_versions,
     read_record,
@@ -39,7 +40,7 @@ class FixedModel:
         metrics.model_version.set(self.model.version)
         metrics.model_is_newest.set(1)
 
-    def follow(self, stopping: threading.Event) -> None:
+    def follow(self) -> None:
         """It never changes."""
 
 
@@ -66,10 +67,11 @@ class FollowedFolder:
                 fix="run the training spec again; `shapeline versions` shows each version's state",
             )
 
-    def follow(self, stopping: threading.Event) -> None:
+    def follow(self) -> None:
         usual = wait = _BUCKET_SECONDS if self._folder.is_remote else _DISK_SECONDS
         earlier = self._in_service
-        while not stopping.wait(wait):
+        while True:
+            time.sleep(wait)
             if earlier != self._in_service:
                 # The replaced model is a reference cycle, and has had time to finish its requests.
                 gc.collect()
@@ -101,7 +103,7 @@ class FollowedFolder:
         self._last_seen = seen
         if not numbered:
             self._report(f"{self._folder} has no versions")
-        elif chosen == numbered[0]:
+        elif chosen and int(chosen.name) >= int(numbered[0].name):
             self._report("")
         else:
             _, reason = self._refused.get(numbered[0], (None, "its push has not finished"))
@@ -153,9 +155,10 @@ def open_model(path: Location, metrics: Metrics) -> FixedModel | FollowedFolder:
 
 
 def _stamps(version: Location) -> Stamps:
+    private = version.parent / PRIVATE / version.name
     if version.is_remote:
-        return version.listed_stamps()
-    return {file: file.stamp() for file in version.files()}
+        return version.listed_stamps() | private.listed_stamps()
+    return {file: file.stamp() for file in version.files() + private.files()}
 
 
 def _one_line(error: Exception) -> str:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .errors import RequestError
+from .answers import Answer, RequestError
 
 log = logging.getLogger("shapeline.serve")
 
@@ -51,8 +51,10 @@ def libraries_muted() -> Iterator[None]:
         os.close(stderr)
 
 
-def internal_error(error: Exception) -> RequestError:
-    """Log an unexpected error's type and frames. Its message is left out, as it may quote a request."""
+def answer_to(error: Exception) -> Answer:
+    """An unexpected error is logged by its type and frames. Its message is left out, as it may quote a request."""
+    if isinstance(error, RequestError):
+        return error.answer
     frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     log.error("A request failed with %s, at:\n%s", type(error).__name__, frames)
     return RequestError(
@@ -60,4 +62,4 @@ def internal_error(error: Exception) -> RequestError:
         status=500,
         found=type(error).__name__,
         fix="unless the server is short of memory, this is a bug in Shapeline: please report it with the server's log",
-    )
+    ).answer

@@ -16,7 +16,7 @@ from shapeline.components.lib.sources.batch import BadRow
 from shapeline.components.lib.sources.images.decode import SUFFIXES
 
 from . import limits
-from .errors import RequestError
+from .answers import RequestError
 
 SIGNATURE = "serving_default"
 
@@ -30,7 +30,7 @@ class Request:
     rows: list[dict[str, Any]]
     is_columnar: bool
     """Whether it has `inputs`, and so gets `outputs`."""
-    output: Any
+    output: str | float | None
     """The class, label or target to explain, if the request names one."""
     pixels: int
     cells: int
@@ -90,6 +90,8 @@ def _json_object(body: bytes) -> dict[str, Any]:
         raise RequestError("The body needs either `instances` or `inputs`.", expected=_FORMS)
     if (signature := document.get("signature_name")) not in (None, "", SIGNATURE):
         raise RequestError(f"The signature {quoted(signature)} is not served.", fix="leave `signature_name` out")
+    if type(document.get("output")) in _CONTAINERS:
+        raise RequestError("`output` is not one name.", expected="the class, label or target to explain")
     return document
 
 

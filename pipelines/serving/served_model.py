@@ -12,22 +12,20 @@ import pyarrow as pa
 
 from shapeline.components.lib.columns.nested import Nested
 from shapeline.components.lib.core.arrow import whole
-from shapeline.components.lib.core.contract import class_name
-from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
+from shapeline.components.lib.core.errors import DataError, ShapelineError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.core.wording import quoted, shorten
+from shapeline.components.lib.core.wording import shorten
 from shapeline.components.lib.models.load import load_model
 from shapeline.components.lib.sources.batch import BadRow
 from shapeline.components.lib.tasks import task_of
 
 from . import limits
-from .errors import RequestError
-from .log import internal_error
+from .answers import Answer, RequestError
+from .log import answer_to
 from .request_body import BodyParser, Request
 
-Answer = bytes | RequestError
 Columns = dict[str, list[Any]]
 
 _REFUSED_BY_GRAPH = (DataError, tf.errors.InvalidArgumentError)
@@ -54,11 +52,6 @@ class ServedModel:
         # A user's transform may refuse a blank row, and the graph is warm even so.
         with suppress(*_REFUSED_BY_GRAPH):
             self._score(blank_row)
-        self._no_explainer = ""
-        try:
-            self._explainer = self._model.explainer
-        except SpecError as error:
-            self._no_explainer = str(error)
 
     def predict(self, bodies: Sequence[bytes]) -> list[Answer]:
         """Answer each body as if it had come alone."""
@@ -66,13 +59,11 @@ class ServedModel:
         answers = iter(self._predict([each for each in parsed if isinstance(each, Request)]))
         return [next(answers) if isinstance(each, Request) else each for each in parsed]
 
-    def _parse(self, body: bytes) -> Request | RequestError:
+    def _parse(self, body: bytes) -> Request | Answer:
         try:
             return self._parser.parse(body, limits.MAX_ROWS)
-        except RequestError as error:
-            return error
         except Exception as error:
-            return internal_error(error)
+            return answer_to(error)
 
     def _predict(self, requests: Sequence[Request]) -> list[Answer]:
         """Score requests in one call. If they are too large for one, or it fails, score each half."""
@@ -94,7 +85,7 @@ class ServedModel:
         start = 0
         for request, bad_rows in zip(requests, read.bad_rows, strict=True):
             if bad_rows:
-                answers.append(RequestError.of_rows(bad_rows))
+                answers.append(RequestError.of_rows(bad_rows).answer)
                 continue
             end = start + len(request.rows)
             answers.append(self._predictions(request, {name: values[start:end] for name, values in columns.items()}))
@@ -104,10 +95,8 @@ class ServedModel:
     def _predict_failing(self, request: Request) -> Answer:
         try:
             return self._predictions(request, self._score_or_blame(self._table(request)))
-        except RequestError as error:
-            return error
         except Exception as error:
-            return internal_error(error)
+            return answer_to(error)
 
     def _table(self, request: Request) -> pa.Table:
         read = self._model.reader.parse_requests([request.rows])
@@ -156,40 +145,32 @@ class ServedModel:
             bad = BadRow(number, "refused_by_model", "is refused by the model", "", found, "correct the value", field)
         return RequestError.of_rows([bad])
 
-    def _predictions(self, request: Request, columns: Columns) -> bytes:
-        return self._json({"outputs": columns} if request.is_columnar else {"predictions": _as_rows(columns)})
+    def _predictions(self, request: Request, columns: Columns) -> Answer:
+        return self._answer({"outputs": columns} if request.is_columnar else {"predictions": _as_rows(columns)})
 
-    def _json(self, content: dict[str, Any]) -> bytes:
-        return orjson.dumps(content | {"model_version": str(self.version)})
+    def _answer(self, content: dict[str, Any]) -> Answer:
+        return Answer(200, orjson.dumps(content | {"model_version": str(self.version)}))
 
     def explain(self, body: bytes) -> Answer:
         try:
             return self._explain(self._parser.parse(body, self.max_explained_rows))
-        except RequestError as error:
-            return error
         except Exception as error:
-            return internal_error(error)
+            return answer_to(error)
 
-    def _explain(self, request: Request) -> bytes:
-        if self._no_explainer:
-            raise RequestError(self._no_explainer)
-        output = request.output
-        if output is not None:
-            # A class has the label's own type in a prediction, and may be sent back so.
-            output = class_name(output) if isinstance(output, bool | int | float | str) else quoted(output)
-            if output not in self.output_names:
-                fix = suggestion(shorten(output), self.output_names)
-                raise RequestError(f"The model has no output {quoted(output)}.", fix=fix)
+    def _explain(self, request: Request) -> Answer:
         rows = self._table(request)
         predictions = _as_rows(self._score_or_blame(rows))
-        found = self._explainer.explain(rows, output)
+        try:
+            found = self._model.explainer.explain(rows, request.output)
+        except ShapelineError as error:
+            raise RequestError(str(error)) from None
         explanations = [
             {"explained": explained, "base": base, "contributions": dict(zip(found.features, values, strict=True))}
             for explained, base, values in zip(
                 found.explained, found.base.tolist(), found.contributions.tolist(), strict=True
             )
         ]
-        return self._json({"predictions": predictions, "explanations": explanations})
+        return self._answer({"predictions": predictions, "explanations": explanations})
 
 
 def _fit_one_batch(requests: Sequence[Request]) -> bool:

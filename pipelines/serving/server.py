@@ -64,7 +64,7 @@ def serve(path: str, host: str, port: int, name: str | None) -> None:
         log.info("Serving version %s at %s/v1/models/%s:predict. See %s/docs.", source.model.version, url, name, url)
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         with libraries_muted():
-            threading.Thread(target=source.follow, args=(stopping,), daemon=True).start()
+            threading.Thread(target=source.follow, daemon=True).start()
             server.run([listener])
             log.info("Stopped.")
             # An orderly exit would wait for a version that is being loaded, or for a store that does not answer.
