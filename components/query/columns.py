@@ -14,6 +14,7 @@ from shapeline.components.lib.artifacts.query_result import DECIMAL, JSON, PARSE
 from shapeline.components.lib.columns.cells import ARROW_ERRORS, cell_text
 from shapeline.components.lib.columns.nested import make_list
 
+_BASE_TYPES = (bool, int, float, str, bytes, datetime.datetime, datetime.date, list, tuple, dict, np.generic)
 _ARROW_TYPES: dict[frozenset[type], pa.DataType] = {
     frozenset(): pa.null(),
     frozenset({bool}): pa.bool_(),
@@ -40,7 +41,7 @@ class Column(NamedTuple):
 def to_column(values: Sequence[Any]) -> Column:
     """Convert without loss. What has no one Arrow type, such as objects, or numbers among text, is kept as JSON."""
     try:
-        column = _typed(values, frozenset(map(type, values)) - {type(None)})
+        column = _typed(values)
     except ARROW_ERRORS:
         column = None
     if column:
@@ -49,7 +50,15 @@ def to_column(values: Sequence[Any]) -> Column:
     return Column(pa.array(texts, pa.string()), JSON)
 
 
-def _typed(values: Sequence[Any], kinds: frozenset[type]) -> Column | None:
+def _base_type(kind: type) -> type:
+    """Some drivers give subclasses of their own."""
+    return next((base for base in _BASE_TYPES if issubclass(kind, base)), kind)
+
+
+def _typed(values: Sequence[Any]) -> Column | None:
+    kinds = frozenset(map(_base_type, set(map(type, values)) - {type(None)}))
+    if kinds & {np.generic, np.ndarray}:
+        return _typed([value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in values])
     if kinds in _ARROW_TYPES:
         return Column(pa.array(values, _ARROW_TYPES[kinds]))
     if kinds == {datetime.datetime}:
@@ -68,7 +77,7 @@ def _typed(values: Sequence[Any], kinds: frozenset[type]) -> Column | None:
 
 def _lists(values: Sequence[Any]) -> Column | None:
     items = list(itertools.chain.from_iterable(filter(None, values)))
-    inner = _typed(items, frozenset(map(type, items)) - {type(None)})
+    inner = _typed(items)
     if inner is None:
         return None
     lengths = np.array([len(value or ()) for value in values])

@@ -20,7 +20,8 @@ def read_statement(file: Location) -> str:
     if file.size() > _MAX_BYTES:
         raise SpecError(f"{name} is too large to be a query.", expected=f"at most {_MAX_BYTES >> 20} MiB", fix=_FIX)
     try:
-        text = file.read_bytes().decode("utf-8-sig")
+        # Some databases do not end a comment at a lone CR, and would drop the lines after it.
+        text = re.sub(r"\r\n?", "\n", file.read_bytes().decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SpecError(f"{name} is not UTF-8 text.", found=str(error), fix="save it as UTF-8") from None
     first = _FIRST_WORD.match(text)
