@@ -4,7 +4,7 @@ import json
 import os
 import runpy
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +14,7 @@ from kfp import local
 
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.runners.docker import engine, find_image, is_rootless
+from tests.fixtures.databases import files_with_password
 
 IMAGE = os.environ.get("SHAPELINE_TEST_IMAGE")
 EXAMPLE = Path(__file__).parents[2] / "pipelines" / "examples" / "own_pipeline"
@@ -111,6 +112,24 @@ def test_a_container_finds_the_users_code_and_linked_data(in_docker, spec_file, 
     assert ended.status == 2 and "check_model: failed" in ended.stderr and "[64, 32]" in ended.stderr
     check = json.loads((folder / "out" / "run.json").read_text())["steps"][-1]
     assert check["warnings"] == ["UserWarning at models.py, line 4: too wide"]
+
+
+@needs_image
+def test_a_container_queries_a_database(in_docker, spec_file, database):
+    folder = spec_file.parent
+    (folder / "all.sql").write_text("SELECT * FROM penguins")
+    url = database.url.replace(str(folder.parent), "..")
+    with closing(database.connect()) as writer:
+        if database.dialect == "sqlite":
+            # While a writer is open, the new rows are in another file beside the database.
+            writer.execute("PRAGMA journal_mode = WAL")
+            writer.execute("CREATE TABLE other (x)")
+        database.load("penguins", folder / "penguins.csv")
+        ended = in_docker("--set=data.train=all.sql", f"--set=data.database={url}", "--until=ingest")
+    assert ended.status == 0, ended.stderr
+    [index] = (folder / "out").rglob("table.json")
+    assert sum(json.loads(index.read_text())["rows_read"].values()) == 344
+    assert files_with_password(folder) == []
 
 
 @needs_image
