@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _MOST_FOR_ALL_PERMUTATIONS = 6
-_COALITIONS = 32
+_COALITIONS = 40
 """With more features, pairs of permutations are drawn while they pass no more coalitions than this; at least one."""
 
 

@@ -12,7 +12,6 @@ from shapeline.components.lib.features.raw import from_arrow
 
 _ONE_HOT_VALUES = 8
 _POWER_ITERATIONS = 4
-_OUTPUT_WEIGHT = 3.0
 _SWAP_ROUNDS = 4
 
 
@@ -69,10 +68,10 @@ def similar_groups(points: np.ndarray, size: int, random: np.random.Generator) -
 
 
 def typical_rows(points: np.ndarray, outputs: np.ndarray, count: int) -> np.ndarray:
-    """Choose `count` rows whose mean point, and above all whose mean output, is that of all rows."""
+    """Choose `count` rows whose mean output, and whose points' mean and spread, are those of all rows."""
     if len(points) <= count:
         return np.arange(len(points))
-    vectors = np.hstack([_standardized(points), _OUTPUT_WEIGHT * _standardized(outputs)])
+    vectors = np.hstack([_standardized(np.hstack([points, points**2])), _standardized(outputs)])
     products = vectors @ vectors.T
     chosen = np.linspace(0, len(points) - 1, count).astype(int)
     for place in np.tile(np.arange(count), _SWAP_ROUNDS):
