@@ -94,7 +94,13 @@ class _OpenRun:
         """Add a batch if it is like the others and there is room."""
         arrays = {(False, name): array for name, array in batch.columns.items()}
         arrays |= {(True, name): array for name, array in batch.kept.items()}
-        of_format = partition.decimal, partition.omits_missing, partition.untyped, partition.features
+        of_format = (
+            partition.decimal,
+            partition.may_group_with_points,
+            partition.omits_missing,
+            partition.untyped,
+            partition.features,
+        )
         layout = list(arrays), batch.raw, batch.wrapped, of_format
         types = {key: array.type for key, array in arrays.items() if not pa.types.is_null(array.type)}
         rows = self.rows + batch.row_count

@@ -24,6 +24,8 @@ class Partition:
     """What was skipped or assumed in opening it."""
     decimal: str | None = None
     """The decimal mark that its format suggests, for numbers that could be parsed either way."""
+    may_group_with_points: bool = False
+    """Whether `1.234` may well be over a thousand, as in the countries whose CSV files have semicolons."""
     omits_missing: bool = False
     """Whether its format leaves missing values out, so that a few rows may lack a column altogether."""
     untyped: bool = False

@@ -258,7 +258,12 @@ def _open(file: DataFile) -> CsvReader:
     width = max(len(header.names), max(set(lengths), key=lengths.count, default=0))
     if width > len(header.names) and any(used_width(cells) < len(cells) for _, cells in top_rows[above:]):
         notes.append("the separators at the ends of lines were skipped.")
-    partition = file.partition(unit="line", notes=tuple(notes), decimal="." if dialect.delimiter == "," else None)
+    partition = file.partition(
+        unit="line",
+        notes=tuple(notes),
+        decimal="." if dialect.delimiter == "," else None,
+        may_group_with_points=dialect.delimiter == ";",
+    )
     # Each column of a block has a fixed cost, which a wide file must spread over more rows.
     block_bytes = min(BATCH_BYTES, BLOCK_BYTES * max(1, width // 50))
     return CsvReader(partition, file.location, options, text, dialect, header, body, width, block_bytes)
