@@ -64,7 +64,7 @@ class DeltaReader(Reader):
         settings = {"datafusion.execution.target_partitions": "1", "datafusion.execution.batch_size": str(batch_rows)}
         with opened(snapshot.folder, snapshot.version, snapshot.paths) as table, library_errors(snapshot.folder):
             # The engine gives text as views, which pyarrow 10 lacks.
-            declared = DataType.struct(list(table.schema().to_arrow()))
+            declared = DataType.struct([field.to_arrow() for field in table.schema().fields])
             for part in QueryBuilder(settings).register("delta", table).execute("SELECT * FROM delta"):
                 yield pa.RecordBatch.from_struct_array(_to_pyarrow(part.to_struct_array().cast(declared)))
 
@@ -72,7 +72,7 @@ class DeltaReader(Reader):
         """Give the scan's batches, none of which spans two files, in the order of their files' ages."""
         files = self.snapshot.live
         file_ends = np.cumsum([self._live_rows(file) for file in files])
-        file_of = np.searchsorted(file_ends[:-1], np.cumsum(lengths))
+        file_of = np.searchsorted(file_ends[:-1], np.cumsum(lengths)).tolist()
         return map(spool.get_batch, sorted(range(len(lengths)), key=lambda index: files[file_of[index]].age))
 
     def _live_rows(self, file: LiveFile) -> int:

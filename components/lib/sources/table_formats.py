@@ -18,6 +18,7 @@ _FORMAT_BY_PATH = {
     "Hive ACID": re.compile(r"/(base_\d{7}|(delete_)?delta_\d{7}_\d{7})(_\w+)?/(bucket_\d+|\d+_\d+)[^/]*$"),
     "DuckLake": re.compile(r"/ducklake-[\da-f-]{36}(-delete)?\.parquet$"),
 }
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d{5}-[\da-f-]+)(\.gz)?\.metadata\.json")
 _UNFINISHED = re.compile(r"(^|/)(_temporary|__magic[^/]*|_impala_insert_staging|_tmp\.[^/]*)/|\._COPYING_$")
 _TRANSACTION = re.compile(r"-tid-(\d+)-")
 _DENIED = re.compile(r"(?i)access.?denied|forbidden|\b403\b")
@@ -81,11 +82,11 @@ def _refuse_table(folder: Location, is_folder: Callable[[Location], bool]) -> No
             f"The data includes files of the Delta table {shown_name(folder)}, which can only be read whole.",
             expected="the table's own folder, whose log says which rows were deleted or replaced",
             found="a file or folder inside it, a glob, or a folder above it",
-            fix=f"name {shown_name(folder)} itself",
+            fix=f"give the folder {shown_name(folder)} as the data",
         )
     if is_folder(folder / ".hoodie"):
         raise _unsupported(folder, "Hudi")
-    if is_folder(folder / "metadata") and any(".metadata.json" in name for name in (folder / "metadata").names()):
+    if is_folder(folder / "metadata") and any(map(_ICEBERG_METADATA.match, (folder / "metadata").names())):
         raise _unsupported(folder, "Iceberg")
     if all(is_folder(folder / name) for name in ("snapshot", "manifest", "schema")):
         raise _unsupported(folder, "Paimon")

@@ -1,8 +1,9 @@
 """The list of formats, and which of them reads each file of a folder."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location, map_files, shown_name
@@ -91,17 +92,23 @@ def _data_files(
         if _NAMED_AS_DOCUMENT.fullmatch(file.name) or (file not in known and file.name.lower().endswith(metadata))
     ]
     sure = sorted(sizes.keys() - set(doubted), key=str)
-    if not sure or options.columns is not None:
+    kept = {*sure, *_like_the_others(doubted, sure, known, options)}
+    return {file: size for file, size in sizes.items() if file in kept} or sizes
+
+
+def _like_the_others(
+    doubted: Sequence[Location], sure: Sequence[Location], tables: set[Location], options: ReadOptions
+) -> list[Location]:
+    # A sales.json beside a sales.csv describes it, or is a copy of it.
+    stems = {os.path.splitext(file.uri)[0] for file in sure}
+    doubted = [file for file in doubted if os.path.splitext(file.uri)[0] not in stems]
+    if not doubted or not sure or options.columns is not None:
         # There are no columns to compare, or every text file would seem to have the same.
-        suffixes = {Path(file.name).suffix for file in sure or known or doubted}
-        others = {file for file in doubted if Path(file.name).suffix not in suffixes}
-    elif doubted:
-        usual = next(filter(None, (_column_names(file, options) for file in sure)), set())
-        are_alike = map_files(lambda file: _shares_columns(file, usual, options, is_table=file in known), doubted)
-        others = {file for file, is_alike in zip(doubted, are_alike, strict=True) if not is_alike}
-    else:
-        others = set()
-    return {file: size for file, size in sizes.items() if file not in others}
+        suffixes = {os.path.splitext(file.uri)[1] for file in sure} - {""}
+        return [file for file in doubted if file in tables or os.path.splitext(file.uri)[1] in suffixes]
+    usual = next(filter(None, (_column_names(file, options) for file in sure)), set())
+    are_alike = map_files(lambda file: _shares_columns(file, usual, options, is_table=file in tables), doubted)
+    return list(itertools.compress(doubted, are_alike))
 
 
 def _column_names(file: Location, options: ReadOptions) -> set[str]:

@@ -110,12 +110,16 @@ def test_columns_are_typed_as_those_of_a_parquet_file(tmp_path, read):
     assert delta.values["user.name"] == ["Ann", None]
 
 
-def test_a_renamed_column_has_its_new_name(tmp_path, read):
-    write_delta(tmp_path, {"id": [1, 2], "old": ["a", "b"]}, configuration={"delta.columnMapping.mode": "name"})
+@pytest.mark.parametrize(("mode", "partitions"), [("name", []), ("id", []), ("name", ["old"])])
+def test_a_renamed_column_has_its_new_name(mode, partitions, tmp_path, read):
+    options = {"configuration": {"delta.columnMapping.mode": mode}, "partition_by": partitions}
+    write_delta(tmp_path, {"id": [1, 2], "old": ["2024-01-01", "2024-01-02"]}, **options)
     (metadata,) = actions_of(tmp_path, 0, "metaData")
     assert "physicalName" in metadata["schemaString"]
-    commit(tmp_path, 1, {"metaData": metadata | {"schemaString": metadata["schemaString"].replace('"old"', '"new a"')}})
-    assert read(tmp_path).values == {"id": [1, 2], "new a": ["a", "b"]}
+    schema = metadata["schemaString"].replace('"old"', '"new a"')
+    renamed = {"schemaString": schema, "partitionColumns": ["new a"] if partitions else []}
+    commit(tmp_path, 1, {"metaData": metadata | renamed})
+    assert read(tmp_path).values == {"id": [1, 2], "new a": ["2024-01-01", "2024-01-02"]}
 
 
 def delete_by_vector(table):
@@ -227,7 +231,7 @@ INSIDE = ["table/*/*.parquet", "table/region=x", "table/region=x/*", "table/**",
 @pytest.mark.parametrize("source", INSIDE)
 def test_the_files_of_a_table_are_never_read_without_its_log(source, tmp_path, read):
     write_delta(tmp_path / "table", {"id": [1, 2], "region": ["x", "y"]}, partition_by=["region"])
-    with pytest.raises(DataError, match=f"name {tmp_path}/table itself"):
+    with pytest.raises(DataError, match=f"give the folder {tmp_path}/table as"):
         read(f"{tmp_path}/{source}")
 
 
@@ -247,7 +251,7 @@ def test_a_table_in_a_bucket(each_bucket, tmp_path, read):
     assert len(read(f"{uri}@v1").values["id"]) == 4
     assert delta_snapshot(uri).sha256 == delta_snapshot(str(tmp_path)).sha256
     for source in (f"{uri}/region=x", f"{uri}/*/*.parquet", each_bucket.uri):
-        with pytest.raises(DataError, match=f"name {uri} itself"):
+        with pytest.raises(DataError, match=f"give the folder {uri} as"):
             read(source)
 
 

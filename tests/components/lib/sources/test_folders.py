@@ -77,14 +77,16 @@ def test_the_columns_tell_data_from_what_describes_it(save, read, tmp_path):
     save("id\tkind\n2\tb\n", "in/b.txt")
     save("column,meaning\nid,a number\n", "in/readme.csv")
     save('{"id": "sales", "rows": 2, "owner": "Ann"}', "in/metadata.json")
+    save('[{"id": 1, "kind": "a"}]', "in/a.json")
     result = read(tmp_path / "in")
     assert result.values == {"id": [1, 2], "kind": ["a", "b"]}
-    assert "skipped metadata.json, readme.csv" in result.notes
+    assert "skipped a.json, metadata.json, readme.csv" in result.notes
 
 
-def test_a_licence_is_not_read_with_files_that_have_no_header(save, read, tmp_path):
-    save("1\n", "in/a.csv")
-    save("2\n", "in/license.csv")
+@pytest.mark.parametrize("suffix", ["csv", "txt"])
+def test_among_files_that_have_no_header_the_suffix_tells_data_from_a_licence(suffix, save, read, tmp_path):
+    save("1\n", f"in/a.{suffix}")
+    save("2\n", f"in/license.{suffix}")
     save("All rights reserved\n", "in/LICENSE")
     assert read(tmp_path / "in", columns=["id"]).values == {"id": [1, 2]}
 
@@ -123,6 +125,7 @@ def test_a_table_known_by_its_files_names_is_refused(name, path, save, read, tmp
 def test_folders_that_are_only_named_like_a_tables_are_read(save, read, tmp_path):
     for number, folder in enumerate(["base_0000001", "delta_2023_2024", "metadata", "snapshot"]):
         save(parquet(number), f"in/{folder}/a.parquet")
+    save("{}", "in/metadata/sales.metadata.json")
     assert read(tmp_path / "in").values == {"id": [0, 1, 2, 3]}
 
 
