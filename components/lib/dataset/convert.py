@@ -101,7 +101,7 @@ def _parse_stacked(batch: Batch, group: FileGroup) -> dict[str, pa.Array]:
         column = group.column_of.get(feature.name, "")
         if not feature.shape and column in batch.columns and column not in batch.wrapped:
             columns[feature.name] = parser, (values := batch.columns[column]), (is_raw := column in batch.raw)
-            forms[feature.name] = feature.dtype, feature.kind, parser.format, parser.may_reshape, values.type, is_raw
+            forms[feature.name] = parser.form, values.type, is_raw
     parsed, rows = {}, len(batch.rows)
     for names in arrow.blocks(forms, rows):
         parser, _, is_raw = columns[names[0]]

@@ -52,7 +52,8 @@ def _minutes_ahead_of_utc(text: tf.Tensor) -> tf.Tensor:
 def date_parts(feature: Feature, raw: tf.Tensor) -> tf.Tensor:
     """Turn raw dates [rows] into float64 [rows, DATE_PARTS] in UTC; time is in days since 1970, and Monday is 0."""
     if feature.is_textual:
-        days = _days_of_text(raw)
+        distinct, positions = tf.unique(raw)
+        days = tf.gather(_days_of_text(distinct), positions)
     else:
         unit = feature.dtype.partition("[")[2].rstrip("]") or "s"
         days = tf.cast(raw, tf.float64) / _PER_DAY[unit]

@@ -81,27 +81,31 @@ class NumberEncoder(TableEncoder):
         self.vocabulary_sizes = self._levels.sizes
 
     def _ranks(self, values: tf.Tensor) -> tf.Tensor:
+        """Rank [columns, rows]."""
         quantiles = tf.constant(self._quantiles)
-        inside = tf.transpose(tf.clip_by_value(values, self._quantiles[:, 0], self._quantiles[:, -1]))
-        above = tf.maximum(tf.searchsorted(quantiles, inside), 1)
-        low, high = tf.gather(quantiles, above - 1, batch_dims=1), tf.gather(quantiles, above, batch_dims=1)
-        position = tf.cast(above - 1, tf.float64) + tf.math.divide_no_nan(inside - low, high - low)
-        return tf.ensure_shape(
-            tf.transpose(position) / np.maximum(np.array(self.quantile_counts) - 1.0, 1), values.shape
-        )
+        inside = tf.clip_by_value(values, self._quantiles[:, :1], self._quantiles[:, -1:])
+        below = tf.maximum(tf.searchsorted(quantiles, inside), 1) - 1
+        # This takes half the time of a gather with batch dimensions.
+        starts = np.arange(0, self._quantiles.size, _MAX_QUANTILES + 1, dtype=np.int32)[:, None]
+        flat, places = tf.reshape(quantiles, [-1]), (below + starts)[..., None]
+        low, high = tf.gather_nd(flat, places), tf.gather_nd(flat, places + 1)
+        position = tf.cast(below, tf.float64) + tf.math.divide_no_nan(inside - low, high - low)
+        return tf.ensure_shape(position / np.maximum(np.array(self.quantile_counts) - 1.0, 1)[:, None], values.shape)
 
     def __call__(self, raw: Tensors) -> dict[str, tf.Tensor]:
-        matrix = tf.transpose(self.stacked(raw))
+        matrix, centres, scales = self.stacked(raw), self._centres[:, None], self._scales[:, None]
         missing = tf.math.is_nan(matrix)
-        filled = tf.where(missing, self._centres, matrix)
-        prepared = {
-            "numbers": tf.cast(soft_clip((filled - self._centres) / self._scales), tf.float32),
+        filled = tf.where(missing, centres, matrix)
+        by_column = {
+            "numbers": tf.cast(soft_clip((filled - centres) / scales), tf.float32),
             "ranks": tf.cast(self._ranks(filled), tf.float32),
         }
         if self._with_missing:
-            prepared["gaps"] = tf.cast(tf.gather(missing, self._with_missing, axis=1), tf.float32)
+            by_column["gaps"] = tf.cast(tf.gather(missing, self._with_missing), tf.float32)
+        prepared = {key: tf.transpose(values) for key, values in by_column.items()}
         if self._with_levels:
-            prepared["levels"] = tf.cast(self._levels(keys_of(tf.gather(matrix, self._with_levels, axis=1))), tf.uint8)
+            keys = tf.transpose(keys_of(tf.gather(matrix, self._with_levels)))
+            prepared["levels"] = tf.cast(self._levels(keys), tf.uint8)
         return prepared
 
     def columns(self, prepared: Tensors) -> tf.Tensor:

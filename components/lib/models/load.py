@@ -61,9 +61,9 @@ class TrainedModel:
         self._task = task_of(self.card.contract)
         self.output_names = self._task.output_names(self.card.contract)
         inputs = self.card.contract.inputs
-        self._inputs = PackedInputs(inputs)
+        self._inputs, self._ragged = PackedInputs(inputs), [each for each in inputs if each.is_ragged]
         # A batch costs Python time for each input, which the rows of a wide table must outweigh.
-        self._batch_size = min(8192, max(32, 4 * len(inputs), rows_within(inputs, _BATCH_BYTES)))
+        self._batch_size = min(8192, max(32, len(inputs) // 2, rows_within(inputs, _BATCH_BYTES)))
         # A pushed version is the SavedModel itself.
         saved_model = folder if (folder / GRAPH_FILE).is_file() else folder / SAVED_MODEL
         with saved_model.local_copy() as path:
@@ -131,8 +131,8 @@ class TrainedModel:
 
     def _score(self, rows: pa.Table, embeddings: EmbeddingCache | None = None) -> _Scores:
         size, embeddings = self._batch_size, embeddings or self._embeddings
-        inputs = self.card.contract.inputs
-        parts = (part for start in range(0, len(rows), size) for part in table_parts(inputs, rows.slice(start, size)))
+        slices = (rows.slice(start, size) for start in range(0, len(rows), size))
+        parts = (part for each in slices for part in table_parts(self._ragged, each))
         try:
             batches = [self._score_batch(part, embeddings) for part in parts]
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:

@@ -1,4 +1,4 @@
-"""Fitted trees as flat arrays, and the TensorFlow modules that predict with them. Neither walks a tree."""
+"""Fitted trees as flat arrays, and the TensorFlow modules that predict with them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +12,11 @@ from shapeline.components.lib.core.frameworks import tf
 MAX_DEPTH = 7
 """Of a symmetric tree. A leaf's number must fit in a byte, and leave the sign bit of the word that holds it alone."""
 MAX_LEAVES = 31
-"""Of a leaf-wise tree: one for each bit of an int32 but its sign."""
-_SYMMETRIC_BLOCK, _LEAFWISE_BLOCK = 1 << 18, 1 << 15
-"""How many values are computed at once. Few trees at a time keep a large batch's work within the CPU's cache."""
+"""Of a leaf-wise tree."""
+_SYMMETRIC_BLOCK, _LEAFWISE_ROWS = 1 << 18, 1024
+"""How many values, or rows, are computed at once. That keeps a large batch's work within the CPU's cache."""
 _ROWS_PER_WORD = 8
+_LOWEST_BITS = 0x0101_0101_0101_0101
 
 
 class SymmetricForest(NamedTuple):
@@ -47,35 +48,48 @@ class SymmetricForest(NamedTuple):
         return cls(np.int32(columns), np.float32(thresholds), levels[::-1], leaves, np.float32(bias))  # type: ignore[arg-type]
 
 
+def _compare(values: tf.Tensor, columns: np.ndarray, thresholds: np.ndarray, words: tf.Tensor) -> tf.Tensor:
+    """Make every comparison once. Eight rows' results, a byte each, share an int64 and so each later operation."""
+    padded = tf.pad(values, [[0, words * _ROWS_PER_WORD - tf.shape(values)[0]], [0, 0]])
+    results = tf.cast(tf.gather(tf.transpose(padded), columns) > thresholds, tf.uint8)
+    return tf.bitcast(tf.reshape(results, [len(columns), words, _ROWS_PER_WORD]), tf.int64)
+
+
+def _sum_leaves(leaves: tf.Tensor, trees: tf.Tensor, digits: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Give [rows, logits] for some trees, from each binary digit of their leaves' numbers, the highest first."""
+    words, *lower = digits
+    for digit in lower:
+        words = tf.add_n([words, words, digit])
+    numbers = tf.cast(tf.reshape(tf.bitcast(words, tf.uint8), [tf.size(trees), -1]), tf.int32)
+    _, count, width = leaves.shape
+    # This takes half the time of a gather with batch dimensions.
+    found = tf.gather_nd(tf.reshape(leaves, [-1, width]), (numbers + count * trees[:, None])[..., None])
+    return tf.reduce_sum(found, axis=0)
+
+
+def _parts(count: tf.Tensor, size: tf.Tensor | int) -> tf.Tensor:
+    """Count the parts of a size that hold so many items, and at least 1."""
+    return tf.maximum(-(-count // size), 1)
+
+
 class SymmetricModule(tf.Module):
     """Maps float32 [rows, columns] to logits."""
 
     def __init__(self, forest: SymmetricForest) -> None:
         super().__init__()
-        self._columns, self._thresholds = tf.constant(forest.columns), tf.constant(forest.thresholds[:, None])
-        self._levels, self._bias = tf.constant(forest.levels), tf.constant(forest.bias)
+        self._columns, self._thresholds = forest.columns, forest.thresholds[:, None]
+        self._levels, self._bias = forest.levels, forest.bias
         self._leaves = tf.Variable(forest.leaves, trainable=False)
 
-    def _compare(self, values: tf.Tensor) -> tf.Tensor:
-        """Make every comparison once. Eight rows' results, a byte each, share an int64 and so each later addition."""
-        padded = tf.pad(values, [[0, -tf.shape(values)[0] % _ROWS_PER_WORD], [0, 0]])
-        results = tf.cast(tf.gather(tf.transpose(padded), self._columns) > self._thresholds, tf.uint8)
-        words = tf.shape(padded)[0] // _ROWS_PER_WORD
-        return tf.bitcast(tf.reshape(results, [len(self._columns), words, _ROWS_PER_WORD]), tf.int64)
-
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        results, (trees, _, width) = self._compare(values), self._leaves.shape
-        rows = _ROWS_PER_WORD * tf.shape(results)[1]
-        block = tf.maximum(_SYMMETRIC_BLOCK // tf.maximum(rows * width, 1), 1)
+        words, (trees, _, width) = _parts(tf.shape(values)[0], _ROWS_PER_WORD), self._leaves.shape
+        results, rows = _compare(values, self._columns, self._thresholds, words), _ROWS_PER_WORD * words
+        block = tf.maximum(_SYMMETRIC_BLOCK // (rows * width), 1)
 
         def add_block(start: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             chosen = tf.range(start, tf.minimum(start + block, trees))
-            words, *lower = (tf.gather(results, level) for level in tf.unstack(tf.gather(self._levels, chosen, axis=1)))
-            for digit in lower:
-                words = tf.add_n([words, words, digit])
-            numbers = tf.reshape(tf.bitcast(words, tf.uint8), [tf.size(chosen), rows])
-            found = tf.gather(tf.gather(self._leaves, chosen), tf.cast(numbers, tf.int32), batch_dims=1)
-            return start + block, total + tf.reduce_sum(found, axis=0)
+            digits = [tf.gather(results, level) for level in tf.unstack(tf.gather(self._levels, chosen, axis=1))]
+            return start + block, total + _sum_leaves(self._leaves, chosen, digits)
 
         _, total = tf.while_loop(
             lambda start, _: start < trees,
@@ -88,69 +102,95 @@ class SymmetricModule(tf.Module):
 
 
 class LeafwiseForest(NamedTuple):
-    """Trees of any shape, as in QuickScorer (Lucchese et al.).
+    """Trees of any shape. The nodes of all trees are listed level by level, from the roots.
 
-    Number a tree's leaves from the left. A comparison that sends a row right rules out the leaves on its left, whether
-    or not the row gets that far, and the row ends in the first leaf that none rules out.
+    A level holds the left children of the branches above it, in their order, and then the right ones.
     """
 
     columns: np.ndarray
-    """int32 [comparisons, trees]. A row goes right if its value in that column is above the threshold."""
+    """int32 [comparisons]. A row goes right if its value in columns[i] is above thresholds[i]."""
     thresholds: np.ndarray
-    on_the_left: np.ndarray
-    """A bit for each leaf that going right rules out. A tree with fewer comparisons is padded with 0."""
+    nodes: np.ndarray
+    """int32 [nodes]: each branch's comparison, and -1 for a leaf."""
+    leaf_nodes: np.ndarray
+    """int32 [trees, leaves]: each leaf's place among the nodes. A smaller tree is padded with the place after them."""
     leaves: np.ndarray
-    """float32 [trees, leaves]."""
+    """float32 [trees, leaves, 1]. The number of leaves is a power of 2."""
     bias: np.ndarray
 
     @classmethod
     def from_scikit_learn(cls, trees: Sequence[np.ndarray], bias: float) -> Self:
-        """Read its records of nodes. They list a parent before its left subtree, and that before its right one."""
-        shape = max(1, *(len(nodes) // 2 for nodes in trees)), len(trees)
-        columns, thresholds, on_the_left = np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape, np.int32)
-        leaves = np.zeros((len(trees), shape[0] + 1), np.float32)
-        for index, nodes in enumerate(trees):
-            is_leaf = nodes["is_leaf"].astype(bool)
-            branches, leaves_before = nodes[~is_leaf], np.cumsum(is_leaf) - is_leaf
-            own = slice(len(branches)), index
-            columns[own], thresholds[own] = branches["feature_idx"], branches["num_threshold"]
-            on_the_left[own] = 2 ** leaves_before[branches["right"]] - 2 ** leaves_before[branches["left"]]
-            leaves[index, : len(branches) + 1] = nodes["value"][is_leaf]
+        """Read its records of nodes, which give each child's place in its own tree."""
+        records, sizes = np.concatenate(trees), [len(tree) for tree in trees]
+        roots, is_leaf = np.cumsum([0, *sizes[:-1]]), records["is_leaf"].astype(bool)
+        children = np.stack([records["left"], records["right"]]) + np.repeat(roots, sizes)
+        levels = [roots]
+        while len(levels[-1]):
+            levels.append(children[:, levels[-1][~is_leaf[levels[-1]]]].ravel())
+        order = np.concatenate(levels)
+
         # A float32 is above a threshold exactly when it is above that threshold rounded down.
-        nearest = thresholds.astype(np.float32)
-        rounded = np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
-        return cls(columns, rounded, on_the_left, leaves, np.array([bias], np.float32))
+        exact = records["num_threshold"]
+        nearest = exact.astype(np.float32)
+        rounded = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        pairs = np.column_stack([records["feature_idx"], rounded])[order]
+        distinct, numbers = np.unique(np.where(is_leaf[order, None], 0, pairs), axis=0, return_inverse=True)
+        nodes = np.where(is_leaf[order], -1, numbers.ravel())
+
+        counts = np.add.reduceat(is_leaf.astype(int), roots)
+        is_filled = np.arange(max(2, 1 << int(counts.max() - 1).bit_length())) < counts[:, None]
+        leaf_nodes, leaves = np.full(is_filled.shape, len(nodes), np.int32), np.zeros(is_filled.shape, np.float32)
+        leaf_nodes[is_filled], leaves[is_filled] = np.argsort(order)[is_leaf], records["value"][is_leaf]
+        columns, thresholds = distinct[:, 0].astype(np.int32), distinct[:, 1].astype(np.float32)
+        return cls(columns, thresholds, nodes.astype(np.int32), leaf_nodes, leaves[..., None], np.float32([bias]))
 
 
 class LeafwiseModule(tf.Module):
-    """Maps float32 [rows, columns] to one logit."""
+    """Maps float32 [rows, columns] to one logit.
+
+    Each node has a bit for each row, which says whether the row reaches it. So one operation moves 64 rows a level.
+    """
 
     def __init__(self, forest: LeafwiseForest) -> None:
         super().__init__()
-        self._comparisons = forest.columns, forest.thresholds[..., None], forest.on_the_left[..., None]
-        self._leaves, self._bias = tf.Variable(forest.leaves, trainable=False), tf.constant(forest.bias)
+        self._columns, self._thresholds = forest.columns, forest.thresholds[:, None]
+        self._leaf_nodes, self._bias = forest.leaf_nodes.T, forest.bias
+        self._leaves = tf.Variable(forest.leaves, trainable=False)
+        self._levels = []
+        level, below = np.split(forest.nodes, [len(forest.leaves)])
+        while len(branches := np.flatnonzero(level >= 0).astype(np.int32)):
+            self._levels.append((branches, level[branches]))
+            level, below = np.split(below, [2 * len(branches)])
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        by_column, rows, trees = tf.transpose(values), tf.shape(values)[0], self._leaves.shape[0]
-        comparisons = [tf.constant(each) for each in self._comparisons]
-        block = tf.maximum(_LEAFWISE_BLOCK // tf.maximum(rows, 1), 1)
+        rows = tf.shape(values)[0]
+        blocks = _parts(rows, _LEAFWISE_ROWS)
+        size = _parts(rows, blocks)
+        padded = tf.reshape(tf.pad(values, [[0, blocks * size - rows], [0, 0]]), [blocks, size, values.shape[1]])
+        totals = tf.map_fn(self._score_block, padded, parallel_iterations=1)
+        return tf.reshape(totals, [-1, 1])[:rows] + self._bias
 
-        def add_block(start: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            chosen, ruled_out = tf.range(start, tf.minimum(start + block, trees)), tf.constant(0)
-            parts = (tf.unstack(tf.gather(each, chosen, axis=1)) for each in comparisons)
-            for column, threshold, on_the_left in zip(*parts, strict=True):
-                goes_right = tf.cast(tf.gather(by_column, column) > threshold, tf.int32)
-                ruled_out = tf.bitwise.bitwise_or(ruled_out, goes_right * on_the_left)
-            # Adding 1 flips the bits up to the first that is 0.
-            flipped = tf.raw_ops.PopulationCount(x=tf.bitwise.bitwise_xor(ruled_out, ruled_out + 1))
-            found = tf.gather(tf.gather(self._leaves, chosen), tf.cast(flipped, tf.int32) - 1, batch_dims=1)
-            return start + block, total + tf.reduce_sum(found, axis=0)
+    def _score_block(self, values: tf.Tensor) -> tf.Tensor:
+        rows = tf.shape(values)[0]
+        words = _parts(rows, 64)
+        # A word of bits is made of up to eight words of bytes, each shifted by one more.
+        shifts = tf.range(_parts(rows, words * _ROWS_PER_WORD), dtype=tf.int64)[:, None]
+        as_bytes = _compare(values, self._columns, self._thresholds, tf.size(shifts) * words)
+        as_bytes = tf.reshape(as_bytes, [len(self._columns), -1, words])
+        in_leaf, digits = self._reached_leaves(tf.reduce_sum(tf.bitwise.left_shift(as_bytes, shifts), axis=1)), []
+        while in_leaf.shape[0] > 1:
+            lower, upper = tf.split(in_leaf, 2)
+            digit = tf.reduce_sum(upper, axis=0)[:, None]
+            digits.append(tf.bitwise.right_shift(digit, shifts) & _LOWEST_BITS)
+            in_leaf = lower | upper
+        return _sum_leaves(self._leaves, tf.range(self._leaves.shape[0]), digits)[:rows]
 
-        _, total = tf.while_loop(
-            lambda start, _: start < trees,
-            add_block,
-            (0, tf.zeros([rows])),
-            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
-            parallel_iterations=1,
-        )
-        return total[:, None] + self._bias
+    def _reached_leaves(self, goes_right: tf.Tensor) -> tf.Tensor:
+        """Turn the bits of [comparisons, words] into those of [leaves, trees, words]."""
+        words = tf.shape(goes_right)[1]
+        reached = [tf.fill([self._leaves.shape[0], words], tf.constant(-1, tf.int64))]
+        for branches, comparisons in self._levels:
+            here = tf.gather(reached[-1], branches)
+            right = here & tf.gather(goes_right, comparisons)
+            reached.append(tf.concat([here ^ right, right], axis=0))
+        return tf.gather(tf.concat([*reached, tf.zeros([1, words], tf.int64)], axis=0), self._leaf_nodes)

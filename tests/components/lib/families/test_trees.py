@@ -112,10 +112,12 @@ def test_leafwise_trees_give_scikit_learns_values_on_either_side_of_each_thresho
     model = HistGradientBoostingRegressor(max_iter=30, min_samples_leaf=1).fit(values, np.exp(values).sum(axis=1) / 9)
     nodes = [tree.nodes for [tree] in model._predictors]
     forest = LeafwiseForest.from_scikit_learn(nodes, model._baseline_prediction.item())
-    assert forest.leaves.shape == (30, 31)
+    assert forest.leaves.shape == (30, 32, 1)
     edges = forest.thresholds.ravel()
     near = random.choice(np.concatenate([edges, np.nextafter(edges, np.float32(9))]), size=(5000, 3))
-    np.testing.assert_allclose(LeafwiseModule(forest)(tf.constant(near))[:, 0], model.predict(near), atol=1e-5)
+    module, expected = LeafwiseModule(forest), model.predict(near)
+    for rows in (0, 1, 9, 64, 65, 1024, 1025, 5000):
+        np.testing.assert_allclose(module(tf.constant(near[:rows]))[:, 0], expected[:rows], atol=1e-5)
 
 
 def test_leafwise_trees_on_too_few_rows_to_split_give_the_prior_and_on_one_class_fail(binary):
