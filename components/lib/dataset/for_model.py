@@ -22,7 +22,7 @@ from shapeline.components.lib.columns.parser import ColumnParser
 from shapeline.components.lib.columns.retyped import Spellings, TypeRestorer
 from shapeline.components.lib.columns.values import ColumnFormat, marker_numbers, text_markers
 from shapeline.components.lib.compat import reading as version_1
-from shapeline.components.lib.core.contract import ColumnReading, Feature
+from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.sources.arrays import nan_as_missing
 from shapeline.components.lib.sources.batch import Batch
@@ -54,7 +54,7 @@ class TrainedPlanner(Planner):
     def of(cls, card: ModelCard, features: Sequence[Feature], options: ReadOptions) -> Self:
         contract = card.contract
         parsers = {
-            mark: {each.name: _stored_parser(each, contract.reading_of(each), options, mark) for each in features}
+            mark: {each.name: _stored_parser(each, contract, options, mark) for each in features}
             for mark in (None, *DECIMAL_MARKS)
         }
         categories = dict.fromkeys(contract.labels, contract.classes) | card.spellings
@@ -128,14 +128,18 @@ class TrainedPlanner(Planner):
 
 
 def _stored_parser(
-    feature: Feature, stored: ColumnReading, options: DataOptions, default_decimal: str | None
+    feature: Feature, contract: Contract, options: DataOptions, default_decimal: str | None
 ) -> ColumnParser:
     """The options come first, then what training stored, and last the default of the new file's format."""
+    stored = contract.reading_of(feature)
     mark, order = options.decimal or stored.decimal or default_decimal, options.date_order or stored.date_order
     missing, numbers = stored.missing, stored.missing_numbers
     if options.missing is not None:
         missing, numbers = options.missing, marker_numbers(options.missing, mark)
-    format = ColumnFormat(mark, order, missing, text_markers(feature, missing), numbers, is_lenient=True)
+    classes = contract.classes if feature.name in contract.labels and feature.dtype == "string" else None
+    format = ColumnFormat(
+        mark, order, missing, text_markers(feature, missing), numbers, is_lenient=True, classes=classes
+    )
     return ColumnParser(feature, format, may_reshape=True)
 
 

@@ -56,7 +56,7 @@ class FeatureFinder:
         """Name the cells as training named its columns. The fields of an object that is None are None."""
         cells = {f"{prefix}{key}": value for key, value in row.items()}
         for name in cells.keys() & self.fields_of.keys():
-            value, fields = cells[name], {}
+            value, fields = _interval_as_object(cells[name]), {}
             if isinstance(value, Mapping):
                 cells[name], fields = None, self._flattened(value, f"{name}.")
             elif name in self.features or _nan_as_none([value])[0] is None:
@@ -70,8 +70,11 @@ class FeatureFinder:
         """Give a feature's values in a form that their neighbours cannot change when they become one Arrow array."""
         cells, bad_rows = _nan_as_none(values), []
         if name in self.fields_of:
-            return cells, []
+            return list(map(_interval_as_object, cells)), []
         feature, kinds = self.features[name], set(map(type, cells)) - {type(None)}
+        if (period := _of_pandas("Period")) in kinds and not feature.is_textual:
+            # Parquet holds a period as its number.
+            cells = [cell.ordinal if type(cell) is period else cell for cell in cells]
         if feature.shape and dict in kinds:
             cells = _with_dense_vectors(name, cells)
         if len(kinds) == 1 and not issubclass(kinds.pop(), Mapping if feature.shape else (Mapping, *_LISTS)):
@@ -85,9 +88,18 @@ class FeatureFinder:
         return cells, bad_rows
 
 
+def _of_pandas(name: str) -> Any:
+    return getattr(sys.modules.get("pandas"), name, None)
+
+
+def _interval_as_object(value: Any) -> Any:
+    """Parquet holds an interval as its two ends."""
+    return {"left": value.left, "right": value.right} if type(value) is _of_pandas("Interval") else value
+
+
 def _nan_as_none(values: Sequence[Any]) -> list[Any]:
     """Put None for the NaN, NaT and NA among Python values, which would give their neighbours another type."""
-    na, nat = (getattr(sys.modules.get("pandas"), name, None) for name in ("NA", "NaT"))
+    na, nat = _of_pandas("NA"), _of_pandas("NaT")
     return [
         None if value is na or value is nat or (isinstance(value, float) and math.isnan(value)) else value
         for value in values

@@ -87,16 +87,17 @@ class FrameSource(Reader, Source):
     def read(self, span: None) -> Iterator[Batch]:
         return iter(self.batches)
 
-    def fingerprint(self) -> str:
-        raise NotImplementedError("Data in memory is written to a file before a run, whose reuse keys on that file.")
-
 
 def _is_rows(data: object) -> bool:
     return isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
 
 
 def _holds_objects(column: Any) -> bool:
-    return isinstance(column, list | tuple) or (getattr(column, "ndim", 0) == 1 and column.dtype == object)
+    """Periods and intervals count too, since a model may have learnt them as numbers or as text."""
+    if getattr(column, "ndim", 0) != 1:
+        return isinstance(column, list | tuple)
+    dtype = column.dtype.categories.dtype if _is_pandas(column.dtype, "CategoricalDtype") else column.dtype
+    return column.dtype == object or _is_pandas(dtype, "PeriodDtype") or _is_pandas(dtype, "IntervalDtype")
 
 
 def _frame_columns(frame: "pd.DataFrame") -> tuple[list[str], list[Any]]:
@@ -274,9 +275,7 @@ def _add_series(batch: Batch, name: str, series: "pd.Series") -> None:
     if series.dtype == np.float16:
         add_arrow(batch, name, pa.array(values, mask=np.isnan(values)))
         return
-    if not (
-        series.dtype == object or _is_pandas(series.dtype, "PeriodDtype") or _is_pandas(series.dtype, "IntervalDtype")
-    ):
+    if series.dtype != object:
         try:
             add_arrow(batch, name, pa.array(values, from_pandas=True))
             return
