@@ -88,7 +88,9 @@ class FileGroup:
         """The features that it lacks. A format that leaves out missing values may lack a feature that has some."""
         lacking = (parser.feature for parser in self.parsers if parser.feature.name not in self.column_of)
         return [
-            each.name for each in lacking if self.columns and not (self.partition.omits_missing and each.has_missing)
+            each.name
+            for each in lacking
+            if self.columns and not (each.has_missing and self.partition.may_omit(each.name))
         ]
 
 

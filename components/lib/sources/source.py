@@ -28,6 +28,8 @@ class Partition:
     """Whether `1.234` may well be over a thousand, as in the countries whose CSV files have semicolons."""
     omits_missing: bool = False
     """Whether its format leaves missing values out, so that a few rows may lack a column altogether."""
+    json_columns: tuple[str, ...] = ()
+    """The columns that may hold objects, so that the same is true of the columns `name.key` alone."""
     untyped: bool = False
     """Whether its numbers have no set width, as in JSON, so that they may be narrowed to float32."""
     features: Mapping[str, Feature] = field(default_factory=dict)
@@ -38,6 +40,9 @@ class Partition:
     """A column that is known to hold the paths of images without being declared."""
     stored_bytes: int | None = None
     """Set only for a small file, which is read whole and together with its neighbours."""
+
+    def may_omit(self, column: str) -> bool:
+        return self.omits_missing or column.startswith(tuple(f"{name}." for name in self.json_columns))
 
 
 @dataclass(frozen=True)
