@@ -41,7 +41,8 @@ def open_file(
     """`size` is given for a folder's tables, so that the small ones can be read together."""
     stored_bytes = size if size is not None and size <= _SMALL_FILE_BYTES else None
     file, formats = DataFile(location, root or location.parent, options, stored_bytes), all_formats()
-    if not file.magic:
+    # JSON Lines and TFRecord have no header, so a batch of no rows is a file of no bytes.
+    if not file.magic and not has_suffix(location, (*json.FORMAT.suffixes, *tfrecord.FORMAT.suffixes)):
         raise DataError(f"{location} is empty.", expected="rows of data", found="0 bytes", fix="save or copy it again")
     for each in formats:
         if each.matches(file):
