@@ -84,7 +84,9 @@ class PartitionedReader(FileReader):
     def read(self, span: Any) -> Iterator[Batch]:
         for batch in self.inner.read(span):
             own = match_names(list(self.values), batch.columns)
-            added = {key: pa.repeat(value, len(batch.rows)) for key, value in self.values.items() if key not in own}
+            # A file that is empty has no columns, and with these alone it would seem to lack the others.
+            keys = [key for key in self.values if key not in own and (batch.columns or len(batch.rows))]
+            added = {key: pa.repeat(self.values[key], len(batch.rows)) for key in keys}
             yield replace(batch, columns=batch.columns | added, raw=batch.raw.union(added))
 
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
+from shapeline.components.lib.sources.registry import open_source
 
 
 def parquet(*ids):
@@ -47,6 +48,12 @@ def test_partition_folders_are_columns_in_every_format(suffix, source, save, rea
 def test_a_files_own_column_wins_over_its_folders(save, read, tmp_path):
     save("id,Region\n1,Own\n", "in/region=north/a.csv")
     assert read(tmp_path / "in").values == {"id": [1], "Region": ["Own"]}
+
+
+def test_a_partition_of_no_rows_has_no_columns(save, tmp_path):
+    save("", "in/day=1/part-0.jsonl")
+    (reader,), _ = open_source(str(tmp_path / "in")).open()
+    assert [name for batch in reader.read(None) for name in batch.columns] == []
 
 
 def test_the_partition_folders_of_images_are_columns(save, read, tmp_path):
