@@ -132,7 +132,8 @@ def _open(
     images = [name for name, feature in declared.items() if feature.kind == "image"]
     options = ReadOptions.of(settings, image_columns=images, declared_columns=settings.features, label=settings.label)
     to_parse = _parsed_for_transform(declared, settings.transform)
-    planner = InferencePlanner(options, to_parse, labels_are_classes=_is_classification(settings) is True)
+    others = [name for name in (settings.id, settings.split.key, settings.split.time) if name]
+    planner = InferencePlanner(options, to_parse, _is_classification(settings) is True, others)
     (table / TableIndex.file_name).remove()
     on_workers = functools.partial(map_pieces, scratch=table / _STAGING, settings=settings.beam)
     dataset = open_dataset([open_source(each, options) for each in locations], planner, on_workers, table / _STAGING)

@@ -89,6 +89,8 @@ class FeatureHistory(BaseModel):
     """Whether its values were left out, as those of free text and of people's ids are."""
     transform_digest: str = Field(default="", exclude_if=lambda value: not value)
     """For a derived column: a hash of the code that computed it."""
+    is_nfc: bool = True
+    """Whether its text was normalised first, as a model's is. An older release's model tells Unicode forms apart."""
     signals: dict[str, DescriptorHistory]
     """Its descriptors, by name."""
     patterns: dict[str, list[float]] = {}

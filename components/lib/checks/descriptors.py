@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shapeline.components.lib.artifacts.history import FeatureHistory, ValueType
+from shapeline.components.lib.columns.cells import nfc_strings
 from shapeline.components.lib.columns.dates import nanoseconds
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Feature
@@ -93,12 +94,12 @@ def format_days(first: float, last: float) -> tuple[str, str]:
 def descriptors_of(column: pa.Array, history: FeatureHistory) -> dict[str, Descriptor]:
     """Compute a column's descriptors, with its values parsed as the type that its history has."""
     if not pa.types.is_list(column.type):
-        return _scalar_descriptors(column, history.holds)
+        return _scalar_descriptors(column, history)
     elements, offsets = arrow.levels(column)[-1]
     lengths, is_missing = np.diff(offsets), arrow.is_missing(column)
     chosen = offsets[:-1] + (np.random.default_rng(0).random(len(column)) * lengths).astype(np.int64)
     descriptors = {
-        "value": _scalar_descriptors(elements.take(pa.array(chosen, mask=lengths == 0)), history.holds)["value"],
+        "value": _scalar_descriptors(elements.take(pa.array(chosen, mask=lengths == 0)), history)["value"],
         "length": Descriptor.of_numbers(np.where(is_missing, np.nan, lengths)),
     }
     if history.holds == "numbers" and not pa.types.is_string(elements.type):
@@ -115,7 +116,8 @@ def descriptors_of(column: pa.Array, history: FeatureHistory) -> dict[str, Descr
     return descriptors
 
 
-def _scalar_descriptors(values: pa.Array, holds: ValueType) -> dict[str, Descriptor]:
+def _scalar_descriptors(values: pa.Array, history: FeatureHistory) -> dict[str, Descriptor]:
+    holds = history.holds
     if holds == "numbers":
         return {"value": Descriptor.of_numbers(as_numbers(values))}
     if holds == "dates":
@@ -123,7 +125,7 @@ def _scalar_descriptors(values: pa.Array, holds: ValueType) -> dict[str, Descrip
     if holds == "bytes":
         hashes = [xxhash.xxh3_64_hexdigest(cell.as_buffer()) if cell.is_valid else None for cell in values]
         return {"value": Descriptor.of_strings(pa.array(hashes, pa.string()))}
-    strings = values.cast(pa.string())
+    strings = nfc_strings(values.cast(pa.string())) if history.is_nfc else values.cast(pa.string())
     value = Descriptor.of_strings(pc.utf8_slice_codeunits(strings, 0, _VALUE_CHARACTERS))
     formats = Descriptor.of_strings(_formats_of(pa.array(value.distinct, pa.string())))
     lengths = pc.utf8_length(strings).cast(pa.float64()).to_numpy(zero_copy_only=False)

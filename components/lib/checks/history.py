@@ -38,7 +38,9 @@ _METRICS = {
 }
 
 
-def learn_history(sample: Sample, features: Sequence[Feature], time: str | None, labels: Collection[str]) -> History:
+def learn_history(
+    sample: Sample, features: Sequence[Feature], time: str | None, labels: Collection[str], is_nfc: bool = True
+) -> History:
     """Summarize the rows in the order of `time`.
 
     With none, the true order may be the file's or that of its first date column, so the ranges cover both.
@@ -63,7 +65,7 @@ def learn_history(sample: Sample, features: Sequence[Feature], time: str | None,
     with np.errstate(all="ignore"):
         for feature in features:
             column, holds = sample.column(feature.name), value_type(feature)
-            own = FeatureHistory(holds=holds, is_list=is_list(feature), signals={})
+            own = FeatureHistory(holds=holds, is_list=is_list(feature), is_nfc=is_nfc, signals={})
             own.transform_digest = feature.derived.digest if feature.derived else ""
             if own.is_list and holds == "numbers" and not feature.is_ragged:
                 own.patterns = learn_patterns(column)

@@ -43,7 +43,7 @@ def history_from_profile(statistics: Location, features: Sequence[Feature]) -> H
             drawn.append(Feature(name=name, dtype="string" if profile.top_values else "float64"))
     history = History(rows=0, sizes=[1], features={})
     if drawn:
-        history = learn_history(Sample(pa.table(columns)), drawn, None, ())
+        history = learn_history(Sample(pa.table(columns)), drawn, None, (), is_nfc=False)
     history.rows, history.periods, history.ordered_pairs = train.rows, [], []
     for name, own in history.features.items():
         own.is_list = name in by_name and bool(by_name[name].shape)

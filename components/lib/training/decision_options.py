@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from shapeline.components.lib.columns.names import nfc
 from shapeline.components.lib.core.contract import Contract, class_name
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.core.settings import Settings
@@ -98,4 +99,4 @@ class DecisionSettings(Settings):
 
 
 def plain_class_name(name: str) -> str:
-    return name.strip().casefold().removesuffix(".0")
+    return nfc(name).strip().casefold().removesuffix(".0")

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from shapeline.components.lib.columns.names import nfc
 from shapeline.components.lib.core.contract import Contract, class_name
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
@@ -33,9 +34,9 @@ def check_class_weights(setting: ClassWeights, contract: Contract) -> None:
         raise SpecError(
             f"train.class_weights does not apply to a {contract.task} task.", fix="weigh rows with `weight`"
         )
-    known = {name.casefold() for name in contract.classes}
+    known = {nfc(name).casefold() for name in contract.classes}
     for name in map(class_name, setting if isinstance(setting, Mapping) else ()):
-        if name.casefold() not in known:
+        if nfc(name).casefold() not in known:
             raise SpecError(f"train.class_weights names no class: {name!r}.", fix=suggestion(name, contract.classes))
 
 
@@ -47,8 +48,8 @@ def _resolve_class_weights(setting: ClassWeights, contract: Contract, shares: np
         return np.divide(1, len(shares) * shares, out=np.ones_like(shares), where=shares > 0).tolist()
     # JSON spells the key True as "true", so an exact match is preferred but not required.
     exact = {class_name(key): weight for key, weight in setting.items()}
-    folded = {key.casefold(): weight for key, weight in exact.items() if key not in contract.classes}
-    return [exact.get(name, folded.get(name.casefold(), 1.0)) for name in contract.classes]
+    folded = {nfc(key).casefold(): weight for key, weight in exact.items() if key not in contract.classes}
+    return [exact.get(name, folded.get(nfc(name).casefold(), 1.0)) for name in contract.classes]
 
 
 @dataclass(frozen=True)
