@@ -116,9 +116,9 @@ def _result_lines(out: Location) -> Iterator[Line]:
     if PushResult.is_in(out):
         pushed = PushResult.read(out)
         yield "pushed", _describe_push(pushed)
-        yield "serve", display_path(Location(pushed.location))
+        yield "serve", f"shapeline serve {shlex.quote(display_path(Location(pushed.location).parent))}"
     elif has_model:
-        yield "serve", display_path(out / "model" / "saved_model")
+        yield "serve", f"shapeline serve {shlex.quote(display_path(out))}"
     if Scoring.is_in(out):
         scoring = Scoring.read(out)
         rows = counted(scoring.rows - scoring.blank_rows, "row")

@@ -12,9 +12,13 @@ import docker
 import pytest
 from kfp import local
 
+from shapeline.components import load_model
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.runners.docker import engine, find_image, is_rootless
 from tests.fixtures.databases import files_with_password
+from tests.fixtures.projects import PENGUINS
+from tests.fixtures.scoring import read_rows
+from tests.fixtures.web_server import wait_until
 
 IMAGE = os.environ.get("SHAPELINE_TEST_IMAGE")
 EXAMPLE = Path(__file__).parents[2] / "pipelines" / "examples" / "own_pipeline"
@@ -25,6 +29,11 @@ import warnings, sizes
 def build(inputs, outputs):
     warnings.warn("too wide")
     raise ValueError(sizes.UNITS)
+"""
+
+POST = """\
+import sys, urllib.request
+print(urllib.request.urlopen("http://127.0.0.1:8501/v1/models/birds:predict", sys.argv[1].encode()).read().decode())
 """
 
 needs_image = pytest.mark.skipif(not IMAGE, reason="`make test-images` runs the tests that start containers")
@@ -171,6 +180,26 @@ def test_a_step_runs_with_no_kfp(spec_file):
     ended = subprocess.run(["sh", script, IMAGE, "penguins.csv"], cwd=spec_file.parent, capture_output=True, check=True)
     assert json.loads(ended.stdout)["table"]["uri"] == "/work/table"
     assert sum(json.loads((spec_file.parent / "table" / "table.json").read_text())["rows_read"].values()) == 344
+
+
+@needs_image
+def test_the_image_serves_a_model_and_stops_cleanly(local_run):
+    rows = read_rows(PENGUINS)[:4]
+    call = ["python", "-c", POST, json.dumps({"instances": rows})]
+    command = ["serve", "/run-folder", "--name=birds", "--host=0.0.0.0"]
+    options = {"network_mode": "none", "user": writing_user(), "volumes": [f"{local_run}:/run-folder:ro"]}
+    with engine() as client:
+        server = client.containers.create(find_image(client, IMAGE).id, command, **options)
+        try:
+            server.start()
+            wait_until(lambda: server.exec_run(call).exit_code == 0)
+            printed = server.exec_run(call).output
+            server.stop(timeout=30)
+            assert server.wait()["StatusCode"] == 0
+        finally:
+            server.remove(force=True)
+    expected = load_model(local_run).predict(rows).to_dict("records")
+    assert json.loads(printed)["predictions"] == [pytest.approx(row, abs=1e-5) for row in expected]
 
 
 @contextmanager
