@@ -28,14 +28,15 @@ def store_rows(file: Location, database_url: str, folder: Location) -> QueryResu
     """Run the query in a file. The index is written last, so a folder that has one has every row."""
     name, statement, query_sha256 = shown_name(file), read_statement(file), file.sha256()
     parts, hashes = [], []
-    has_json, has_values = False, set()
+    has_json: set[str] = set()
+    has_values: set[str] = set()
     with Database(database_url).stream(statement, name) as result:
         names, notes = distinct_names(list(result.keys()), name)
         for number, table in enumerate(_joined(_fetched(result, names))):
             parts.append(QueryPart(file=f"{number:06}.arrow", rows=len(table)))
             save_table(table, folder / parts[-1].file, "lz4")
             hashes.append((folder / parts[-1].file).sha256())
-            has_json |= any(field.metadata == {PARSE_AS: JSON} for field in table.schema)
+            has_json.update(field.name for field in table.schema if field.metadata == {PARSE_AS: JSON})
             has_values.update(field.name for field in table.schema if field.type != pa.null())
     if not parts:
         raise DataError(f"{name} gave no rows.", expected="at least one row", fix="check the query and its tables")
@@ -46,7 +47,8 @@ def store_rows(file: Location, database_url: str, folder: Location) -> QueryResu
         sha256=hashlib.sha256("".join(f"{each}\n" for each in hashes).encode()).hexdigest(),
         parts=parts,
         notes=notes,
-        may_hold_json=has_json or len(has_values) < len(names),
+        json_columns=sorted(has_json),
+        null_columns=sorted(set(names) - has_values),
     )
     stored.write(folder)
     progress.detail(f"{name} gave {counted(stored.rows, 'row')}.")

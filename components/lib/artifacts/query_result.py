@@ -33,8 +33,9 @@ class QueryResult(Stored):
     """Of the parts' hashes in order, each followed by a newline."""
     parts: list[QueryPart]
     notes: list[str]
-    may_hold_json: bool
-    """Whether a column is JSON or always NULL, so that a key that no row has may be a missing value."""
+    json_columns: list[str]
+    null_columns: list[str]
+    """Those that are NULL in every row, and so may be of any type."""
 
     @classmethod
     def is_in(cls, folder: Location) -> bool:

@@ -14,7 +14,7 @@ EXAMPLE_URL = "postgresql://ml:$DB_PASSWORD@db/loans"
 
 _PARTS = re.compile(r"(?s)(?:([^:/]*://)([^:/]*(?::(.*))?@)?)?([^?]*)(.*)")
 """The scheme, the credentials, the password in those, the host and path, and the options."""
-_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
+_VARIABLE = re.compile(r"(?a)\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}")
 _FILE_DATABASE = re.compile(r"(?:sqlite|duckdb)(?:\+\w+)?:///(?!:memory:|file:|md:)([^?]+)")
 
 
