@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shapeline.components.lib.core import limits
 from shapeline.components.lib.core.storage import shown_name
+from shapeline.components.lib.core.wording import listed
 
 from .batch import BATCH_BYTES, BATCH_ROWS, Batch
 from .delta_log import LiveFile, Snapshot, library_errors, opened
@@ -34,7 +35,8 @@ class DeltaReader(Reader):
                 return
             row = 1
             for table in bounded_tables(self._oldest_first(pa.ipc.open_file(spool), lengths), BATCH_ROWS, BATCH_BYTES):
-                columns = dict(zip(table.column_names, table.columns, strict=True))
+                named = zip(table.column_names, table.columns, strict=True)
+                columns = {name: column for name, column in named if name not in self.snapshot.variant_columns}
                 yield typed_batch(columns, np.arange(row, row + table.num_rows), self.options.keep)
                 row += table.num_rows
 
@@ -89,6 +91,8 @@ def _to_pyarrow(array: Any) -> pa.Array:
 
 
 def open_table(snapshot: Snapshot, options: ReadOptions) -> DeltaReader:
-    note = f"read version {snapshot.version} of this Delta table."
-    partition = Partition(shown_name(snapshot.folder), notes=(note,), folder=snapshot.folder)
+    notes = [f"read version {snapshot.version} of this Delta table."]
+    if variants := snapshot.variant_columns:
+        notes.append(f"skipped {listed(variants)}, of the type VARIANT. Store the fields that matter as columns.")
+    partition = Partition(shown_name(snapshot.folder), notes=tuple(notes), folder=snapshot.folder)
     return DeltaReader(partition, snapshot, options)

@@ -35,6 +35,8 @@ _Z85_TO_BASE85 = str.maketrans(
 )
 _DATE = re.compile(r"(19|20)\d\d(-\d\d(-\d\d.*)?|[01]\d[0-3]\d)")
 _PARTS_OF_DATE = ("year", "month", "day", "hour")
+_RUST_BACKTRACE = re.compile(r" 0: \S+.* 1: .*")
+_SCRATCH_FOLDER = re.compile(r"""[^\s"']*/shapeline-\w+/""")
 
 
 class TablePath(NamedTuple):
@@ -63,6 +65,8 @@ class Snapshot:
     """In the order in which the library scans them."""
     other_paths: Sequence[str]
     """The files of the log and the deletion vectors that it needs."""
+    variant_columns: Sequence[str]
+    """The library gives their values still encoded."""
 
     @property
     def paths(self) -> list[str]:
@@ -96,11 +100,12 @@ def read_snapshot(table: TablePath) -> Snapshot:
         wanted = ("path", "size_bytes", "modification_time", "num_records", "partition", "deletion_vector")
         columns = {name: actions[name].to_pylist() for name in wanted if name in actions.column_names}
         table_id = str(delta.metadata().id)
+        variants = [field.name for field in delta.schema().fields if field.type.type == "variant"]
     added = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     times = _time_partitions([each.get("partition") or {} for each in added])
     live = [_live_file(each, times) for each in added]
     vectors = sorted({path for each in added if (path := _deletion_vector_path(each.get("deletion_vector")))})
-    snapshot = Snapshot(table.folder, table_id, version, live, [*vectors, *log])
+    snapshot = Snapshot(table.folder, table_id, version, live, [*vectors, *log], variants)
     if elsewhere := next(filter(_ELSEWHERE.match, snapshot.paths), None):
         raise DataError(
             f"The Delta table {shown_name(table.folder)} has files outside its folder, as a shallow clone does.",
@@ -200,8 +205,9 @@ def library_errors(folder: Location) -> Iterator[None]:
     except BaseException as error:
         # The library raises plain Exception too, and BaseException for a panic in Rust.
         raise_if_disk_failed(error, folder.uri)
+        message = _RUST_BACKTRACE.sub("", " ".join(str(error).split()))
         raise DataError(
             f"The Delta table {shown_name(folder)} is damaged, or uses a feature that deltalake cannot read.",
-            found=re.sub(r"/?[^\s\"']*/shapeline-\w+/", "", " ".join(str(error).split()))[:400],
+            found=_SCRATCH_FOLDER.sub("", message)[:400],
             fix="copy it again, upgrade deltalake, or export the table as Parquet",
         ) from error

@@ -1,6 +1,7 @@
 """A Delta table is read as the deltalake library reads it, with the oldest rows first."""
 
 import datetime
+import json
 import pickle
 import shutil
 import struct
@@ -152,6 +153,17 @@ def test_a_feature_that_the_library_lacks_is_named(table, read):
     commit(table, 3, {"protocol": protocol_with("rowShuffling")})
     with pytest.raises(DataError, match="rowShuffling"):
         read(table)
+
+
+def test_a_variant_column_is_not_read_as_its_encoded_bytes(tmp_path, read):
+    write_delta(tmp_path, {"id": [1], "payload": [{"metadata": b"\1\0\0", "value": b"\x0c\1"}]})
+    (metadata,) = actions_of(tmp_path, 0, "metaData")
+    schema = json.loads(metadata["schemaString"])
+    schema["fields"][1]["type"] = "variant"
+    metadata["schemaString"] = json.dumps(schema)
+    commit(tmp_path, 1, {"protocol": protocol_with("variantType")}, {"metaData": metadata})
+    result = read(tmp_path)
+    assert (result.values, "skipped 'payload', of the type VARIANT" in result.notes) == ({"id": [1]}, True)
 
 
 def test_a_shallow_clone_is_refused(table, read):
