@@ -39,6 +39,7 @@ class Request:
 class BodyParser:
     def __init__(self, card: ModelCard) -> None:
         self._names = [feature.name for feature in card.contract.inputs]
+        self._outer_names = list(dict.fromkeys(name.partition(".")[0] for name in self._names))
         # TensorFlow Serving's clients, and a version's request.json, name a feature by its key in the signature.
         self._name_of_key = {each.key: each.feature for each in card.inputs if each.key not in self._names}
 
@@ -51,7 +52,17 @@ class BodyParser:
         _check_row_count(len(rows), max_rows)
         decoder = _Decoder()
         rows = [decoder.row(number, self._as_object(number, row)) for number, row in enumerate(rows)]
+        if len(rows) * len(self._outer_names) > len(body):
+            raise self._too_few_fields(rows)
         return Request(rows, is_columnar, document.get("output"), decoder.pixels, decoder.checked_cells())
+
+    def _too_few_fields(self, rows: list[dict[str, Any]]) -> RequestError:
+        """For a body too short to hold its rows' cells. The reader would take seconds to list all that are absent."""
+        number, row = min(enumerate(rows), key=lambda pair: len(pair[1]))
+        field = next(name for name in self._outer_names if name not in row)
+        expected, found = f"all {len(self._outer_names):,} fields", f"{len(row):,}"
+        fix = "add them, with null where there is no value"
+        return RequestError.of_rows([BadRow(number, "absent_key", "is absent", expected, found, fix, field)])
 
     def _from_columns(self, columns: Any, max_rows: int) -> list[Any]:
         if isinstance(columns, list) and len(self._names) == 1:
