@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
@@ -86,3 +87,14 @@ def test_the_results_never_lie_inside_the_data(shapeline, first_run, rows, tmp_p
     rows.to_csv(tmp_path / "new.csv", index=False)
     ended = shapeline("evaluate", first_run.out, tmp_path, "--out", tmp_path / "judged")
     assert ended.status == 2 and "inside the data" in ended.stderr
+
+
+@pytest.mark.slow
+def test_a_label_too_large_to_score_is_named(shapeline, make_records, trained, tmp_path):
+    x = np.linspace(0, 1, 50)
+    model = trained(make_records({"x": x, "y": 2 * x}, "regression")[0], epochs=1)
+    for value in ("inf", "1e+200"):
+        (tmp_path / "new.csv").write_text(f"x,y\n0.25,0.5\n0.75,{value}\n")
+        ended = shapeline("evaluate", model, tmp_path / "new.csv", "--out", tmp_path / "judged")
+        assert ended.status == 3 and "A value of 'y' cannot be scored" in ended.stderr and value in ended.stderr
+        assert not (tmp_path / "judged").exists()

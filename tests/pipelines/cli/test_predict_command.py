@@ -137,6 +137,26 @@ def test_a_file_of_only_bad_rows_or_of_none_has_the_usual_columns(predict, new_r
         assert table.column_names == ["id", *PREDICTED, "no_prediction_reason"] and table["id"].to_pylist() == ids
 
 
+@pytest.mark.parametrize("name", ["none.csv", "none.parquet", "none.xlsx", "none.json"])
+def test_a_batch_of_no_rows_gives_no_rows_in_every_format(predict, new_rows, tmp_path, name):
+    frame, data = pd.read_csv(new_rows.file)[:0], tmp_path / "in" / name
+    writers = {
+        ".csv": lambda: frame.to_csv(data, index=False),
+        ".parquet": lambda: frame.to_parquet(data),
+        ".xlsx": lambda: frame.to_excel(data, index=False),
+        ".json": lambda: frame.to_json(data, orient="records"),
+    }
+    writers[data.suffix]()
+
+    for out, content in {
+        "p.csv": ",".join(PREDICTED) + "\n",
+        "P.TSV": "\t".join(PREDICTED) + "\n",
+        "p.jsonl": "",
+    }.items():
+        assert predict(data, out).status == 0
+        assert (tmp_path / out).read_text() == content
+
+
 @pytest.mark.parametrize(("column", "words"), [("ids", "did you mean 'id'?"), ("prediction", "a column of that name")])
 def test_a_column_that_cannot_be_kept_is_named(predict, new_rows, tmp_path, column, words):
     new_rows.rows = [row | {"prediction": "old"} for row in new_rows.rows]

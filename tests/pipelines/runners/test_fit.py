@@ -1,3 +1,4 @@
+import copy
 import html
 import json
 
@@ -44,6 +45,12 @@ def test_fit_returns_a_model_and_shows_its_report_once(notebook, project):
     assert reports_shown(notebook, call) == []
     assert "<iframe" in notebook.display_formatter.format(notebook.user_ns["_"])[0]["text/html"]
     assert {step["status"] for step in json.loads((out / "run.json").read_text())["steps"]} == {"reused"}
+
+    # Another model takes the folder, and the first keeps its own report and predictions.
+    first, predicted = notebook.user_ns["model"], notebook.user_ns["model"].predict(test)
+    [second] = reports_shown(notebook, "other = fit(train, label='island', **SHORT)")
+    assert html.escape((out / "report.html").read_text()) in second != shown == first._repr_html_()
+    pd.testing.assert_frame_equal(copy.deepcopy(first).predict(test), predicted)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_class_weights_move_the_prediction_and_leave_the_probabilities_true(make
     probabilities = out.filter(like="probability").to_numpy()
     assert probabilities[:, -1].mean() == pytest.approx(shares[-1], abs=0.02)
     expected = (probabilities / shares).argmax(axis=1)
-    assert out["prediction"].astype(int).tolist() == expected.tolist() != probabilities.argmax(axis=1).tolist()
+    assert out["prediction"].tolist() == expected.tolist() != probabilities.argmax(axis=1).tolist()
     for outputs in served(folder, records, rows):
         assert outputs["prediction"].numpy().astype(int).tolist() == expected.tolist()
 
@@ -98,10 +98,10 @@ def test_a_model_that_is_decided_again_loses_its_earlier_threshold(make_records,
     decide(tuned, folder, DecisionSettings(positive_class="True"))
 
     out = load_model(folder).predict(rows)
-    likelier = np.where(out["probability_True"] > 0.5, "True", "False").tolist()
+    likelier = (out["probability_True"] > 0.5).tolist()
     assert out["prediction"].tolist() == likelier != load_model(tuned).predict(rows)["prediction"].tolist()
     for outputs in served(folder, records, rows):
-        assert [name.decode() for name in outputs["prediction"].numpy()] == likelier
+        assert [name.decode() for name in outputs["prediction"].numpy()] == list(map(str, likelier))
 
 
 @pytest.mark.parametrize("labels", [("y",), ("y", "z")])
@@ -167,3 +167,9 @@ def test_a_run_is_warned_of_a_class_it_never_predicts_and_a_decision_then_trains
     with pytest.raises(SpecError, match="'no' or 'yes'"):
         run(load_spec(project.spec, [*base, "positive_class=bad", "seed=1"]), project.out)
     assert json.loads((project.out / "failed/run.json").read_text())["steps"][-1]["name"] == "check_decision"
+
+
+def test_the_saved_model_answers_no_examples_with_no_rows(first_run):
+    saved = tf.saved_model.load(str(first_run.out / "model/saved_model"))
+    outputs = saved.signatures["serve_examples"](examples=tf.constant([], tf.string))
+    assert (outputs["prediction"].shape, outputs["probabilities"].shape) == ((0,), (0, 3))
