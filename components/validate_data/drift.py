@@ -118,6 +118,9 @@ def _rows_after_baseline(sample: Sample, history: History, contract: Contract) -
     time = next((each for each in contract.features if each.name == history.time and not each.shape), None)
     if time is None or history.time_range is None or value_type(time) not in ("dates", "numbers"):
         return None
+    if time.name != contract.split_time and time.name in history.features and history.features[time.name].is_anonymous:
+        # Of a private column, the history has only the length of its range.
+        return None
     times, (first, last) = sample.times(time), history.time_range
     # A date of 1970 or none at all is what a new row has when its date is the column that broke.
     was_never_blank = time.name in history.features and not history.features[time.name].value.metric("blank").usual

@@ -83,6 +83,9 @@ def public_history(history: History, contract: Contract) -> History:
     public = history.model_copy(update={"features": features, "ordered_pairs": pairs})
     if history.time is not None and history.time not in (*shown, contract.split_time):
         public.time, public.time_range, public.periods = None, None, [""] * len(history.periods)
+        if history.time in used and history.time_range:
+            # How long the rows took is enough to tell that a batch of one day may have one weekday.
+            public.time, public.time_range = history.time, (0, history.time_range[1] - history.time_range[0])
     return public
 
 

@@ -139,7 +139,9 @@ class Validator:
     def _count_rows_in_same_time_span(self, subset: Subset) -> float:
         """A day of all customers is like a day of the few that were trained on, not like as many of their rows."""
         name = self._history.time
-        if name is None or name not in self._descriptors or self._histories[name].is_anonymous:
+        if name is None or name not in self._descriptors:
+            return math.inf
+        if self._histories[name].is_anonymous and not self._contract.only_feeds_transform(self._features[name]):
             return math.inf
         time = self._descriptors[name]["value"]
         times = time.distinct[time.take(subset.rows).counts > 0]
