@@ -58,6 +58,8 @@ class ValueCounts:
     ambiguous_number: str = ""
     ambiguous_comma: str = ""
     """An ambiguous number that has a comma, and so is not a plain number."""
+    has_grouping_points: bool = False
+    """Whether a cell has two, as `1.234.567` does, which is no slip of the finger."""
     ambiguous_date: str = ""
     leading_zero: str = ""
     units: dict[str, bool] = field(default_factory=dict)
@@ -96,7 +98,7 @@ class ValueCounts:
             return None
         # One mistyped 1,5 must not turn every 1.234 around it into thousands.
         is_typo = comma > point and "." in self.ambiguous_number and comma - point <= self.ambiguous_numbers / 20
-        return "." if point > comma or is_typo else ","
+        return "." if point > comma or (is_typo and not self.has_grouping_points) else ","
 
     @property
     def evident_order(self) -> str | None:
@@ -335,6 +337,8 @@ def _count_number_cells(cells: Cells, among: np.ndarray, counts: ValueCounts) ->
         counts.ambiguous_numbers, counts.ambiguous_number = cells.count(is_ambiguous), cells.first(is_ambiguous)
         # Read with a decimal comma, `1,234` is less than with a point, and `1.234` is more.
         counts.ambiguous_comma = cells.first(is_ambiguous & (np.abs(comma.values) < np.abs(point.values)))
+        only_with_comma = among & np.isnan(point.values) & ~np.isnan(comma.values)
+        counts.has_grouping_points = bool(len(cells.matching(r".*\..*\..*", only_with_comma)))
     counts.leading_zero = cells.first(parsed.has_leading_zero)
     counts.units = {unit: True for index, unit in parsed.units.items() if among[index]}
     return ~np.isnan(point.values)

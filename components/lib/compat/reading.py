@@ -55,5 +55,8 @@ class _FormatsFromEachFile(Planner):
             column = fit_column(feature.name, plan.groups, self.options, FeatureSettings(shape=feature.shape))
             # These models were trained with `data.missing` applied to raw text alone.
             column.formats = [replace(each, missing_texts=(), missing_numbers=()) for each in column.formats]
+            if not column.values.ambiguous_comma:
+                # They took `1.234` for a fraction in any file.
+                column.number_ambiguity = None
             plan.add(feature, column, may_reshape=True)
         return plan

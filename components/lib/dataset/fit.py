@@ -52,12 +52,9 @@ def fit_column(name: str, groups: Sequence[FileGroup], options: DataOptions, dec
     for group, values in zip(groups, values_by_file, strict=True):
         mark = options.decimal or values.evident_decimal or group.evident_decimal
         mark = mark or column.values.evident_decimal or group.partition.decimal
-        if not mark and values.ambiguous_comma:
-            column.number_ambiguity = DataError(
-                f"The numbers of {name!r} are ambiguous: the comma may mark decimals or thousands.",
-                found=f"{values.ambiguous_comma!r} in {group.name}, and no cell that settles it",
-                fix='set data.decimal to "," for decimals or to "." for thousands',
-            )
+        cell = values.ambiguous_comma or (values.ambiguous_number if group.partition.may_group_with_points else "")
+        if not mark and cell:
+            column.number_ambiguity = _number_ambiguity(name, cell, group.name)
         order = options.date_order or values.evident_order or column.values.evident_order or group.evident_order
         if not order and values.ambiguous_date:
             column.date_ambiguity = DataError(
@@ -73,6 +70,15 @@ def fit_column(name: str, groups: Sequence[FileGroup], options: DataOptions, dec
         if values.numbers:
             column.numbers = add(column.numbers, values.numbers[format.decimal])
     return column
+
+
+def _number_ambiguity(name: str, cell: str, file: str) -> DataError:
+    word, mark, other = ("comma", ",", ".") if "," in cell else ("point", ".", ",")
+    return DataError(
+        f"The numbers of {name!r} are ambiguous: the {word} may mark decimals or thousands.",
+        found=f"{cell!r} in {file}, and no cell that settles it",
+        fix=f'set data.decimal to "{mark}" for decimals or to "{other}" for thousands',
+    )
 
 
 def formats_may_differ(survey: Survey, default_decimal: str | None, options: DataOptions) -> bool:

@@ -75,6 +75,15 @@ def test_an_ambiguous_column_is_named_until_an_option_settles_it(cell, option, c
     assert run_ingest(path, **{option: choice}).column("x") == [value]
 
 
+def test_points_that_may_mark_thousands_are_ambiguous_in_a_file_with_semicolons(save, run_ingest):
+    rows = "n;x\n" + "1;294.395\n" * 50
+    with pytest.raises(DataError, match=r"(?s)'x' are ambiguous: the point.*294\.395.*data\.decimal"):
+        run_ingest(save(rows))
+    assert run_ingest(save(rows), decimal=",").column("x")[0] == 294_395
+    assert run_ingest(save(rows + "1;1.234.567\n")).column("x")[0] == 294_395
+    assert run_ingest(save(rows + "0.5;1\n")).column("x")[0] == pytest.approx(294.395)
+
+
 def test_one_mistyped_comma_does_not_turn_decimals_into_thousands(save):
     (fault,) = describe(save(column(*["1.234"] * 50, "1,5"))).faults
     assert fault.examples[0].found == "'1,5'"
