@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 
@@ -55,6 +56,12 @@ class SeriesEncoder(TensorEncoder):
             size or length_to_keep(np.concatenate([_extents(each, axis) for each in present]), _MAX_STEPS)
             for axis, size in enumerate(self.feature.shape, 1)
         ]
+        longest = max(max(raw.shape[1:]) for raw in sample)
+        if longest > max(_MAX_STEPS, *self._sizes):
+            progress.warn(
+                f"{self.feature.name!r} has rows of up to {longest:,} steps. Models read {max(self._sizes):,}: "
+                "in a longer row, neighbouring steps are averaged."
+            )
         self.note = f"standardised; zero-padded or averaged down to {self._sizes[0]:,} steps"
         values = np.concatenate([self._as_steps(raw) for raw in sample])
         self._mean, self._deviation = moments(values)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shapeline.components.lib.columns.retyped import retypable
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 
@@ -32,6 +33,11 @@ class TokenEncoder(TensorEncoder):
         batches = [self._split(raw) for raw in sample]
         lengths = np.concatenate([tokens.row_lengths() for tokens in batches])
         self._length = length_to_keep(lengths, _MAX_LENGTH)
+        if lengths.max() > _MAX_LENGTH:
+            progress.warn(
+                f"{self.feature.name!r} has rows of up to {lengths.max():,} tokens. Networks and trees read "
+                f"{self._length:,}: a longer row loses its repeats first, and then its rarest tokens."
+            )
         keys = np.concatenate([keys_of(tokens.flat_values) for tokens in batches])
         self._vocabulary = Vocabularies([frequent(keys, _MIN_COUNT, _MAX_TOKENS)])
         if self.feature.kind == "category" and raw_dtype(self.feature) == "string":

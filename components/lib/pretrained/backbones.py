@@ -1,17 +1,19 @@
 """KerasHub's backbones as functions from raw text or images to embeddings, in TensorFlow's own operations."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.contract import Encoder, Feature
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import percent
 from shapeline.components.lib.records.tf_images import PARALLEL_IMAGES, decode_upright
 
 from .config import ImageConfig, TextConfig, read_config
@@ -21,6 +23,7 @@ from .wordpiece import WordPiece
 _TEXTS_PER_BATCH = 256
 _TOKENS_PER_BATCH = 4096
 _IMAGES_PER_BATCH = 16
+_TEXTS_TO_MEASURE = 1000
 
 Embed = Callable[[tf.Tensor], tf.Tensor]
 
@@ -183,6 +186,19 @@ def _traced(encoder: Encoder, spec: tf.TensorSpec) -> tf.Module:
     # Tracing on the first call would make TensorFlow warn of retracing once a process has had a few encoders.
     module.embed.get_concrete_function()
     return module
+
+
+def warn_of_cut_texts(feature: Feature, sample: Sequence[tf.Tensor]) -> None:
+    """Say so if some texts are longer than the feature's encoder reads."""
+    if feature.kind == "image":
+        return
+    tokenizer, texts = encoder_of(feature).state.tokenizer, tf.concat(sample, axis=0)
+    lengths = tokenizer(texts[:: 1 + len(texts) // _TEXTS_TO_MEASURE]).row_lengths().numpy()
+    if share := np.mean(lengths == tokenizer.max_tokens):
+        progress.warn(
+            f"The encoder of {feature.name!r} reads only the first {tokenizer.max_tokens} tokens of a text, which cuts "
+            f"about {percent(share)} of them. Without `pretrained`, every model reads them whole."
+        )
 
 
 def encoder_of(feature: Feature) -> tf.Module:

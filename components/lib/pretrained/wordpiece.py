@@ -51,14 +51,14 @@ def _table(pairs: Mapping[str, str] | Mapping[str, int], default: bytes | int) -
 class WordPiece(tf.Module):
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         super().__init__()
-        self._vocabulary, self._max_tokens = vocabulary, max_tokens
+        self._vocabulary, self.max_tokens = vocabulary, max_tokens
         self._replacements = _table(_replacements(vocabulary), _NO_UTF8)
         self._ids = _table(vocabulary.ids, -1)
         self._longest_piece = max(len(piece.encode()) for piece in vocabulary.ids)
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Return int32 [rows, (tokens)], from `[CLS]` to `[SEP]`."""
-        room = self._max_tokens - 2
+        room = self.max_tokens - 2
         words = self._words(texts)[:, :room]
         distinct, positions = tf.unique(words.flat_values)
         ids = words.with_values(tf.gather(self._pieces(distinct), positions)).merge_dims(1, 2)[:, :room]
@@ -66,7 +66,7 @@ class WordPiece(tf.Module):
         return tf.concat([column * self._vocabulary.first, ids, column * self._vocabulary.last], axis=1)
 
     def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        texts = tf.strings.substr(texts, 0, _BYTES_READ_PER_TOKEN * self._max_tokens)
+        texts = tf.strings.substr(texts, 0, _BYTES_READ_PER_TOKEN * self.max_tokens)
         texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
         if special_tokens := sorted(self._vocabulary.special_tokens, key=len, reverse=True):
             pattern = "|".join(map(re.escape, special_tokens))

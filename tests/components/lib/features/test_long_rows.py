@@ -70,3 +70,11 @@ def test_a_row_that_would_be_too_large_once_padded_is_refused():
     rows = pa.table({"x": [[[1] * 10_000] + [[]] * 9999]})
     with pytest.raises(DataError, match=r"(?s)'x' is too large.*\[10000, 10000\]"):
         table_parts([Feature(name="x", dtype="int64", shape=(None, None))], rows)
+
+
+def test_a_row_past_the_limit_is_warned_of(capsys):
+    SeriesEncoder(Feature(name="x", dtype="float32", shape=(None,)), [tf.zeros((1, 20_000))], "x", 0)
+    TokenEncoder(Feature(name="t", dtype="string", kind="text"), [tf.constant(["a " * 5000])], "t", 0)
+    said = "".join(capsys.readouterr())
+    assert "'x' has rows of up to 20,000 steps. Models read 16,384" in said
+    assert "'t' has rows of up to 5,000 tokens. Networks and trees read 4,096" in said
