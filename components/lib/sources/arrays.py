@@ -213,9 +213,12 @@ def _one_type(name: str, values: Sequence[Any], kinds: set[type]) -> pa.Array | 
         return None
     try:
         # Arrow takes longer to infer a type than to convert a few values.
-        return pa.array(values, pa.string() if kinds == {str} else None)
+        column = pa.array(values, pa.string() if kinds == {str} else None)
+        # In a list that starts with text, pyarrow 10 takes any bytes for UTF-8.
+        column.validate(full=is_list(column.type))
     except ARROW_ERRORS:
         return None
+    return column
 
 
 def _stack(name: str, values: Sequence[Any]) -> pa.Array | None:
