@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.columns.cells import is_text
@@ -89,7 +90,9 @@ class TrainedPlanner(Planner):
             feature, arrow_type = self.features[name], batch.columns[column].type
             if name in self._plain_numbers and pa.types.is_primitive(arrow_type):
                 continue
-            may_conflict = is_text(arrow_type) and (has_numbers(feature) or has_dates(feature))
+            may_conflict = is_text(arrow_type) and (
+                has_numbers(feature) or (has_dates(feature) and not _all_start_with_year(batch.columns[column]))
+            )
             if may_conflict or feature.shape or is_list(arrow_type):
                 names.append(column)
         return names
@@ -125,6 +128,12 @@ class TrainedPlanner(Planner):
             for name, each in counts.items()
             if each is not NOT_COUNTED
         ]
+
+
+def _all_start_with_year(dates: pa.Array) -> bool:
+    """Such dates have one meaning, and show nothing of the order of day and month in others."""
+    cells = dates.dictionary if pa.types.is_dictionary(dates.type) else dates
+    return pc.all(pc.match_substring_regex(cells, r"^(\d{4}-|$)"), min_count=0).as_py()
 
 
 def _stored_parser(

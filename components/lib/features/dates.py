@@ -19,6 +19,7 @@ _CYCLE_DAYS = 146_097
 _MONTH_STARTS = np.arange("1970-01", "2370-01", dtype="datetime64[M]").astype("datetime64[D]").astype(np.float64)
 _WITH_OFFSET = r"^\d{4}-\d\d-\d\d[T ][\d:.]+([-+])(\d\d):?(\d\d)?$"
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0], np.int32)
+_DAYS_OF_ANY_YEAR = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
 _GROUP = re.compile(r"\((?!\?)")
 
 
@@ -111,6 +112,14 @@ def _iso_days(first: tf.Tensor, separator: tf.Tensor, second: tf.Tensor, last: t
 def iso_dates(name: str, raw: tf.Tensor, order: str | None) -> tf.Tensor:
     """Rewrite dates in ISO 8601. The call fails on an invalid date, or on an ambiguous one if `order` is None."""
     given, positions = tf.unique(tf.reshape(raw, [-1]))
+    # The reader has already rewritten most callers' dates, and parsing them takes hundreds of operations.
+    exists = tf.strings.regex_full_match(given, f"[1-9]...-(?:{_DAYS_OF_ANY_YEAR}).*")
+    is_done = (given == "") | (exists & tf.strings.regex_full_match(given, ISO))
+    dates = tf.cond(tf.reduce_all(is_done), lambda: given, lambda: _rewritten(name, given, order))
+    return tf.ensure_shape(tf.reshape(tf.gather(dates, positions), tf.shape(raw)), raw.shape)
+
+
+def _rewritten(name: str, given: tf.Tensor, order: str | None) -> tf.Tensor:
     is_iso = tf.strings.regex_full_match(given, ISO)
     text = tf.strings.lower(tf.where(is_iso, tf.strings.substr(given, 0, 10), given))
     text = tf.where(tf.strings.regex_full_match(text, f"(?i){WRITTEN}"), text, "")
@@ -129,5 +138,4 @@ def iso_dates(name: str, raw: tf.Tensor, order: str | None) -> tf.Tensor:
     invalid = tf.boolean_mask(given, ~is_date & (given != ""))
     message = f"Feature {name} takes dates that read in one way, such as 2021-03-04, or an empty string. Found:"
     with tf.control_dependencies([tf.Assert(tf.size(invalid) == 0, [message, invalid])]):
-        dates = tf.where(is_iso | (given == ""), given, written)
-    return tf.ensure_shape(tf.reshape(tf.gather(dates, positions), tf.shape(raw)), raw.shape)
+        return tf.where(is_iso | (given == ""), given, written)

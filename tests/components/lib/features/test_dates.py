@@ -36,7 +36,19 @@ def test_a_request_reads_a_date_as_a_file_does(moment, day, time, order):
     assert served_seconds(text, order) == expected
 
 
-@pytest.mark.parametrize("text", ["03/04/2021", "2021-02-29", "31/04/2021", "1 foo 2021", "20210304"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "03/04/2021",
+        "2021-02-29",
+        "2021-04-31",
+        "2021-13-01",
+        "2021-03-04T25:00",
+        "31/04/2021",
+        "1 foo 2021",
+        "20210304",
+    ],
+)
 def test_what_is_not_one_date_fails(text):
     assert served_seconds(text, None) is None
 
