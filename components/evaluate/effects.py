@@ -48,7 +48,7 @@ def _by_category(column: pa.Array) -> list[_Group]:
 def _by_bin(feature: Feature, column: pa.Array) -> list[_Group]:
     """Bin numbers, or dates as seconds. Equal values share a bin, whose value is its mean."""
     values = as_times(pa.chunked_array([column]))
-    if feature.kind == "datetime":
+    if feature.is_timestamp or feature.is_textual:
         values = values / (10**9 / NANOSECONDS_PER[column.type.unit if feature.is_timestamp else "ns"])
     known = np.flatnonzero(np.isfinite(values))
     rows = known[np.argsort(values[known], kind="stable")]
@@ -112,7 +112,7 @@ def feature_effects(
     effects = [
         Effect(
             feature=feature.name,
-            is_date=feature.kind == "datetime",
+            is_date=feature.kind == "datetime" or feature.is_timestamp,
             points=[
                 EffectPoint(value=group.value, rows=len(group.rows), changes=change[shown].tolist())
                 for group, change in zip(groups, own, strict=True)

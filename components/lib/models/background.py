@@ -8,20 +8,26 @@ import pyarrow.parquet as pq
 
 from shapeline.components.lib.artifacts.manifest import Manifest
 from shapeline.components.lib.artifacts.model_card import ModelCard
+from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.checks.history import MIN_VALUE_COUNT
 from shapeline.components.lib.columns.row_hash import hash_rows
+from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import SPLITS, Contract, Feature
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.features.raw import rows_within
 from shapeline.components.lib.records.tf_reader import read_tables
+from shapeline.components.lib.schema.kinds import is_entity_id
 
+from .similar_rows import value_codes
 from .synthetic_rows import is_left_blank, synthetic_rows
 
 BACKGROUND_FILE = "background.parquet"
 _VERSION_KEY, _VERSION = b"shapeline.format_version", 1
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS_RANGE = (64, 20_000)
 _SAMPLE_BYTES = 32 << 20
+_FEW_KEYS = 50
+"""So few stand for stores or machines rather than people, and would leave too few rows."""
 
 
 def write_background(records: Location, model: Location, known: Location | None = None) -> None:
@@ -37,25 +43,44 @@ def write_background(records: Location, model: Location, known: Location | None 
 
 
 def make_background(records: Location, features: list[Feature], contract: Contract) -> pa.Table:
+    blank = pa.table({feature.name: pa.nulls(1, arrow_type(feature)) for feature in features})
+    if all(is_left_blank(feature, contract) for feature in features):
+        return blank
     random = np.random.default_rng(0)
     rows = synthetic_rows(features, contract, _train_sample(records, contract, random), random)
     rows = rows.filter(pa.array(~_is_somebodys(rows, records, features)))
-    return rows if len(rows) else pa.table([pa.nulls(1, each.type) for each in rows.schema], schema=rows.schema)
+    return rows if len(rows) else blank
 
 
 def _train_sample(records: Location, contract: Contract, random: np.random.Generator) -> pa.Table:
     """Draw train rows, in a random order and without the values that the background has no use for."""
     features = [*contract.inputs, *map(contract.feature, contract.labels)]
+    keys = [each for each in contract.raw_features if each.name == contract.split_key or is_entity_id(each)]
     left_out = {feature.name for feature in contract.inputs if is_left_blank(feature, contract)}
-    wanted = min(_SAMPLE_ROWS, rows_within([each for each in features if each.name not in left_out], _SAMPLE_BYTES))
+    wanted = np.clip(
+        rows_within([each for each in features if each.name not in left_out], _SAMPLE_BYTES), *_SAMPLE_ROWS_RANGE
+    )
     share, parts = wanted / Manifest.read(records).rows("train"), []
     for table in read_tables(records, "train"):
         chosen = np.flatnonzero(random.random(len(table)) < share)
-        columns = {feature.name: table[feature.name] for feature in features}
-        blank = {name: pa.nulls(len(table), columns[name].type) for name in left_out}
+        columns = {feature.name: table[feature.name] for feature in [*features, *keys]}
+        blank = {name: pa.nulls(len(table), columns[name].type) for name in left_out - {key.name for key in keys}}
         parts.append(pa.table(columns | blank).take(chosen))
     sample = pa.concat_tables(parts)
-    return sample.take(random.permutation(len(sample)))
+    sample = sample.take(random.permutation(len(sample)))
+    for key in keys:
+        sample = _with_few_rows_each(sample, key.name)
+    return sample
+
+
+def _with_few_rows_each(sample: pa.Table, key: str) -> pa.Table:
+    """Keep too few rows of each customer or patient for their own values to pass as common ones."""
+    codes = value_codes(arrow.whole(sample[key]))
+    if codes.max() < _FEW_KEYS:
+        return sample
+    order = np.argsort(codes, kind="stable")
+    earlier_rows = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+    return sample.take(np.sort(order[(earlier_rows < MIN_VALUE_COUNT - 1) | (codes[order] < 0)]))
 
 
 def _is_somebodys(rows: pa.Table, records: Location, features: list[Feature]) -> np.ndarray:

@@ -21,12 +21,12 @@ def value_codes(column: pa.Array) -> np.ndarray:
 
 
 def _coordinates(feature: Feature, column: pa.Array) -> np.ndarray:
-    if feature.kind == "number" and feature.shape:
+    if feature.kind == "number" and feature.shape and not feature.is_textual:
         values = from_arrow(feature, column).reshape(len(column), -1)
         return np.nan_to_num(values, posinf=0, neginf=0)
     if feature.shape or feature.kind in ("text", "image"):
         return np.zeros((len(column), 0))
-    if feature.kind == "category":
+    if feature.kind == "category" or (feature.is_textual and feature.kind != "datetime"):
         codes = value_codes(column) + 1
         return codes[:, None] == np.argsort(-np.bincount(codes), kind="stable")[:_ONE_HOT_VALUES]
     values = as_times(pa.chunked_array([column]))

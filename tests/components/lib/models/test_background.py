@@ -1,6 +1,7 @@
 """The stored background is like the data, and holds nothing of any one person."""
 
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,21 @@ def test_no_combination_of_common_categories_singles_a_person_out(background_of)
     assert not set(made[list(sizes)].itertuples(index=False, name=None)) & set(counts[counts < 5].index)
 
 
+def test_one_patients_many_rows_do_not_make_a_value_common(background_of):
+    patients = np.tile(np.arange(100), 20)
+    height = np.random.default_rng(0).normal(170, 10, 100)[patients]
+    columns = {
+        Feature(name="patient_id", dtype="int64", kind="ignore"): patients,
+        Feature(name="height", dtype="float64"): height,
+        category("street"): patients.astype(str),
+    }
+
+    made = background_of(columns)
+
+    assert made["street"].isna().all() and not made["height"].isin(height).any()
+    assert made["height"].mean() == pytest.approx(height.mean(), abs=2)
+
+
 @pytest.mark.parametrize("rows", [1, 4, 12, 16, 100])
 def test_one_column_or_few_rows_give_no_value_away(background_of, rows):
     values = np.arange(rows, dtype=float)
@@ -109,6 +125,23 @@ def test_vectors_and_series_are_means_of_groups(background_of):
     assert not np.isin(means, vectors).any()
     assert np.abs(means).mean() == pytest.approx(10, abs=1) and means.mean() == pytest.approx(0, abs=1)
     assert made["series"].map(len).between(3, 8).all() and set(np.concatenate(made["series"])) == {5}
+
+
+def test_every_type_of_column_has_a_background(background_of):
+    values = np.random.default_rng(0).integers(100, size=(60, 2)) * (np.arange(60) % 2)[:, None]
+    dtypes = ("bool", "uint8", "uint64", "float16", "float32", "string", "bytes", "datetime64[s]", "datetime64[ns]")
+    columns = {}
+    for dtype, shape, kind in itertools.product(dtypes, [(), (2,), (None,)], ["number", "category", "datetime"]):
+        feature = Feature(name=f"x{len(columns)}", dtype=dtype, shape=shape, kind=kind, has_missing=True)
+        if kind == "category" or ((kind == "datetime") == feature.is_timestamp and not feature.is_textual):
+            typed = values.astype({"string": "str", "float16": "float32"}.get(dtype, dtype))
+            cells = (typed.view(np.int64) if feature.is_timestamp else typed).tolist()
+            columns[feature] = [None, *(cell if shape else cell[0] for cell in cells)]
+
+    made = background_of(columns)
+
+    filled = {each.name for each in columns if not each.shape or each.kind == "number"}
+    assert set(made.dropna(axis=1, how="all")) == filled
 
 
 def test_the_same_records_give_the_same_background(background_of):
