@@ -170,3 +170,21 @@ def test_a_picture_is_scaled_cropped_and_normalised_as_the_model_expects(ran, re
     assert np.linalg.norm(found - expected) < 0.04 * np.linalg.norm(expected)
     as_pixels = feature.model_copy(update={"encoded_image": False, "shape": grey.shape})
     np.testing.assert_allclose(encoder_of(as_pixels).embed(grey[None])[0], from_grey_file, atol=1e-4)
+
+
+def test_an_explanation_encodes_each_value_once(ran, monkeypatch):
+    encoded, start = [], EmbeddingCache.__init__
+
+    def watched(self, features, embed):
+        start(self, features, lambda feature, values: encoded.extend(values.numpy()) or embed(feature, values))
+
+    rows = pd.DataFrame({"note": ["a hungry wolf", "pizza"], "photo": [str(ran.folder / "1.png"), None]})
+    explainer, table = ran.model.explainer, ran.model.reader.table(rows)
+    monkeypatch.setattr(EmbeddingCache, "__init__", watched)
+
+    found = explainer.explain(table)
+
+    values = [value for value in encoded if value]
+    assert len(values) == len(set(values)) == 3
+    predicted = ran.model.predict(rows)[found.explained[0]]
+    np.testing.assert_allclose(found.base + found.contributions.sum(axis=1), predicted, atol=1e-5)
