@@ -95,7 +95,7 @@ def test_one_spec_trains_pushes_and_scores(shapeline, finished, new_rows, tmp_pa
 
     assert ended.status == 0 and finished.ran()[-3:] == ["push", "validate_new_data", "predict"]
     assert f"version 1, {version}" in ended.stdout and f"344 rows, with {version}" in ended.stdout
-    assert ["serve", version] in [line.split() for line in ended.stdout.splitlines()]
+    assert ["serve", "shapeline", "serve", "models"] in [line.split() for line in ended.stdout.splitlines()]
     assert "344 rows were scored" in (finished.out / "scoring.html").read_text()
     assert "were scored" not in (finished.out / "report.html").read_text()
 
