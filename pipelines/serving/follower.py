@@ -54,8 +54,8 @@ class FollowedFolder:
         self._folder, self._metrics = folder, metrics
         self._in_service: tuple[Location, str] | None = None
         """The version and the time of its push, since a folder that is made anew uses the numbers again."""
-        self._refused: dict[Location, tuple[Stamps, str]] = {}
-        """By version: its files as they were then, and the reason."""
+        self._refused: dict[Location, Stamps] = {}
+        """A version is tried again only when its files change."""
         self._last_seen: object = None
         self._problem = ""
         self.spec_name = folder.name
@@ -86,7 +86,7 @@ class FollowedFolder:
         except Exception as error:
             self._metrics.storage_errors.inc()
             self._last_seen = None
-            self._report(f"{self._folder} cannot be read", detail=_one_line(error))
+            self._report(f"{self._folder} cannot be read", detail=_described(error))
             return False
         return True
 
@@ -96,7 +96,7 @@ class FollowedFolder:
         seen = numbered, {version: _stamps(version) for version in watched}
         if seen == self._last_seen:
             return
-        self._refused = {version: refusal for version, refusal in self._refused.items() if version in numbered}
+        self._refused = {version: stamps for version, stamps in self._refused.items() if version in numbered}
         withdrawn = withdrawn_numbers(self._folder)
         candidates = (version for version in pushed_versions(self._folder) if int(version.name) not in withdrawn)
         chosen = next(filter(self._put_in_service, candidates), None)
@@ -105,9 +105,10 @@ class FollowedFolder:
             self._report(f"{self._folder} has no versions")
         elif chosen and int(chosen.name) >= int(numbered[0].name):
             self._report("")
+        elif numbered[0] in self._refused:
+            self._report(f"version {numbered[0].name} is refused")
         else:
-            _, reason = self._refused.get(numbered[0], (None, "its push has not finished"))
-            self._report(f"version {numbered[0].name} is not served", detail=reason)
+            self._report(f"the push of version {numbered[0].name} has not finished")
 
     def _put_in_service(self, version: Location) -> bool:
         """Load and warm a version beside the model in service, and then swap. Say whether it is now in service."""
@@ -116,16 +117,16 @@ class FollowedFolder:
         if identity == self._in_service:
             return True
         stamps = _stamps(version)
-        if version in self._refused and self._refused[version][0] == stamps:
+        if self._refused.get(version) == stamps:
             return False
         try:
             model = ServedModel(version, int(version.name))
         except _PASSING_ERRORS:
             raise
         except Exception as error:
-            self._refused[version] = stamps, _one_line(error)
+            self._refused[version] = stamps
             self._metrics.refused_versions.inc()
-            log.error("Version %s is refused. %s", version.name, _one_line(error))
+            log.error("Version %s is refused. %s", version.name, _described(error))
             return False
         if self._in_service:
             _log_swap(self.model, model)
@@ -139,11 +140,8 @@ class FollowedFolder:
     def _report(self, problem: str, detail: str = "") -> None:
         """Log a problem when it starts and when it ends, and not at each look."""
         self._metrics.model_is_newest.set(not problem)
-        if not self._in_service:
-            self._problem = f"{problem}: {detail}"
-            return
-        if problem and problem != self._problem:
-            log.warning("Version %s stays in service, as %s. %s", self.model.version, problem, detail)
+        if self._in_service and problem and problem != self._problem:
+            log.warning(f"Version {self.model.version} is in service, as {problem}. {detail}".rstrip())
         elif self._problem and not problem:
             log.info("Version %s is in service, and is the newest.", self.model.version)
         self._problem = problem
@@ -161,10 +159,9 @@ def _stamps(version: Location) -> Stamps:
     return {file: file.stamp() for file in version.files() + private.files()}
 
 
-def _one_line(error: Exception) -> str:
+def _described(error: Exception) -> str:
     """No request has reached a model that is being loaded, so its errors may be logged whole."""
-    text = str(error) if isinstance(error, ShapelineError) else f"{type(error).__name__}: {error}"
-    return "; ".join(" ".join(line.split()) for line in text.splitlines()[:4]).replace(".;", ";")
+    return str(error) if isinstance(error, ShapelineError) else f"{type(error).__name__}: {error}"
 
 
 def _log_swap(old: ServedModel, new: ServedModel) -> None:

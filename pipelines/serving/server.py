@@ -25,7 +25,7 @@ _IDLE_CONNECTION_SECONDS = 75
 _SHUTDOWN_SECONDS = 25
 """Kubernetes kills a pod 30 seconds after SIGTERM."""
 _THREAD_SWITCH_SECONDS = 0.0002
-"""Scoring gives up the GIL hundreds of times. While a new version loads, each would cost Python's usual 5 ms."""
+"""Scoring gives up the GIL often. While a new version loads, getting it back would take Python's usual 5 ms."""
 
 
 def serve(path: str, host: str, port: int, name: str | None) -> None:

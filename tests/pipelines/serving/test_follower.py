@@ -53,15 +53,16 @@ def test_a_damaged_version_is_refused_once_and_taken_when_it_is_mended(pushed_ve
     assert replaced() is None
 
 
-def test_it_starts_on_the_newest_version_that_is_neither_damaged_nor_withdrawn(pushed_versions):
+def test_it_starts_on_the_newest_version_that_is_neither_damaged_nor_withdrawn(pushed_versions, logged):
     roll_back(Location(pushed_versions), 1)
     (pushed_versions / "3/model.json").unlink()
     (pushed_versions / "4").mkdir()
     assert Watched(pushed_versions).look() == (1, 0, 1)
     (pushed_versions / "1/model.json").unlink()
     (pushed_versions / "4").rmdir()
-    with pytest.raises(ModelError, match=r"(?s)No version in .* can be served.*3/model\.json is missing"):
+    with pytest.raises(ModelError, match=r"No version in .* can be served"):
         Watched(pushed_versions)
+    assert "1/model.json is missing" in logged()[-1]
 
 
 def test_the_loaded_model_outlives_its_files_and_yields_to_a_new_folder(pushed_versions, tmp_path, logged):
@@ -88,7 +89,7 @@ def test_a_bucket_through_a_push_an_outage_and_a_rollback(pushed_versions, each_
     push_with_bias(pushed_versions / "1", folder, 0)
     watched = Watched(folder)
     each_bucket.put("models/2/model.json", (pushed_versions / "1/model.json").read_bytes())
-    assert watched.look() == (1, 0, 0) and "its push has not finished" in logged()[-1]
+    assert watched.look() == (1, 0, 0) and "the push of version 2 has not finished" in logged()[-1]
     (folder / "2").remove()
 
     push_with_bias(pushed_versions / "1", folder, 1)
