@@ -1,5 +1,7 @@
 """What the user's function gets for each column. It depends on the column's kind, and not on how a file stores it."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
@@ -8,7 +10,7 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.dates import date_parts
 from shapeline.components.lib.features.derived import without_padding
 
-Column = tf.Tensor | tf.RaggedTensor
+Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 _FLOAT32_DIGITS = 7
 _EXACT_POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(23)])

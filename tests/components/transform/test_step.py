@@ -1,7 +1,9 @@
 import datetime
 import itertools
+import json
 import math
 import textwrap
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,9 +13,14 @@ from shapeline.components import DataError, ModelError, SpecError
 from shapeline.components.ingest.step import ingest
 from shapeline.components.lib.artifacts.table import ROW_COLUMN, TableIndex
 from shapeline.components.lib.artifacts.types import Table
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.sources.options import IngestSettings
 from shapeline.components.transform.settings import TransformSettings
 from shapeline.components.transform.step import transform
+from shapeline.pipelines import load_spec
+from shapeline.pipelines.graph.build import pipeline_until
+from shapeline.pipelines.graph.tasks import tasks_in_order
+from shapeline.pipelines.kubeflow.upload import staged
 
 LOANS = """\
 debt,income,rate,town,owner,opened,closed,y
@@ -212,3 +219,17 @@ def test_features_may_name_derived_columns_but_no_others(derive):
     assert derive(body, features={"band": {"kind": "category"}}) == {"band": [0, 1, None]}
     with pytest.raises(SpecError, match="did you mean 'band'"):
         derive(body, features={"bend": {"kind": "category"}})
+
+
+def test_the_spec_takes_the_function_and_its_helpers_along(tmp_path):
+    (tmp_path / "features.py").write_text("import helpers\ndef derive(c): ...\n")
+    (tmp_path / "helpers.py").write_text("")
+    (tmp_path / "data.csv").write_text(LOANS)
+    (tmp_path / "spec.yaml").write_text("name: a\ndata: {train: data.csv}\nlabel: y\ntransform: features.py:derive\n")
+    spec = staged(load_spec(tmp_path / "spec.yaml"), Location(tmp_path / "staged"))
+    file = Path(spec.transform.removesuffix(":derive"))
+    assert file.is_relative_to(tmp_path / "staged") and file.with_name("helpers.py").is_file()
+    tasks = {task.name: task for task in tasks_in_order(pipeline_until(spec, None))}
+    assert json.loads(tasks["transform"].parameters["settings"])["transform"] == spec.transform
+    assert tasks["transform"].inputs == {"raw_table": ("ingest", "table")}
+    assert {task.inputs["table"] for task in tasks.values() if "table" in task.inputs} == {("transform", "table")}
