@@ -12,9 +12,10 @@ _AMOUNT = r"[OoIl][\d.]+|\d+[OIKMW]|(?:USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|B
 """What has that form and is no code: a letter in a digit's place, a multiple, a currency or an error's number."""
 _MIN_ROWS = 5
 _MIN_ROWS_PER_CODE, _MIN_ROWS_PER_NUMBER = 1.5, 3
-_MARKER_RATIO = 20
+_MARKER_RATIO = 30
 """A cell that is this many times as frequent as the average number stands for no value."""
-_FEW_NUMBERS = 50
+_MARKER_LETTERS = ("E", "N", "X")
+"""A column's only code is a marker if it starts so, as a device's `E01` does."""
 _EXAMPLES = 2
 
 
@@ -35,7 +36,7 @@ class CodeCounts:
             return False
         per_code, per_number = self.rows / self.distinct, self.number_rows / self.distinct_numbers
         recur = per_code >= _MIN_ROWS_PER_CODE and per_number >= _MIN_ROWS_PER_NUMBER
-        is_lone_marker = len(self.examples) == 1 and self.distinct_numbers > _FEW_NUMBERS
+        is_lone_marker = len(self.examples) == 1 and min(self.examples).upper().startswith(_MARKER_LETTERS)
         return recur and per_code <= _MARKER_RATIO * per_number and not is_lone_marker
 
 

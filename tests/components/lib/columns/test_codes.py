@@ -31,7 +31,7 @@ def as_csv(cells):
         (DIAGNOSES, ["V57", "V58.61", "E878"], 47_000, 0.01),
         (DIAGNOSES, [f"V{code}" for code in range(10, 90)], 47_000, 0.03),
         (DIAGNOSES[:40], ["V57", "E878", "unknown"], 1000, 0.03),
-        (DIAGNOSES[:5], ["V57"], 2000, 0.01),
+        (DIAGNOSES, ["V57"], 2000, 0.01),
         (list(map(str, range(99201, 99300))), ["3074F", "G0439", "1036F"], 5000, 0.02),
     ],
 )
