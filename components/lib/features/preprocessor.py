@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.pretrained.backbones import encoder_of
+from shapeline.components.lib.pretrained.backbones import encoder_of, warn_of_cut_texts
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 
 from . import ENCODERS, encoder_class_for
@@ -38,6 +38,8 @@ class Preprocessor:
             features, lambda feature, values: encoder_of(feature).embed(values), embedding_cache
         )
         embedded = self.embeddings.of_sample(sample)
+        for feature in self.embeddings.features:
+            warn_of_cut_texts(feature, [raw[feature.name] for raw in sample])
         classes = {feature: encoder_class_for(feature) for feature in features}
         self.table_encoders = [
             cls([feature for feature in features if classes[feature] is cls], sample)
