@@ -14,7 +14,7 @@ from shapeline.components.lib.core.storage import shown_name
 from shapeline.components.lib.core.wording import listed
 
 from .batch import BATCH_BYTES, BATCH_ROWS, Batch
-from .delta_log import LiveFile, Snapshot, library_errors, opened
+from .delta_log import LiveFile, Snapshot, library_errors, opened_part
 from .formats.parquet import bounded_tables, count_rows, typed_batch
 from .options import ReadOptions
 from .source import Partition, Reader
@@ -29,7 +29,7 @@ class DeltaReader(Reader):
     options: ReadOptions
 
     def read(self, span: None) -> Iterator[Batch]:
-        # The engine gives the newest commit first, and cannot be asked for one file. So the rows wait on disk.
+        # The engine gives the newest commit first, and each scan replays the log. So the rows wait on disk.
         with tempfile.TemporaryFile(prefix="shapeline-") as spool:
             if not (lengths := self._scan_to(spool)):
                 return
@@ -40,9 +40,16 @@ class DeltaReader(Reader):
                 yield typed_batch(columns, np.arange(row, row + table.num_rows), self.options.keep)
                 row += table.num_rows
 
+    @property
+    def _groups(self) -> list[list[LiveFile]]:
+        """The engine reads files in order, but those that have deletion vectors at the same time as the others."""
+        plain = [file for file in self.snapshot.live if not file.deletion_vector]
+        with_vectors = [file for file in self.snapshot.live if file.deletion_vector]
+        return [group for group in (plain, with_vectors) if group]
+
     def _scan_to(self, spool: IO[bytes]) -> list[int]:
         """Write the rows as an Arrow file, and give the lengths of its batches."""
-        parts = self._scan()
+        parts = (part for group in self._groups for part in self._scan(group))
         if (first := next(parts, None)) is None:
             return []
         limits.check_columns(first.num_columns, self.partition.name)
@@ -55,16 +62,16 @@ class DeltaReader(Reader):
                 lengths.append(part.num_rows)
         return lengths
 
-    def _scan(self) -> Iterator[pa.RecordBatch]:
+    def _scan(self, files: list[LiveFile]) -> Iterator[pa.RecordBatch]:
         from arro3.core import DataType
         from deltalake import QueryBuilder
 
         snapshot = self.snapshot
-        row_bytes = max((file.size / file.rows for file in snapshot.live if file.rows), default=1)
+        row_bytes = max((file.size / file.rows for file in files if file.rows), default=1)
         batch_rows = min(_SCAN_ROWS, 1 + int(BATCH_BYTES / _USUAL_COMPRESSION / row_bytes))
         # With one partition, the files are read one after another.
         settings = {"datafusion.execution.target_partitions": "1", "datafusion.execution.batch_size": str(batch_rows)}
-        with opened(snapshot.folder, snapshot.version, snapshot.paths) as table, library_errors(snapshot.folder):
+        with opened_part(snapshot, files) as table, library_errors(snapshot.folder):
             # The engine gives text as views, which pyarrow 10 lacks.
             declared = DataType.struct([field.to_arrow() for field in table.schema().fields])
             for part in QueryBuilder(settings).register("delta", table).execute("SELECT * FROM delta"):
@@ -72,7 +79,7 @@ class DeltaReader(Reader):
 
     def _oldest_first(self, spool: pa.RecordBatchFileReader, lengths: list[int]) -> Iterator[pa.RecordBatch]:
         """Give the scan's batches, none of which spans two files, in the order of their files' ages."""
-        files = self.snapshot.live
+        files = [file for group in self._groups for file in group]
         file_ends = np.cumsum([self._live_rows(file) for file in files])
         file_of = np.searchsorted(file_ends[:-1], np.cumsum(lengths)).tolist()
         return map(spool.get_batch, sorted(range(len(lengths)), key=lambda index: files[file_of[index]].age))

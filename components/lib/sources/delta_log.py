@@ -46,14 +46,22 @@ class TablePath(NamedTuple):
 
 
 class LiveFile(NamedTuple):
-    path: str
+    logged_path: str
+    """As the log has it, escaped as a URI is."""
     size: int
     rows: int | None
     """None if its writer kept no statistics."""
-    deleted: int
-    """How many of them a deletion vector deletes."""
+    deletion_vector: dict[str, Any] | None
     age: tuple[Any, ...]
     """Sorts the oldest data first."""
+
+    @property
+    def path(self) -> str:
+        return unquote(self.logged_path)
+
+    @property
+    def deleted(self) -> int:
+        return self.deletion_vector["cardinality"] if self.deletion_vector else 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class Snapshot:
     id: str
     version: int
     live: Sequence[LiveFile]
-    """In the order in which the library scans them."""
+    """In the order of the log, newest commit first."""
     other_paths: Sequence[str]
     """The files of the log and the deletion vectors that it needs."""
     variant_columns: Sequence[str]
@@ -95,7 +103,7 @@ def without_version(location: Location) -> Location:
 
 def read_snapshot(table: TablePath) -> Snapshot:
     version, log = _log_files(table)
-    with opened(table.folder, version, log) as delta, library_errors(table.folder):
+    with _opened(table.folder, version, log) as delta, library_errors(table.folder):
         actions = delta.get_add_actions()
         wanted = ("path", "size_bytes", "modification_time", "num_records", "partition", "deletion_vector")
         columns = {name: actions[name].to_pylist() for name in wanted if name in actions.column_names}
@@ -146,12 +154,10 @@ def _time_partitions(partitions: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def _live_file(added: dict[str, Any], time_partitions: Sequence[str]) -> LiveFile:
-    path, rows = unquote(added["path"]), added.get("num_records")
-    deleted = (added.get("deletion_vector") or {}).get("cardinality") or 0
     # A file that an update or a compaction rewrote is new, though its rows are old. Its partition still dates them.
     dates = [str(added["partition"][name] or "").zfill(2) for name in time_partitions]
-    age = (*dates, added["modification_time"], path)
-    return LiveFile(path, added["size_bytes"], rows, deleted, age)
+    age = (*dates, added["modification_time"], added["path"])
+    return LiveFile(added["path"], added["size_bytes"], added.get("num_records"), added.get("deletion_vector"), age)
 
 
 def _deletion_vector_path(vector: dict[str, Any] | None) -> str | None:
@@ -166,8 +172,21 @@ def _deletion_vector_path(vector: dict[str, Any] | None) -> str | None:
 
 
 @contextmanager
-def opened(folder: Location, version: int, paths: Sequence[str]) -> Iterator["DeltaTable"]:
-    """Load a version of a table, of which the library may read only these files."""
+def opened_part(snapshot: Snapshot, files: Sequence[LiveFile]) -> Iterator["DeltaTable"]:
+    """Load a table that has only these files. The library takes no list of files, so a commit removes the others."""
+    wanted = {file.path for file in files}
+    others = [file for file in snapshot.live if file.path not in wanted]
+    with _opened(snapshot.folder, snapshot.version, [*sorted(wanted), *snapshot.other_paths], others) as table:
+        if (found := len(table.file_uris())) != len(files):
+            raise RuntimeError(f"{len(files)} files of {snapshot.folder} were asked for, but the library has {found}")
+        yield table
+
+
+@contextmanager
+def _opened(
+    folder: Location, version: int, paths: Sequence[str], removed: Sequence[LiveFile] = ()
+) -> Iterator["DeltaTable"]:
+    """Load a table from a scratch folder, which holds links to these files or copies of them."""
     if not find_spec("deltalake"):
         raise SpecError(
             f"{shown_name(folder)} is a Delta table, and the library that reads them is not installed.",
@@ -191,9 +210,17 @@ def opened(folder: Location, version: int, paths: Sequence[str]) -> Iterator["De
                 copy.link_to(file)
 
         list(map_files(fetch, [folder / path for path in paths]))
+        if removed:
+            version += 1
+            commit = "\n".join(json.dumps({"remove": _remove_action(file)}) for file in removed)
+            (Location(scratch) / LOG_FOLDER / f"{version:020}.json").write_text(commit)
         with library_errors(folder):
             table = DeltaTable(scratch, version)
         yield table
+
+
+def _remove_action(file: LiveFile) -> dict[str, Any]:
+    return {"path": file.logged_path, "deletionVector": file.deletion_vector, "dataChange": True}
 
 
 @contextmanager

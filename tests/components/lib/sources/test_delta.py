@@ -144,9 +144,11 @@ def protocol_with(feature):
     return {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": [feature], "writerFeatures": [feature]}
 
 
-def test_rows_that_a_deletion_vector_deletes_are_not_read(table, read):
+def test_rows_that_a_deletion_vector_deletes_are_not_read(table):
     delete_by_vector(table)
-    assert read(table).values["id"] == [0, 1, 2, 4, 6, 7, 8]
+    # The engine's own order for such a table differs from one scan to the next.
+    (reader,), _ = open_source(str(table)).open()
+    assert {tuple(next(reader.read(None)).columns["id"].to_pylist()) for _ in range(20)} == {(0, 1, 2, 4, 6, 7, 8)}
 
 
 def test_a_feature_that_the_library_lacks_is_named(table, read):
