@@ -17,7 +17,7 @@ from shapeline.components.lib.columns.cells import is_text
 from shapeline.components.lib.columns.counts import add
 from shapeline.components.lib.columns.dates import DATE_ORDERS
 from shapeline.components.lib.columns.names import match_names
-from shapeline.components.lib.columns.nested import is_list
+from shapeline.components.lib.columns.nested import is_list, is_present
 from shapeline.components.lib.columns.numbers import DECIMAL_MARKS
 from shapeline.components.lib.columns.parser import ColumnParser
 from shapeline.components.lib.columns.retyped import Spellings, TypeRestorer
@@ -26,8 +26,8 @@ from shapeline.components.lib.compat import reading as version_1
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import SpecError, suggestion
 from shapeline.components.lib.sources.arrays import nan_as_missing
-from shapeline.components.lib.sources.batch import Batch
-from shapeline.components.lib.sources.feature_finder import FeatureFinder
+from shapeline.components.lib.sources.batch import BadRow, Batch
+from shapeline.components.lib.sources.feature_finder import FeatureFinder, objects_around, without_rows, wrong_shape
 from shapeline.components.lib.sources.frames import FrameSource
 from shapeline.components.lib.sources.options import DataOptions, ReadOptions
 from shapeline.components.lib.sources.registry import open_source
@@ -49,6 +49,8 @@ class TrainedPlanner(Planner):
     parsers: Mapping[str | None, Mapping[str, ColumnParser]]
     """By the decimal mark that a file's format suggests, and then by feature."""
     spellings: Mapping[str, Spellings]
+    trained_columns: set[str]
+    """Those that the model does not read too."""
     has_fixed_features = True
 
     @classmethod
@@ -60,7 +62,13 @@ class TrainedPlanner(Planner):
         }
         categories = dict.fromkeys(contract.labels, contract.classes) | card.spellings
         spellings = {each.name: Spellings(categories.get(each.name, ())) for each in features}
-        return cls(options, {each.name: each for each in features}, parsers, spellings)
+        return cls(
+            options,
+            {each.name: each for each in features},
+            parsers,
+            spellings,
+            {each.name for each in contract.features},
+        )
 
     @functools.cached_property
     def _plain_numbers(self) -> frozenset[str]:
@@ -70,6 +78,8 @@ class TrainedPlanner(Planner):
     def prepare(self, batch: Batch, partition: Partition) -> Batch:
         """Undo the differences that come from the file's format, and blank the columns that the model does not read."""
         column_of = match_names(self.features, batch.columns)
+        if partition.omits_missing and (objects := self._objects_for_values(batch, column_of)):
+            batch = without_rows(batch, objects)
         unread = dict.fromkeys(batch.columns.keys() - column_of.values(), pa.nulls(len(batch.rows)))
         batch = nan_as_missing(replace(batch, columns=batch.columns | unread, warnings={}))
         for name, column in column_of.items():
@@ -82,6 +92,19 @@ class TrainedPlanner(Planner):
                 # pandas leaves a CSV's lists as their text.
                 batch.raw |= {column}
         return batch
+
+    def _objects_for_values(self, batch: Batch, column_of: Mapping[str, str]) -> list[BadRow]:
+        """Find the rows like `{"temp": {"a": 1}}`, which give a column `temp.a` and would leave `temp` missing."""
+        found = {}
+        for column in batch.columns.keys() - column_of.values() - self.trained_columns:
+            for name in self.features.keys() & set(objects_around(column)):
+                is_object = is_present(batch.columns[column])
+                if name in column_of:
+                    is_object = is_object & ~is_present(batch.columns[column_of[name]])
+                found |= {
+                    (row, name): wrong_shape(row, self.features[name], {}) for row in batch.rows[is_object].tolist()
+                }
+        return [found[key] for key in sorted(found)]
 
     def columns_to_count(self, batch: Batch) -> Collection[str]:
         """Only numbers and dates in text can conflict with the stored formats. Counting lists checks their size."""

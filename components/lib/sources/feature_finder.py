@@ -4,6 +4,7 @@ import functools
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ class FeatureFinder:
         self.fields_of: dict[str, list[str]] = {}
         """By the name of an object: the features inside it, as `address.city` is inside `address`."""
         for name in self.features:
-            for end in (at for at, character in enumerate(name) if character == "."):
-                self.fields_of.setdefault(name[:end], []).append(name)
+            for outer in objects_around(name):
+                self.fields_of.setdefault(outer, []).append(name)
 
     def columns_of(self, rows: Sequence[Mapping[Any, Any]]) -> tuple[dict[str, Sequence[Any]], list[BadRow]]:
         """Turn rows into a column for each feature. A row that lacks a key is bad, since the key may be misspelt."""
@@ -57,19 +58,25 @@ class FeatureFinder:
         cells = {f"{prefix}{key}": value for key, value in row.items()}
         for name in cells.keys() & self.fields_of.keys():
             value, fields = _interval_as_object(cells[name]), {}
-            if isinstance(value, Mapping):
+            if isinstance(value, Mapping) and (name not in self.features or self._has_fields(name, value)):
                 cells[name], fields = None, self._flattened(value, f"{name}.")
-            elif name in self.features or _nan_as_none([value])[0] is None:
+            elif name in self.features:
+                continue
+            elif _nan_as_none([value])[0] is None:
                 fields = dict.fromkeys(self.fields_of[name])
             elif isinstance(value, _LISTS):
                 fields = _fields_of_list(name, value) if len(value) else {each: [] for each in self.fields_of[name]}
             cells = fields | cells
         return cells
 
+    def _has_fields(self, name: str, value: Mapping[Any, Any]) -> bool:
+        """Whether an object holds a feature. Training data may have had both objects and numbers under one key."""
+        return any(f"{name}.{key}" in self.features or f"{name}.{key}" in self.fields_of for key in value)
+
     def cells_of(self, name: str, values: Sequence[Any]) -> tuple[list[Any], list[BadRow]]:
         """Give a feature's values in a form that their neighbours cannot change when they become one Arrow array."""
         cells, bad_rows = _nan_as_none(values), []
-        if name in self.fields_of:
+        if name not in self.features:
             return list(map(_interval_as_object, cells)), []
         feature, kinds = self.features[name], set(map(type, cells)) - {type(None)}
         if (period := _of_pandas("Period")) in kinds and not feature.is_textual:
@@ -81,11 +88,17 @@ class FeatureFinder:
             return cells, []
         for index, cell in enumerate(cells):
             cell = cell if feature.shape else _single_value(feature, cell)
-            if isinstance(cell, Mapping) or (isinstance(cell, _LISTS) and not feature.shape):
-                bad_rows.append(_wrong_shape(index + 1, feature, cell))
+            is_object = isinstance(cell, Mapping) and not self._has_fields(name, cell)
+            if is_object or (isinstance(cell, _LISTS) and not feature.shape):
+                bad_rows.append(wrong_shape(index + 1, feature, cell))
                 cell = None
             cells[index] = cell
         return cells, bad_rows
+
+
+def objects_around(name: str) -> list[str]:
+    """Give `a` and `a.b` for `a.b.c`."""
+    return [name[:at] for at, character in enumerate(name) if character == "."]
 
 
 def _of_pandas(name: str) -> Any:
@@ -138,7 +151,7 @@ def _without_keys(row: int, absent: Sequence[str], guess: str) -> BadRow:
     return BadRow(row, "absent_key", "is absent", "a key for every feature", found, fix, absent[0])
 
 
-def _wrong_shape(row: int, feature: Feature, cell: Any) -> BadRow:
+def wrong_shape(row: int, feature: Feature, cell: Any) -> BadRow:
     expected, fix = "a list" if feature.shape else "a single value", "give the value itself"
     shown = "an object" if isinstance(cell, Mapping) else f"{len(cell):,} values"
     return BadRow(row, "unparsable_shape", "has the wrong shape", expected, shown, fix, feature.name)
@@ -147,3 +160,12 @@ def _wrong_shape(row: int, feature: Feature, cell: Any) -> BadRow:
 def _not_an_image(row: int, name: str) -> BadRow:
     expected, fix = "the bytes of a PNG, JPEG, BMP or GIF file", "send the image itself, and not its path"
     return BadRow(row, "not_an_image", "is not an image", expected, "something else", fix, name)
+
+
+def without_rows(batch: Batch, bad_rows: Sequence[BadRow]) -> Batch:
+    """Move those of the bad rows that are in a batch out of its columns."""
+    own = [bad for bad in bad_rows if batch.rows[0] <= bad.row <= batch.rows[-1]]
+    kept = np.flatnonzero(~np.isin(batch.rows, [bad.row for bad in own]))
+    columns = {name: column.take(kept) for name, column in batch.columns.items()}
+    in_order = sorted([*batch.bad_rows, *own], key=lambda bad: bad.row)
+    return replace(batch, columns=columns, rows=batch.rows[kept], bad_rows=in_order)

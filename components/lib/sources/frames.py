@@ -19,8 +19,8 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed
 
 from .arrays import add_arrow, add_numpy, add_values, columns_of
-from .batch import BATCH_ROWS, BadRow, Batch
-from .feature_finder import FeatureFinder
+from .batch import BATCH_ROWS, Batch
+from .feature_finder import FeatureFinder, without_rows
 from .source import Partition, Reader, Source
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class FrameSource(Reader, Source):
                 bad_rows += bad_cells
         batches = [_with_columns(batch, converted, columns) for batch in _batches(others, rows)]
         partition = Partition(_NAME, notes=tuple(notes), decimal=".")
-        return cls(partition, [_without_rows(batch, bad_rows) for batch in batches] if bad_rows else batches)
+        return cls(partition, [without_rows(batch, bad_rows) for batch in batches] if bad_rows else batches)
 
     def open(self) -> tuple[list[Self], list[str]]:
         return [self], []
@@ -146,13 +146,6 @@ def _with_columns(batch: Batch, converted: Mapping[str, pa.Array], order: Iterab
     start, size = int(batch.rows[0]) - 1, len(batch.rows)
     own = {name: column if len(column) == size else column.slice(start, size) for name, column in converted.items()}
     return replace(batch, columns={name: own[name] for name in order if name in own} | batch.columns)
-
-
-def _without_rows(batch: Batch, bad_rows: Sequence[BadRow]) -> Batch:
-    own = sorted((bad for bad in bad_rows if batch.rows[0] <= bad.row <= batch.rows[-1]), key=lambda bad: bad.row)
-    kept = np.flatnonzero(~np.isin(batch.rows, [bad.row for bad in own]))
-    columns = {name: column.take(kept) for name, column in batch.columns.items()}
-    return replace(batch, columns=columns, rows=batch.rows[kept], bad_rows=own)
 
 
 def _is_pandas(value: object, class_name: str) -> bool:

@@ -1,7 +1,7 @@
 """Rows that are dicts are each read as if alone, in one call or among the requests of others."""
 
 import io
-import math
+import json
 
 import pandas as pd
 import pytest
@@ -59,6 +59,20 @@ def test_a_row_that_lacks_a_key_or_holds_an_object_is_refused_whatever_is_beside
 def test_an_object_among_the_numbers_of_a_column_is_refused(form):
     with pytest.raises(DataError, match="an object at the data, row 2"):
         READER.table(form([ROW, ROW | {"temp": {"a": 1}}]))
+
+
+def test_an_object_for_a_number_is_a_bad_row_in_a_file_too(save):
+    rows = [ROW, ROW | {"temp": {"a": {"b": 1}}}, ROW | {"temp.max": 9}, WITHOUT_TEMP]
+    [batch] = READER.open(save("".join(json.dumps(row) + "\n" for row in rows), "new.jsonl")).batches()
+    assert [(bad.row, bad.column, bad.found) for bad in batch.bad_rows] == [(2, "temp", "an object")]
+    assert batch.table["temp"].to_pylist() == [1.5, 1.5, None]
+
+
+def test_a_feature_whose_name_starts_with_anothers_is_needed_as_well():
+    reader = reader_of(*(Feature(name=name, dtype="float64", has_missing=True) for name in ("x", "x.1")))
+    parsed = reader.parse_requests([[{"x": 1}], [{"x": None}], [{"x": {"a": 1}, "x.1": 2}], [{"x": 1, "x.1": 2}]])
+    assert faults(parsed) == [[(0, "x.1", "absent_key")]] * 2 + [[(0, "x", "unparsable_shape")], []]
+    assert reader.table({"x": [1, {"1": 2}]}).to_pydict() == {"x": [1, None], "x.1": [None, 2]}
 
 
 def test_none_is_a_missing_value_and_each_row_may_spell_its_keys_in_its_own_case():
