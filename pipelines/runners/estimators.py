@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shapeline.components.lib.columns.names import distinct_names, fold
+from shapeline.components.lib.columns.names import distinct_names, fold, nfc
 from shapeline.components.lib.core.contract import TaskName, class_name
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import listed
@@ -141,7 +142,7 @@ class ShapelineClassifier(ClassifierMixin, _ShapelineEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame, values = self._training_frame(X, y), _as_array(y, None, self)
+        frame, values = self._training_frame(X, y), _as_array(y, _masked_dtype(y), self)
         check_classification_targets(values)
         if is_multilabel(values) and np.isin(values, (0, 1)).all():
             self.classes_, self._indicator_dtype = np.arange(values.shape[1]), values.dtype
@@ -154,8 +155,8 @@ class ShapelineClassifier(ClassifierMixin, _ShapelineEstimator):
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}: there is nothing to learn.")
         tasks: list[TaskName] = ["binary", "multiclass"] if len(self.classes_) == 2 else ["multiclass"]
         self._fit_model(frame, _label_frame(y, values), sample_weight, tasks)
-        index = {class_name(value): position for position, value in enumerate(self.classes_.tolist())}
-        self._class_of_output = np.array([index[name] for name in self.model_.output_names])
+        index = {nfc(class_name(value)): position for position, value in enumerate(self.classes_.tolist())}
+        self._class_of_output = np.array([index[nfc(name)] for name in self.model_.output_names])
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -248,7 +249,13 @@ def _as_frame(X: Any, estimator: BaseEstimator) -> pd.DataFrame:
     return pd.DataFrame(array).infer_objects()
 
 
-def _as_array(y: Any, dtype: type | None, estimator: BaseEstimator) -> np.ndarray:
+def _masked_dtype(y: Any) -> np.dtype | None:
+    """Give the NumPy type of pandas' nullable integers and booleans, which scikit-learn would make floats."""
+    dtype = getattr(getattr(y, "dtype", None), "numpy_dtype", None)
+    return dtype if dtype is not None and dtype.kind in "biu" else None
+
+
+def _as_array(y: Any, dtype: DTypeLike | None, estimator: BaseEstimator) -> np.ndarray:
     dense = y.toarray() if sparse.issparse(y) else y
     return check_array(dense, dtype=dtype, ensure_2d=False, estimator=estimator, input_name="y")
 

@@ -137,7 +137,7 @@ def test_a_file_of_only_bad_rows_or_of_none_has_the_usual_columns(predict, new_r
         assert table.column_names == ["id", *PREDICTED, "no_prediction_reason"] and table["id"].to_pylist() == ids
 
 
-@pytest.mark.parametrize("name", ["none.csv", "none.parquet", "none.xlsx", "none.json"])
+@pytest.mark.parametrize("name", ["none.csv", "none.parquet", "none.xlsx", "none.json", "none.jsonl", "none.tfrecord"])
 def test_a_batch_of_no_rows_gives_no_rows_in_every_format(predict, new_rows, tmp_path, name):
     frame, data = pd.read_csv(new_rows.file)[:0], tmp_path / "in" / name
     writers = {
@@ -145,6 +145,8 @@ def test_a_batch_of_no_rows_gives_no_rows_in_every_format(predict, new_rows, tmp
         ".parquet": lambda: frame.to_parquet(data),
         ".xlsx": lambda: frame.to_excel(data, index=False),
         ".json": lambda: frame.to_json(data, orient="records"),
+        ".jsonl": data.touch,
+        ".tfrecord": data.touch,
     }
     writers[data.suffix]()
 

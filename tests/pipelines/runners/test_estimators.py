@@ -86,12 +86,12 @@ def test_a_classifier_learns_from_a_frame_quietly_and_leaves_no_file(tmp_path, m
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # As text, 10 would come before 9.
-    y = pd.Series(np.array([10, -1, 9], np.int16)[np.arange(200) % 3], index=[7] * 200, name="kind")
+    y = pd.Series(np.resize([10, -1, 9], 200), index=[7] * 200, dtype="Int16", name="kind")
     frame = pd.DataFrame({"kind": y.map({10: "a", -1: "b", 9: "c"}), "Kind_": X[:, 0], "same": 1})
 
     classifier = ShapelineClassifier(**SHORT).fit(frame, y)
 
-    np.testing.assert_array_equal(classifier.predict(frame), y.to_numpy(), strict=True)
+    np.testing.assert_array_equal(classifier.predict(frame), y.to_numpy(np.int16), strict=True)
     assert classifier.classes_.tolist() == [-1, 9, 10]
     assert (classifier.classes_[classifier.predict_proba(frame).argmax(axis=1)] == y).all()
     assert classifier.feature_names_in_.tolist() == ["kind", "Kind_", "same"]
@@ -106,13 +106,13 @@ def test_a_classifier_learns_from_a_frame_quietly_and_leaves_no_file(tmp_path, m
 
 @pytest.mark.slow
 def test_weights_count_and_the_decision_names_a_class_of_y():
-    rows, y = np.concatenate([X, X]), np.repeat([False, True], 200)
-    keys = {"positive_class": True, "decision": {"threshold": 0.95}}
+    rows, y = np.concatenate([X, X]), np.repeat(["cafe\u0301", "tea"], 200)
+    keys = {"positive_class": "tea", "decision": {"threshold": 0.95}}
 
-    classifier = ShapelineClassifier(**SHORT, **keys).fit(rows, y, sample_weight=np.where(y, 4, 1))
+    classifier = ShapelineClassifier(**SHORT, **keys).fit(rows, y, sample_weight=np.where(y == "tea", 4, 1))
 
     assert classifier.predict_proba(X)[:, 1].mean() == pytest.approx(0.8, abs=0.03)
-    np.testing.assert_array_equal(classifier.predict(X), np.zeros(200, bool), strict=True)
+    np.testing.assert_array_equal(classifier.predict(X), y[:200], strict=True)
 
 
 @pytest.mark.slow
