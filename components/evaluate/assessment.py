@@ -171,8 +171,8 @@ class _Assessor:
             )
         return outputs.clip(*self.task.output_range)
 
-    def predict(self, table: pa.Table) -> np.ndarray:
-        return self.checked_outputs(self.model.outputs(table))
+    def predict(self, rows: pa.Table) -> np.ndarray:
+        return self.checked_outputs(self.model.outputs(rows))
 
     def without_seen_rows(self, table: pa.Table) -> pa.Table:
         if not self.training.seen or not (is_seen := self.training.seen.contains(table)).any():

@@ -137,18 +137,22 @@ class Explainer:
         """Average the Shapley values against each background row. A feature that is the same in both has none."""
         differing = {other: mixer.differing(row, other) for other in range(len(self.background))}
         plans = {other: permutations(len(own), other) for other, own in differing.items() if len(own)}
-        ends = np.cumsum([0, *(len(plan.coalitions) for plan in plans.values())])
-        parts = {other: slice(start, end) for other, start, end in zip(plans, ends, ends[1:], strict=False)}
-        sources = np.empty((len(self._schema), ends[-1]), np.int16)
-        for other, plan in plans.items():
-            sources[:, parts[other]] = other
-            sources[differing[other], parts[other]] = np.where(plan.masks().T, np.int16(row), np.int16(other))
+        bounds = np.cumsum([0, *(len(plan.coalitions) for plan in plans.values())]).tolist()
+        starts, outputs = dict(zip(plans, bounds, strict=False)), np.empty(bounds[-1])
+
         size = max(1, _BYTES_PER_CALL // mixer.bytes_per_row(row))
-        batches = [mixer.outputs(sources[:, start : start + size])[:, column] for start in range(0, ends[-1], size)]
-        outputs, total = np.concatenate([[], *batches]), np.zeros(len(self._schema))
+        for first in range(0, len(outputs), size):
+            sources = []
+            for other, plan in plans.items():
+                masks = plan.masks(slice(max(0, first - starts[other]), max(0, first + size - starts[other])))
+                sources.append(np.full((len(self._schema), len(masks)), other, np.int16))
+                sources[-1][differing[other]] = np.where(masks.T, np.int16(row), np.int16(other))
+            outputs[first : first + size] = mixer.outputs(np.hstack(sources))[:, column]
+
+        total = np.zeros(len(self._schema))
         for other, plan in plans.items():
-            empty = self._background_outputs[other, column]
-            total[differing[other]] += plan.shapley_values(empty, outputs[parts[other]], output)
+            own = outputs[starts[other] : starts[other] + len(plan.coalitions)]
+            total[differing[other]] += plan.shapley_values(self._background_outputs[other, column], own, output)
         return total / len(self.background)
 
 

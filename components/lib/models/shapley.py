@@ -27,9 +27,9 @@ class Permutations:
     steps: np.ndarray
     """[permutations, features + 1]: the coalition at each step, where the empty one is first and the full one last."""
 
-    def masks(self) -> np.ndarray:
-        """Give [coalitions, features]: whether each coalition has each feature."""
-        return self.ranks[self.coalitions[:, 0]] < self.coalitions[:, 1:]
+    def masks(self, some: slice) -> np.ndarray:
+        """Give [coalitions, features]: whether each of some coalitions has each feature."""
+        return self.ranks[self.coalitions[some, 0]] < self.coalitions[some, 1:]
 
     def shapley_values(self, empty: float, outputs: np.ndarray, full: float) -> np.ndarray:
         """Give each feature's value, from the outputs of the coalitions."""

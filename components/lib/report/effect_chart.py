@@ -66,9 +66,11 @@ def _date_unit(span: float) -> str:
 def _date_ticks(low: float, high: float) -> tuple[tuple[float, str], ...]:
     """Mark a few starts of years, months, days or minutes, away from the ends, where a label would be cut."""
     unit, margin = _date_unit(high - low), 0.1 * (high - low)
-    first, last = np.array([low + margin, high - margin]).astype("datetime64[s]").astype(f"datetime64[{unit}]")
+    first, last = (
+        np.array([low + margin, high - margin]).astype("datetime64[s]").astype(f"datetime64[{unit}]").astype(int)
+    )
     most = _DATE_TICKS if unit in "YMD" else 2
-    starts = np.arange(first + 1, max(first + 1, last) + 1)
+    starts = np.arange(first + 1, max(first + 1, last) + 1).astype(f"datetime64[{unit}]")
     starts = starts[:: math.ceil(len(starts) / most)]
     return tuple((float(start.astype("datetime64[s]").astype(np.int64)), str(start)) for start in starts)
 
