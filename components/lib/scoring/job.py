@@ -1,6 +1,5 @@
 """The one driver that scores new rows into a file, with one row for each row read: here, or on Beam's workers."""
 
-import atexit
 import functools
 import itertools
 import posixpath
@@ -55,10 +54,6 @@ def _loaded(model: Location, _job: str) -> "TrainedModel":
     from shapeline.components.lib.models.load import TrainedModel
 
     return TrainedModel(model)
-
-
-# TensorFlow prints a traceback for a model that outlives its own modules.
-atexit.register(_loaded.cache_clear)
 
 
 @dataclass
