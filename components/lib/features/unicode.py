@@ -56,7 +56,8 @@ class _Normaliser:
                 compositions[first * _PAIR + second] = code
             else:
                 never_composed.append(code)
-        self._classes, self._decompositions, self._compositions = map(_Table, (classes, decompositions, compositions))
+        self._classes, self._decompositions = _Table(classes), _Table(decompositions)
+        self._compositions = _Table(compositions)
         unstable = sorted({*classes, *never_composed, *(pair % _PAIR for pair in compositions)})
         self._may_change = f"(?s).*[{''.join(map(chr, unstable))}].*"
 
