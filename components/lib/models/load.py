@@ -131,8 +131,9 @@ class TrainedModel:
 
     def _score(self, rows: pa.Table, embeddings: EmbeddingCache | None = None) -> _Scores:
         size, embeddings = self._batch_size, embeddings or self._embeddings
-        slices = (rows.slice(start, size) for start in range(0, len(rows), size))
-        parts = (part for each in slices for part in table_parts(self._ragged, each))
+        # Even a slice of all rows costs time for each column.
+        slices = (rows.slice(start, size) if len(rows) > size else rows for start in range(0, len(rows), size))
+        parts = (part for each in slices for part in table_parts(self._ragged, each)) if self._ragged else slices
         try:
             batches = [self._score_batch(part, embeddings) for part in parts]
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
