@@ -1,5 +1,6 @@
 """Training for a caller who wants the model alone: nothing is evaluated, reported, printed or left on disk."""
 
+import os
 import sys
 import tempfile
 import threading
@@ -72,6 +73,9 @@ def fit_quietly(frame: object, label: list[str], spec_keys: Mapping[str, Any]) -
         spec_for_frame(frame, label, spec_keys) as spec,
         tempfile.TemporaryDirectory(prefix="shapeline-") as out,
     ):
+        if not display.verbose:
+            # It counts only if TensorFlow is not imported yet. Otherwise its logs are the caller's own choice.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         run = _UnpublishedRun(spec, Location(out), "search", "local", display)
         run.complete()
         from shapeline.components.lib.models.load import TrainedModel
