@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _BLOCK_CELLS = 1 << 17
+_LAST_PLAIN_TYPE = pa.binary().id
+"""The ids up to it are those of null, booleans, numbers and strings."""
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
@@ -40,6 +42,11 @@ def elements(column: pa.Array) -> pa.Array:
     while pa.types.is_list(column.type):
         column = column.flatten()
     return column.drop_null() if column.null_count else column
+
+
+def type_key(arrow_type: pa.DataType) -> Hashable:
+    """Stand for a type in a dict. Arrow hashes one by printing it, so a type that has no parameters gives its id."""
+    return arrow_type.id if arrow_type.id <= _LAST_PLAIN_TYPE else arrow_type
 
 
 def blocks(types: Mapping[str, Hashable], rows: int) -> Iterator[list[str]]:
