@@ -45,8 +45,8 @@ def desk(tmp_path, monkeypatch):
 
 
 def test_the_commands_of_the_local_pages_run_in_order(desk, shapeline):
-    # The commands for a cluster, an image, a bucket or an example are run by the tests that start those.
-    elsewhere = ("kubeflow", "scaling", "benchmarks", "reference", "weekly-loop")
+    # The commands for a database, a cluster, an image, a bucket or an example are run by the tests that start those.
+    elsewhere = ("databases", "kubeflow", "scaling", "benchmarks", "reference", "weekly-loop")
     local = [page for page in PAGES if page.stem not in elsewhere]
     calls = [command[1:] for page in local for command in commands(page) if command[0] == "shapeline"]
     # A server does not end, so its own tests start it.
@@ -55,7 +55,9 @@ def test_the_commands_of_the_local_pages_run_in_order(desk, shapeline):
         assert ended.status == 0, (call, ended.stderr)
     assert len(pd.read_csv("predictions.csv")) == 344
     scope = {"frame": pd.read_csv("penguins.csv")}
-    for block in blocks("docs/report.md", "python") + blocks("docs/predicting.md", "python"):
+    for block in (
+        block for page in ("report", "predicting", "explanations") for block in blocks(f"docs/{page}.md", "python")
+    ):
         exec(block, scope)
     assert scope["scored"]["prediction"].equals(pd.read_csv("predictions.csv")["prediction"])
 
