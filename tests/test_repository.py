@@ -24,7 +24,14 @@ def test_generated_files_are_current():
 
 
 def test_every_public_name_is_there():
-    assert pipelines.__all__ == ["build_pipeline", "fit", "load_spec", "run"]
+    assert pipelines.__all__ == [
+        "ShapelineClassifier",
+        "ShapelineRegressor",
+        "build_pipeline",
+        "fit",
+        "load_spec",
+        "run",
+    ]
     assert all(callable(getattr(package, name)) for package in (components, pipelines) for name in package.__all__)
 
 
