@@ -64,9 +64,14 @@ class Spellings:
         return [each for each in alike if Decimal(each) == Decimal(text)] if _INTEGER.fullmatch(text) else alike
 
 
-def with_decimal_comma(text: pa.Array, was_typed: np.ndarray) -> pa.Array:
-    """Give a decimal comma to the cells that were numbers until they were made text, as in a sheet."""
-    return _rewritten(text, was_typed, lambda cell: cell.replace(".", ","))
+def with_decimal_comma(column: pa.Array, was_typed: np.ndarray) -> pa.Array:
+    """Give a decimal comma to the numbers that were made text: a sheet's cells, decimals, and lists of decimals."""
+    if is_text(column.type):
+        return _rewritten(column, was_typed, lambda cell: cell.replace(".", ","))
+    nested = Nested.of(column)
+    if was_typed.any() and is_text(nested.leaves.type):
+        return nested.build(pc.replace_substring(nested.leaves, ".", ","))
+    return column
 
 
 @dataclass
@@ -86,7 +91,7 @@ class TypeRestorer:
         if is_text(column.type):
             return self._text(column, was_typed)
         if feature.kind != "category":
-            return column
+            return with_decimal_comma(column, was_typed) if self.parser.format.decimal == "," else column
         nested = Nested.of(column)
         values = nested.leaves
         if values.type in (pa.null(), pa.binary()) or is_text(values.type):

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
-from shapeline.components.lib.columns.cells import is_text
 from shapeline.components.lib.columns.counts import ValueCounts
 from shapeline.components.lib.columns.infer import infer_feature
 from shapeline.components.lib.columns.names import match_names, nfc
@@ -90,8 +89,7 @@ class InferencePlanner(Planner):
     def prepare(self, batch: Batch, partition: Partition) -> Batch:
         columns = dict(batch.columns)
         for name in batch.typed_rows.keys() & columns.keys() if self.options.decimal == "," else ():
-            if is_text(columns[name].type):
-                columns[name] = with_decimal_comma(columns[name], batch.was_typed(name))
+            columns[name] = with_decimal_comma(columns[name], batch.was_typed(name))
         notes = [*batch.notes, *undeclared_image_notes(batch, partition, self.options)]
         return replace(batch, columns=columns, notes=notes)
 

@@ -13,11 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shapeline.components.lib.core.contract import ColumnReading, Feature, Reading
 from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.sources.paths import resolve, takes_in
 from shapeline.components.lib.sources.registry import delta_snapshot, open_source, pinned
 from tests.fixtures.delta import actions_of, commit, live_rows, upload, write_delta
+from tests.fixtures.reading import card_of
 
 
 @pytest.fixture
@@ -149,6 +152,14 @@ def test_rows_that_a_deletion_vector_deletes_are_not_read(table):
     # The engine's own order for such a table differs from one scan to the next.
     (reader,), _ = open_source(str(table)).open()
     assert {tuple(next(reader.read(None)).columns["id"].to_pylist()) for _ in range(20)} == {(0, 1, 2, 4, 6, 7, 8)}
+
+
+def test_a_model_of_decimal_commas_reads_a_list_of_decimals_by_value(tmp_path):
+    write_delta(tmp_path, {"pair": [[Decimal("1.125"), Decimal("2.500")]]})
+    feature = Feature(name="pair", dtype="float32", kind="number", shape=(2,))
+    card = card_of([feature], Reading(columns={"pair": ColumnReading(decimal=",")}))
+    [rows] = ModelReader(card).open(str(tmp_path)).tables()
+    assert rows["pair"].to_pylist() == [[1.125, 2.5]]
 
 
 def test_a_feature_that_the_library_lacks_is_named(table, read):
