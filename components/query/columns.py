@@ -64,9 +64,10 @@ def _typed(values: Sequence[Any]) -> Column | None:
     if kinds == {datetime.datetime}:
         has_zone = next(value for value in values if value is not None).tzinfo is not None
         return Column(pa.array(values, pa.timestamp("us", "UTC" if has_zone else None)))
-    if kinds == {decimal.Decimal}:
+    if decimal.Decimal in kinds and kinds <= {decimal.Decimal, int, float}:
         # Arrow's decimals have one scale for all rows, at most 76 digits, and no NaN.
-        return Column(pa.array([None if value is None else f"{value:f}" for value in values], pa.string()), DECIMAL)
+        texts = [None if text == "NaN" else text for text in map(cell_text, values)]
+        return Column(pa.array(texts, pa.string()), DECIMAL)
     if kinds <= {list, tuple}:
         return _lists(values)
     if len(kinds) > 1 or dict in kinds:

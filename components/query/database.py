@@ -21,7 +21,7 @@ _READ_ONLY_STATEMENTS = {
     "mariadb": "SET SESSION TRANSACTION READ ONLY",
 }
 _INSTALL = {
-    "psycopg": "pip install 'shapeline[postgres]'",
+    "psycopg": 'pip install ".[postgres]" in the checkout, or pip install "psycopg[binary]"',
     "psycopg2": "pip install psycopg2-binary",
     "MySQLdb": "pip install mysqlclient",
     "bigquery": "pip install sqlalchemy-bigquery",
@@ -75,6 +75,10 @@ class Database:
             connection = engine.connect().execution_options(no_parameters=True, postgresql_readonly=True)
             if read_only := _READ_ONLY_STATEMENTS.get(engine.dialect.name):
                 connection.exec_driver_sql(read_only)
+            if engine.dialect.driver == "psycopg":
+                from .infinite_dates import read_infinite_dates
+
+                read_infinite_dates(connection.connection.driver_connection)
         except Exception as error:
             raise StorageError(
                 f"Cannot connect to {self._name}.",

@@ -35,3 +35,7 @@ def read_statement(file: Location) -> str:
         )
     # Oracle and Trino refuse a closing semicolon.
     return text.rstrip().removesuffix(";")
+
+
+def has_order_by(statement: str) -> bool:
+    return bool(re.search(r"(?i)\border\s+by\b", statement))

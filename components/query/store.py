@@ -9,14 +9,13 @@ from sqlalchemy import CursorResult
 from shapeline.components.lib.artifacts.query_result import JSON, PARSE_AS, QueryPart, QueryResult
 from shapeline.components.lib.columns.names import distinct_names
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location, shown_name
 from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.sources.batch import BATCH_BYTES, BATCH_ROWS, save_table
 
 from .columns import to_column
 from .database import Database
-from .statement import read_statement
+from .statement import has_order_by, read_statement
 
 _FIRST_FETCH_ROWS = 64
 _MAX_FETCH_ROWS = 8000
@@ -38,14 +37,13 @@ def store_rows(file: Location, database_url: str, folder: Location) -> QueryResu
             hashes.append((folder / parts[-1].file).sha256())
             has_json.update(field.name for field in table.schema if field.metadata == {PARSE_AS: JSON})
             has_values.update(field.name for field in table.schema if field.type != pa.null())
-    if not parts:
-        raise DataError(f"{name} gave no rows.", expected="at least one row", fix="check the query and its tables")
     stored = QueryResult(
         query=file.uri,
         name=name,
         query_sha256=query_sha256,
         sha256=hashlib.sha256("".join(f"{each}\n" for each in hashes).encode()).hexdigest(),
         parts=parts,
+        is_ordered=has_order_by(statement),
         notes=notes,
         json_columns=sorted(has_json),
         null_columns=sorted(set(names) - has_values),

@@ -32,6 +32,8 @@ class QueryResult(Stored):
     sha256: str
     """Of the parts' hashes in order, each followed by a newline."""
     parts: list[QueryPart]
+    is_ordered: bool
+    """Whether the query has an ORDER BY."""
     notes: list[str]
     json_columns: list[str]
     null_columns: list[str]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shapeline.components.lib.artifacts.query_result import data_origin
 from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.columns.counts import add_all
 from shapeline.components.lib.columns.names import match_names
@@ -179,7 +180,9 @@ class Dataset:
     def require_rows(self, source: int, location: str) -> None:
         if not any(group.survey.rows for group in self.groups if group.source == source):
             raise DataError(
-                f"{location} has no rows.", expected="at least one row of data", fix="check how it was exported"
+                f"{data_origin(location)} has no rows.",
+                expected="at least one row of data",
+                fix="check how it was exported or selected",
             )
 
     def raise_ambiguities(self) -> None:

@@ -101,5 +101,5 @@ def open_table(snapshot: Snapshot, options: ReadOptions) -> DeltaReader:
     notes = [f"read version {snapshot.version} of this Delta table."]
     if variants := snapshot.variant_columns:
         notes.append(f"skipped {listed(variants)}, of the type VARIANT. Store the fields that matter as columns.")
-    partition = Partition(shown_name(snapshot.folder), notes=tuple(notes), folder=snapshot.folder)
+    partition = Partition(shown_name(snapshot.folder), notes=tuple(notes), folder=snapshot.folder, is_ordered=False)
     return DeltaReader(partition, snapshot, options)

@@ -63,5 +63,6 @@ def open_query_rows(folder: Location, options: ReadOptions) -> QueryReader:
         decimal=".",
         json_columns=(*result.json_columns, *result.null_columns),
         folder=Location(result.query).parent,
+        is_ordered=result.is_ordered,
     )
     return QueryReader(partition, folder, result, options.keep)

@@ -38,6 +38,8 @@ class Partition:
     """Where its relative paths of images start; by default the working folder."""
     image_column: str | None = None
     """A column that is known to hold the paths of images without being declared."""
+    is_ordered: bool = True
+    """False where a database or a table's upkeep decides the order of the rows, and an update may move old ones."""
     stored_bytes: int | None = None
     """Set only for a small file, which is read whole and together with its neighbours."""
 

@@ -4,9 +4,12 @@ import traceback
 import pytest
 
 from shapeline.components.lib.artifacts.query_result import QueryResult
+from shapeline.components.lib.core.contract import Feature, Reading
 from shapeline.components.lib.core.errors import DataError, SpecError, StorageError
+from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.query import store
 from tests.fixtures.databases import PASSWORD
+from tests.fixtures.reading import card_of
 
 
 def test_a_query_runs_as_it_is_written(database, run_query, read):
@@ -24,6 +27,7 @@ def test_a_comment_ends_at_any_kind_of_line_end(in_sqlite, run_query, read):
     [
         "DROP TABLE loans",
         "/* SELECT */ DELETE FROM loans RETURNING id",
+        "SELECT 1; SELECT 2",
         "SELECT 1; DELETE FROM loans",
         "SELECT 1; COMMIT; DELETE FROM loans",
         "WITH one AS (SELECT 1) DELETE FROM loans RETURNING id",
@@ -56,9 +60,11 @@ def test_a_bad_query_gives_the_databases_own_words(database, run_query):
         run_query(database.url, "SELECT * FROM lones")
 
 
-def test_no_rows_is_an_error(database, run_query):
-    with pytest.raises(DataError, match=r"loans\.sql gave no rows"):
-        run_query(database.url, "SELECT 1 AS x WHERE 1 = 0")
+def test_no_rows_can_be_scored_but_not_trained_on(database, run_query, run_ingest):
+    rows = run_query(database.url, "SELECT 1 AS x WHERE 1 = 0").uri
+    assert ModelReader(card_of([Feature(name="x", dtype="int64", kind="number")], Reading())).open(rows).rows == 0
+    with pytest.raises(DataError, match=r"loans\.sql has no rows"):
+        run_ingest(rows)
 
 
 def test_a_connection_lost_among_the_rows_leaves_no_result(in_postgres, run_query, monkeypatch, tmp_path):
@@ -91,7 +97,7 @@ def test_a_sqlite_file_that_is_not_there_is_not_made(run_query, tmp_path):
     ("url", "words"),
     [
         ("postgresql://ml:$NOT_SET@127.0.0.1:{}/x", "the environment variable NOT_SET, which is not set"),
-        ("postgres://ml@127.0.0.1:{}/x", r"pip install 'shapeline\[postgres\]'"),
+        ("postgres://ml@127.0.0.1:{}/x", r'pip install "\.\[postgres\]" in the checkout'),
         ("mysql+pymysql://ml@127.0.0.1:{}/x", "pip install pymysql"),
         ("postgress://ml@127.0.0.1:{}/x", "no dialect 'postgress'"),
         ("loans.db", "not a URL"),

@@ -1,4 +1,5 @@
 import datetime
+import decimal
 import json
 import math
 
@@ -6,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shapeline.components.lib.artifacts.query_result import QueryResult
+from shapeline.components.lib.artifacts.query_result import DECIMAL, QueryResult
 from shapeline.components.lib.core.contract import Feature, Reading
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.dataset.describe import describe
@@ -36,6 +37,9 @@ POSTGRES_TYPES = {
     "'2024-03-31 14:00+02'::timestamptz": ("datetime64[us]", NOON),
     "'2024-03-31 12:00'::timestamp": ("datetime64[us]", NOON),
     "'9999-12-31'::date": ("datetime64[s]", datetime.datetime(9999, 12, 31)),
+    "'infinity'::date": ("datetime64[s]", datetime.datetime(9999, 12, 31)),
+    "'infinity'::timestamptz": ("datetime64[us]", datetime.datetime(9999, 12, 31)),
+    "'-infinity'::timestamp": ("datetime64[us]", datetime.datetime(1, 1, 1)),
     "'12:30'::time": ("string", "12:30:00"),
     "'1 day 1.5 seconds'::interval": ("float64", 86401.5),
     f"'{UUID}'::uuid": ("string", UUID),
@@ -61,7 +65,18 @@ def test_postgres_types_survive_also_after_a_long_stretch_of_nulls(in_postgres, 
 
 def test_not_a_number_is_missing(in_postgres, run_query, read):
     text = "SELECT x::float8 AS f, x::numeric AS d FROM (VALUES ('NaN'), ('1.5')) t(x)"
-    assert read(run_query(in_postgres.url, text)).values == {"f": [None, 1.5], "d": [None, 1.5]}
+    rows = run_query(in_postgres.url, text)
+    assert read(rows).values == read(rows, missing=["-999"]).values == {"f": [None, 1.5], "d": [None, 1.5]}
+
+
+def test_decimals_have_no_decimal_mark_to_mistake(in_postgres, run_query, read):
+    rows = run_query(in_postgres.url, "SELECT 1.125 AS one, ARRAY[1.125, 2.375] AS pair")
+    assert read(rows, decimal=",").values == {"one": [1.125], "pair": [[1.125, 2.375]]}
+
+
+def test_decimals_among_other_numbers_stay_numbers():
+    column = to_column([decimal.Decimal("1.50"), 2, 0.25, None])
+    assert (column.values.to_pylist(), column.parse_as) == (["1.50", "2", "0.25", None], DECIMAL)
 
 
 def test_json_objects_become_columns_as_in_json_lines(in_postgres, run_query, read, save):
