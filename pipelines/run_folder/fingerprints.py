@@ -26,7 +26,7 @@ from shapeline.components.lib.core.storage import Location, map_files, shown_nam
 from shapeline.components.lib.core.user_code import code_digest
 from shapeline.components.lib.pretrained.files import content_digest
 from shapeline.components.lib.sources.paths import resolve, root_of
-from shapeline.components.lib.sources.registry import delta_snapshot, digest_files
+from shapeline.components.lib.sources.registry import delta_snapshot, digest_files, pinned
 from shapeline.components.lib.step_api.signature import Step
 from shapeline.pipelines.spec.images import images_digest, named_images
 from shapeline.pipelines.spec.model import Spec, with_text_replaced
@@ -81,6 +81,7 @@ class _Source:
 
     def __init__(self, spec: Spec, name: str) -> None:
         self._spec, self._name, self.location = spec, name, spec.sources()[name]
+        self._table = delta_snapshot(self.location)
         self._stamps: dict[Location, _Stamp] = {}
         self._images: list[Location] = []
         self.digest = ""
@@ -99,16 +100,17 @@ class _Source:
 
     def refresh(self) -> bool:
         """Hash the data again if it may have changed, and say whether it has been written to."""
-        files = source_files(self._spec, self._name)
+        # A version of a Delta table never changes.
+        files = [] if self._table else source_files(self._spec, self._name)
         stamps = self._stamps_of([*files, *self._images])
-        if stamps == self._stamps:
+        if self.digest and stamps == self._stamps:
             return False
         before = self._state()
         self._images = [file for _, file in named_images(self._spec, self._name)]
         self._stamps = self._stamps_of(self._images) | {file: stamps[file] for file in files}
         # A table keeps its files' names for messages, which must not name a file that has been renamed.
         names = map(shown_name, (root_of(self.location), *files)) if self._name in self._spec.tables() else ()
-        content = table.sha256 if (table := delta_snapshot(self.location)) else digest_files(files)
+        content = self._table.sha256 if self._table else digest_files(files)
         self.digest = digest(content, images_digest(self._spec, self._name), list(names))
         return before != self._state()
 
@@ -153,12 +155,18 @@ class Fingerprints:
     """The content of a spec's data and of its user's code. It raises if a file is missing."""
 
     def __init__(self, spec: Spec) -> None:
+        self._pinned = {location: pinned(location) for location in spec.tables().values()}
+        spec = spec.relocated(lambda _, path: self._pinned.get(path, path))
         self._references = spec.user_code()
         self._code_digests()
         # The schema says where the weights are, so here the place counts as well as the content.
         self._encoders = {at: digest(at, content_digest(Location(at))) for at in spec.encoder_folders().values()}
         self._sources = {name: _Source(spec, name) for name, source in spec.sources().items() if source}
         self._own_pushes = [name for name in self._sources if spec.names_own_pushes(name)]
+
+    def pinned(self, parameters: dict[str, str]) -> dict[str, str]:
+        """Have a task read the versions of the Delta tables that were hashed, whatever is committed during the run."""
+        return with_text_replaced(parameters, self._pinned)
 
     def _code_digests(self) -> dict[str, str]:
         # Hashed anew for each task, because people edit their models while an earlier step is still running.

@@ -87,8 +87,9 @@ class Execution:
     def _executor_input(self, task: CompiledTask, entry: Location) -> ExecutorInput:
         inputs = {name: self._done[producer][0] / output for name, (producer, output) in task.inputs.items()}
         outputs = {name: entry / name for name in task.outputs}
+        workspaces = {port.name: self._workspace(task) for port in task.step.ports_of(Role.WORKSPACE)}
         return ExecutorInput(
-            parameters=task.parameters | {p.name: self._workspace(task) for p in task.step.ports_of(Role.WORKSPACE)},
+            parameters=self.fingerprints.pinned(task.parameters) | workspaces,
             inputs={name: [{"name": name, "uri": artifact.uri}] for name, artifact in inputs.items()},
             outputs={name: [{"name": name, "uri": artifact.uri}] for name, artifact in outputs.items()},
             output_file=(entry / "executor_output.json").uri,

@@ -101,6 +101,10 @@ def without_version(location: Location) -> Location:
     return Location(match[1]) if match and is_version else location
 
 
+def version_of(table: TablePath) -> int:
+    return _log_files(table)[0]
+
+
 def read_snapshot(table: TablePath) -> Snapshot:
     version, log = _log_files(table)
     with _opened(table.folder, version, log) as delta, library_errors(table.folder):

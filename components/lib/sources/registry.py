@@ -12,7 +12,7 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 
-from .delta_log import Snapshot, read_snapshot
+from .delta_log import Snapshot, read_snapshot, version_of
 from .options import ReadOptions
 from .paths import delta_table, locate, resolve
 from .source import Reader, Source
@@ -56,7 +56,7 @@ def delta_snapshot(location: str) -> Snapshot | None:
 
 def pinned(location: str) -> str:
     """Add its version to a Delta table's location, so that it names the same rows after a writer has committed."""
-    return f"{snapshot.folder}@v{snapshot.version}" if (snapshot := delta_snapshot(location)) else location
+    return f"{table.folder}@v{version_of(table)}" if (table := delta_table(location)) else location
 
 
 def digest_files(files: list[Location]) -> str:

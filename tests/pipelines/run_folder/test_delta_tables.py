@@ -5,9 +5,11 @@ import pytest
 from shapeline.components.api.catalog import load_step
 from shapeline.components.ingest import write_table
 from shapeline.components.lib.artifacts.lineage import SourceHashes
+from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.scoring.target import file_target
+from shapeline.pipelines import run
 from shapeline.pipelines.kubeflow.upload import staged
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints
 from shapeline.pipelines.runners.docker_mounts import container_options
@@ -50,6 +52,23 @@ def test_the_lineage_has_the_version_that_was_read_while_a_writer_committed(tabl
     result = run_ingest(table)
     source = SourceHashes.read(result.folder).sources["train"]
     assert (result.column("x"), source.table_id, source.table_version) == ([1, 2, 3], table_id, 2)
+
+
+def test_a_run_reads_the_version_that_it_started_with(table, tmp_path, monkeypatch):
+    of_parameters = Fingerprints.of_parameters
+
+    def hash_and_commit(*arguments):
+        key = of_parameters(*arguments)
+        write_delta(table, {"x": [3]})
+        return key
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Fingerprints, "of_parameters", hash_and_commit)
+        [step] = run(spec_of(table), tmp_path / "out", until="ingest").steps
+    assert step.warnings == []
+    [index] = tmp_path.rglob("table.json")
+    assert sum(TableIndex.read(Location(index.parent)).rows_read.values()) == 2
+    assert run(spec_of(f"{table}@v1"), tmp_path / "out", until="ingest").steps[0].status == "reused"
 
 
 @pytest.mark.parametrize(("version", "rows", "files"), [("", [1, 2], 3), ("@v0", [0], 2)])
