@@ -116,6 +116,8 @@ class ReadOptions(DataOptions):
     """The features whose cells are image files, or their paths."""
     declared_columns: tuple[str, ...] = ()
     label: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """The features that a trained model reads."""
     keep: tuple[str, ...] = ()
     """The columns to copy, unparsed, beside the predictions."""
 

@@ -19,6 +19,7 @@ _FORMAT_BY_PATH = {
     "DuckLake": re.compile(r"/ducklake-[\da-f-]{36}(-delete)?\.parquet$"),
 }
 _ICEBERG_METADATA = re.compile(r"(v\d+|\d{5}-[\da-f-]+)(\.gz)?\.metadata\.json")
+_PAIMON_SCHEMA = re.compile(r"schema-\d+")
 _UNFINISHED = re.compile(r"(^|/)(_temporary|__magic[^/]*|_impala_insert_staging|_tmp\.[^/]*)/|\._COPYING_$")
 _TRANSACTION = re.compile(r"-tid-(\d+)-")
 _DENIED = re.compile(r"(?i)access.?denied|forbidden|\b403\b")
@@ -88,7 +89,7 @@ def _refuse_table(folder: Location, is_folder: Callable[[Location], bool]) -> No
         raise _unsupported(folder, "Hudi")
     if is_folder(folder / "metadata") and any(map(_ICEBERG_METADATA.match, (folder / "metadata").names())):
         raise _unsupported(folder, "Iceberg")
-    if all(is_folder(folder / name) for name in ("snapshot", "manifest", "schema")):
+    if is_folder(folder / "schema") and any(map(_PAIMON_SCHEMA.fullmatch, (folder / "schema").names())):
         raise _unsupported(folder, "Paimon")
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapeline.components.lib.columns.names import check_names, distinct_names
+from shapeline.components.lib.columns.names import check_names, distinct_names, match_names
 from shapeline.components.lib.columns.nested import mask_of
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.wording import counted, shorten
 from shapeline.components.lib.sources.batch import BadRow, Batch
-from shapeline.components.lib.sources.options import DataOptions
+from shapeline.components.lib.sources.options import ReadOptions
 
 from .names_or_values import MISSING, holds_names, holds_values, is_number
 
@@ -83,7 +83,7 @@ def _notes_above_names(rows: Sequence[Sequence[str]], width: int) -> int:
     return 0
 
 
-def read_header(top_rows: TopRows, options: DataOptions, where: str, unit: str) -> Header:
+def read_header(top_rows: TopRows, options: ReadOptions, where: str, unit: str) -> Header:
     if not any(used_width(cells) for _, cells in top_rows):
         raise DataError(f"{where} is empty.", expected="a header and rows", fix="check that it was saved or copied")
     lines = [line for line, _ in top_rows]
@@ -96,14 +96,15 @@ def read_header(top_rows: TopRows, options: DataOptions, where: str, unit: str) 
         return Header(names, names, above, [skipped] if above else [])
     index = header_index(top_rows) if options.header is None else lines.index(options.header)
     line, cells = top_rows[index]
-    if options.header is None and holds_values(cells, [row for _, row in top_rows[index + 1 :]]):
+    body = [row for _, row in top_rows[index + 1 :]]
+    if options.header is None and not _has_known_names(cells, options) and holds_values(cells, body):
         raise DataError(
             f"{where} seems to have no header.",
             expected="the columns' names above the first row",
             found=f"{shorten(', '.join(cells))} at {unit} {line:,}",
             fix=f"add a header, or list the names in data.columns; if these are the names, set data.header: {line}",
         )
-    below = [used_width(row) for _, row in top_rows[index + 1 :] if len(row) <= len(cells)]
+    below = [used_width(row) for row in body if len(row) <= len(cells)]
     width = max([used_width(cells), *below])
     given = [cell.strip(_BLANKS) for cell in cells[:width]]
     names, notes = distinct_names([name or f"column_{number}" for number, name in enumerate(given, 1)], where)
@@ -113,12 +114,17 @@ def read_header(top_rows: TopRows, options: DataOptions, where: str, unit: str) 
         notes.append(f"the header is {unit} {line:,}; what is above it was skipped ({title!r}). {other}")
     elif index:
         notes.append(f"the header is {unit} {line:,}; the blank {unit}s above it were skipped.")
-    body = [row for _, row in top_rows[index + 1 :]]
     if body and not options.keep_all_rows and _is_units(body[0], body[1:]):
         index += 1
         units = shorten(" ".join(" ".join(body[0]).split()))
         notes.append(f"skipped {unit} {lines[index]:,}, which seems to give the units ({units!r}); {_HOW_TO_KEEP}")
     return Header(names, given, index + 1, notes)
+
+
+def _has_known_names(cells: Sequence[str], options: ReadOptions) -> bool:
+    """Whether a row names most of a model's inputs, or the label. A label such as `0` could be any row's value."""
+    known = options.inputs or [name for name in options.label if not is_number(name)]
+    return 2 * len(match_names(known, cells)) > len(known)
 
 
 def _is_units(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -11,6 +11,7 @@ from shapeline.components.lib.columns.cells import MARKERS, NUMBER_MARKERS
 MISSING = {"", *MARKERS, *NUMBER_MARKERS}
 _NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*")
 _DIGIT = re.compile(r"\d")
+_FIRST_OF_SERIES = re.compile(r"[A-Za-z_]+1")
 _FEWEST_VALUES = 3
 _MOST_COLUMNS = 200
 
@@ -36,14 +37,12 @@ def _number(cell: str) -> float:
 def holds_values(cells: Sequence[str], below: Rows) -> bool:
     """Whether a row is data. One word above a column of numbers or dates shows that it is not."""
     numbers = [_number(cell) for cell in cells if is_number(cell)]
-    if 2 * len(numbers) >= sum(bool(cell.strip()) for cell in cells) and _are_measured(numbers):
-        return True
-    signs: Counter[_Sign] = Counter()
-    for sign in _signs(cells, below, numbers_are_names=_are_headings(numbers)):
-        if sign is _Sign.NAME_ABOVE_NUMBERS:
-            return False
-        signs[sign] += 1
-    return signs[_Sign.VALUE] > signs[_Sign.NAME]
+    are_headings = _are_headings(numbers)
+    signs = Counter(_signs(cells, below, numbers_are_names=are_headings))
+    if signs[_Sign.NAME_ABOVE_NUMBERS] or _are_numbered(cells):
+        return False
+    is_mostly_numbers = 2 * len(numbers) >= sum(bool(cell.strip()) for cell in cells)
+    return (is_mostly_numbers and not are_headings and _are_measured(numbers)) or signs[_Sign.VALUE] > signs[_Sign.NAME]
 
 
 def holds_names(cells: Sequence[str], below: Rows) -> bool:
@@ -54,16 +53,22 @@ def holds_names(cells: Sequence[str], below: Rows) -> bool:
 
 
 def _are_measured(numbers: Sequence[float]) -> bool:
-    """Whether numbers cannot be names, which rise, and are whole unless they are many, such as wavelengths."""
     are_rising = all(before < after for before, after in itertools.pairwise(numbers))
-    return not are_rising or (len(numbers) < 8 and not all(number.is_integer() for number in numbers))
+    return not are_rising or not all(number.is_integer() for number in numbers)
+
+
+def _are_numbered(cells: Sequence[str]) -> bool:
+    """Whether a row has a series such as `dx1`, `dx2`, which looks like the codes below it."""
+    return any(_FIRST_OF_SERIES.fullmatch(one) and two == f"{one[:-1]}2" for one, two in itertools.pairwise(cells))
 
 
 def _are_headings(numbers: Sequence[float]) -> bool:
-    """Whether numbers are a series that heads columns: years, or places counted from 0 or 1, or even steps."""
+    """Whether numbers are a series that heads columns, up or down: years, even steps, or many, as wavelengths are."""
     steps = {after - before for before, after in itertools.pairwise(numbers)}
-    if any(step <= 0 for step in steps):
+    if not (all(step > 0 for step in steps) or all(step < 0 for step in steps)):
         return False
+    if not all(number.is_integer() for number in numbers):
+        return len(numbers) >= 8
     is_even = len(steps) == 1 and (len(numbers) > 2 or steps == {1})
     are_years = len(numbers) > 1 and all(1900 <= number <= 2100 for number in numbers)
     return is_even or are_years or len(numbers) >= 8 or numbers == [0]

@@ -182,3 +182,11 @@ def test_a_prefix_is_read_by_one_who_may_not_list_the_folders_above_it(each_buck
     proxy.fail(above, 503)
     with pytest.raises(StorageError):
         read(f"{each_bucket.uri}/in")
+
+
+def test_folders_that_only_have_a_table_formats_names_are_no_table(save, read, tmp_path):
+    for name in ("snapshot/a.txt", "manifest/a.txt", "schema/loans.json", "metadata/loans.json"):
+        save("{}", name)
+    (tmp_path / "run=3").mkdir()
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "run=3/loans.parquet")
+    assert read(tmp_path / "run=3").values == {"x": [1]}

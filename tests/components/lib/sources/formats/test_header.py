@@ -135,6 +135,10 @@ def test_a_first_row_that_is_like_the_others_is_not_taken_for_the_header(text, t
         "country,1990,2005,2010\nChad,2000,1500,900\nPeru,10,3000,4000\nMali,1800,2500,70\n",
         "0,1,2\n1,0,2\n0,1,1\n2,2,0\n",
         "0\n1\n0\n2\n",
+        "country,2021,2020,2019\nChad,2000,1500,900\nPeru,10,3000,4000\nMali,1800,2500,70\n",
+        "id,0.1,0.5,0.9\n1,0.2,0.4,0.8\n2,0.1,0.6,0.7\n3,0.3,0.5,0.9\n",
+        "user,318,296,593\n1,4,5,3\n2,2,1,5\n3,3,4,4\n",
+        "dx1,dx2\nV57,I10\nE878,J45\nI10,V57\n",
         "q1,q2\n1,2\n3,4\n5,6\n",
         "name,2024\nAnn,5\nBo,7\nCy,6\n",
         "text,spam\nWin a prize,spam\nOn my way,ham\nCall me,ham\n",
@@ -147,6 +151,13 @@ def test_a_first_row_that_is_like_the_others_is_not_taken_for_the_header(text, t
 def test_a_header_that_resembles_data_is_still_the_header(text, table, read):
     names = [name or "column_2" for name in text.splitlines()[0].split(",")]
     assert list(read(table(text)).values) == names
+
+
+def test_a_row_that_names_the_label_is_the_header(table, run_ingest):
+    path = table("male,smoker\nmale,no\nfemale,smoker\nmale,no\n")
+    assert run_ingest(path, label=["smoker"]).column("male") == ["male", "female", "male"]
+    with pytest.raises(DataError, match="seems to have no header"):
+        run_ingest(table("1,0\n3,1\n2,0\n4,1\n"), label=["0"])
 
 
 @pytest.mark.parametrize(
