@@ -95,17 +95,17 @@ def parse_batch(
 
 def _parse_stacked(batch: Batch, group: FileGroup) -> dict[str, pa.Array]:
     """Parse short columns of one form many at a time. A stack that has an invalid cell is left out."""
-    columns, forms = {}, {}
+    parsers, columns, forms = {}, {}, {}
     for parser in group.parsers:
-        feature = parser.feature
-        column = group.column_of.get(feature.name, "")
-        if not feature.shape and column in batch.columns and column not in batch.wrapped:
-            columns[feature.name] = parser, (values := batch.columns[column]), (is_raw := column in batch.raw)
-            forms[feature.name] = parser.form, values.type, is_raw
+        name = parser.feature.name
+        column = group.column_of.get(name, "")
+        if not parser.feature.shape and column in batch.columns and column not in batch.wrapped:
+            parsers[name], columns[name] = parser, batch.columns[column]
+            forms[name] = parser.form, arrow.type_key(columns[name].type), column in batch.raw
     parsed, rows = {}, len(batch.rows)
     for names in arrow.blocks(forms, rows):
-        parser, _, is_raw = columns[names[0]]
-        stack = pa.concat_arrays([columns[name][1] for name in names])
+        parser, is_raw = parsers[names[0]], group.column_of[names[0]] in batch.raw
+        stack = pa.concat_arrays([columns[name] for name in names])
         values, invalid = parser.parse(stack, is_raw=is_raw, is_wrapped=False, check_lengths=True)
         if not invalid:
             parsed.update({name: values.slice(number * rows, rows) for number, name in enumerate(names)})

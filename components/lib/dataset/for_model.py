@@ -95,7 +95,7 @@ class TrainedPlanner(Planner):
 
     def _objects_for_values(self, batch: Batch, column_of: Mapping[str, str]) -> list[BadRow]:
         """Find the rows like `{"temp": {"a": 1}}`, which give a column `temp.a` and would leave `temp` missing."""
-        found = {}
+        found: dict[tuple[int, str], BadRow] = {}
         for column in batch.columns.keys() - column_of.values() - self.trained_columns:
             for name in self.features.keys() & set(objects_around(column)):
                 is_object = is_present(batch.columns[column])

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from shapeline.components.lib.artifacts.manifest import stored_shape
 from shapeline.components.lib.columns.names import nfc
 from shapeline.components.lib.columns.values import in_either_width, text_markers
-from shapeline.components.lib.core.arrow import whole
+from shapeline.components.lib.core.arrow import type_key, whole
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.frameworks import tf
@@ -146,9 +146,9 @@ def from_arrow(feature: Feature, column: pa.ChunkedArray | pa.Array) -> np.ndarr
 def _stacked_from_arrow(features: Sequence[Feature], columns: Sequence[pa.Array]) -> np.ndarray:
     """Convert scalar features of one raw dtype to [features, rows], and those of one Arrow type at once."""
     stack = np.empty((len(columns), len(columns[0])), _numpy_dtype(features[0]))
-    by_type: dict[pa.DataType, list[int]] = defaultdict(list)
+    by_type: dict[Hashable, list[int]] = defaultdict(list)
     for position, column in enumerate(columns):
-        by_type[column.type].append(position)
+        by_type[type_key(column.type)].append(position)
     for positions in by_type.values():
         joined = pa.concat_arrays([columns[position] for position in positions])
         stack[positions] = from_arrow(features[positions[0]], joined).reshape(len(positions), stack.shape[1])

@@ -119,7 +119,7 @@ def _nan_as_none(values: Sequence[Any]) -> list[Any]:
     ]
 
 
-def _fields_of_list(name: str, objects: Sequence[Any]) -> dict[str, Any]:
+def _fields_of_list(name: str, objects: object) -> dict[str, Any]:
     batch = Batch({}, np.array([1]))
     add_values(batch, name, [objects])
     return {path: column[0].as_py() for path, column in batch.columns.items()}

@@ -68,7 +68,7 @@ class FrameSource(Reader, Source):
             columns, bad_rows = dict(zip(names, arrays, strict=True)), []
             rows = _count_rows(columns) if isinstance(data, Mapping) else len(data)
             if rows and not columns:
-                raise DataError("The data has no columns.", expected=listed(finder.features), fix="add them")
+                raise DataError("The data has no columns.", expected=listed(list(finder.features)), fix="add them")
         feature_of = {column: name for name, column in match_names(finder.features, columns).items()}
         converted = dict.fromkeys(columns.keys() - feature_of.keys() - finder.fields_of.keys(), pa.nulls(rows))
         converted |= _convert_stacked({name: columns[name] for name in feature_of}, rows)
@@ -102,9 +102,10 @@ def _holds_objects(column: Any) -> bool:
 
 def _frame_columns(frame: "pd.DataFrame") -> tuple[list[str], list[Any]]:
     """Take short columns of one dtype out together, since making a Series costs more than reading a few rows."""
-    dtypes = {at: each for at, each in enumerate(frame.dtypes.tolist()) if each in _FRAME_DTYPES}
+    dtypes = {str(at): each for at, each in enumerate(frame.dtypes.tolist()) if each in _FRAME_DTYPES}
     arrays: dict[int, Any] = {}
-    for positions in arrow.blocks(dtypes, len(frame)):
+    for keys in arrow.blocks(dtypes, len(frame)):
+        positions = list(map(int, keys))
         block = frame.take(positions, axis=1).to_numpy().T
         arrays.update(zip(positions, _python_values(block) if block.dtype == object else block, strict=True))
     for at in set(range(frame.shape[1])) - arrays.keys():

@@ -142,7 +142,8 @@ class LeafwiseForest(NamedTuple):
         leaf_nodes, leaves = np.full(is_filled.shape, len(nodes), np.int32), np.zeros(is_filled.shape, np.float32)
         leaf_nodes[is_filled], leaves[is_filled] = np.argsort(order)[is_leaf], records["value"][is_leaf]
         columns, thresholds = distinct[:, 0].astype(np.int32), distinct[:, 1].astype(np.float32)
-        return cls(columns, thresholds, nodes.astype(np.int32), leaf_nodes, leaves[..., None], np.float32([bias]))
+        biases = np.array([bias], np.float32)
+        return cls(columns, thresholds, nodes.astype(np.int32), leaf_nodes, leaves[..., None], biases)
 
 
 class LeafwiseModule(tf.Module):

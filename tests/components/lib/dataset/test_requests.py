@@ -55,6 +55,11 @@ def test_a_row_that_lacks_a_key_or_holds_an_object_is_refused_whatever_is_beside
     assert f"row {len(before) + 1}" in str(raised.value)
 
 
+def test_a_frame_of_empty_rows_is_refused_too():
+    with pytest.raises(DataError, match=r"(?s)no columns.*'temp', 'wind'"):
+        READER.table(pd.DataFrame([{}]))
+
+
 @pytest.mark.parametrize("form", [pd.DataFrame, lambda rows: pd.DataFrame(rows).to_dict("list")])
 def test_an_object_among_the_numbers_of_a_column_is_refused(form):
     with pytest.raises(DataError, match="an object at the data, row 2"):
