@@ -11,7 +11,7 @@ from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.sources.options import DataOptions, ReadOptions
-from shapeline.components.lib.sources.paths import resolve, root_of
+from shapeline.components.lib.sources.paths import delta_table, resolve, root_of
 from shapeline.components.lib.sources.registry import open_source
 
 from .model import Spec
@@ -23,8 +23,8 @@ def named_images(spec: Spec, name: str) -> list[tuple[str, Location]]:
         return []
     card = _scoring_model(spec) if name == "predict_data" else None
     columns = _image_columns(spec, card)
-    # The readers are slow to import, and a lone file names images only in declared columns.
-    if not columns and root_of(source).is_file():
+    # The readers are slow to import, and a lone file or a Delta table names images only in declared columns.
+    if not columns and (root_of(source).is_file() or delta_table(source)):
         return []
     from shapeline.components.lib.dataset.for_model import options_as_run
     from shapeline.components.lib.sources.images.columns import has_image_suffix, named_files
