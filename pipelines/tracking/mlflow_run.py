@@ -1,6 +1,7 @@
 """One run on an MLflow tracking server, and the registry beside it."""
 
 import datetime
+import itertools
 import json
 import re
 import textwrap
@@ -10,7 +11,7 @@ from typing import Any, Self
 
 import yaml
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, LifecycleStage, Metric, Param, Run, RunTag
 
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.storage import Location
@@ -30,23 +31,21 @@ class MlflowRun:
     client: MlflowClient
     job: TrackedJob
     run: Run
+    is_new: bool
+    """False if an earlier task of a cluster's run has created it."""
 
     @classmethod
     def open(cls, job: TrackedJob, key: str, started: float, title: str = "") -> Self:
-        """Find the run that has this key, or else create it with the job's settings."""
+        """Find the run that has this key, or else create it."""
         client = MlflowClient(tracking_uri=job.options.mlflow, registry_uri=job.options.mlflow)
         experiment = _experiment_id(client, job.options.experiment or job.name)
         if found := client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{key}'", max_results=1):
-            return cls(client, job, found[0])
+            return cls(client, job, found[0], is_new=False)
         tags = {_KEY_TAG: key, "shapeline.runner": job.runner}
         if git := job.origin.git:
             tags |= {"mlflow.source.git.commit": git.commit, "mlflow.source.git.dirty": str(git.dirty).lower()}
         title = title or f"{job.name} {datetime.datetime.fromtimestamp(started, datetime.UTC):%Y-%m-%d %H:%M:%S}"
-        created = cls(client, job, client.create_run(experiment, int(started * 1000), tags, title))
-        if job.origin.spec:
-            client.log_batch(created.id, params=_params(job.origin.spec))
-            created.log_json("lineage.json", job.origin.model_dump(mode="json"))
-        return created
+        return cls(client, job, client.create_run(experiment, int(started * 1000), tags, title), is_new=True)
 
     @property
     def id(self) -> str:
@@ -55,6 +54,9 @@ class MlflowRun:
     @property
     def page(self) -> str:
         return f"{self.job.options.mlflow}/#/experiments/{self.run.info.experiment_id}/runs/{self.id}"
+
+    def log_spec(self, spec: dict[str, Any]) -> None:
+        self.client.log_batch(self.id, params=_params(spec))
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
         # MLflow keeps once what is logged twice for one time, as two of a cluster's tasks may do.
@@ -108,8 +110,13 @@ class MlflowRun:
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
-    found = client.get_experiment_by_name(name)
-    return found.experiment_id if found else client.create_experiment(name)
+    """A deleted experiment takes no runs but keeps its name, so the runs go on under that name and a number."""
+    free_name, numbers = name, itertools.count(2)
+    while found := client.get_experiment_by_name(free_name):
+        if found.lifecycle_stage == LifecycleStage.ACTIVE:
+            return found.experiment_id
+        free_name = f"{name} ({next(numbers)})"
+    return client.create_experiment(free_name)
 
 
 def _params(spec: dict[str, Any]) -> list[Param]:

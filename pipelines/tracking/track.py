@@ -78,8 +78,10 @@ def track_rollback(folder: Location, number: int) -> None:
         from .mlflow_run import MlflowRun
 
         run = MlflowRun.open(job, uuid.uuid4().hex, time.time(), f"Rollback to version {number}")
-        run.register(version)
-        run.end("FINISHED")
+        try:
+            run.register(version)
+        finally:
+            run.end("FINISHED")
 
 
 @contextmanager
@@ -102,7 +104,7 @@ def _logged_afterwards(
 
                 run = MlflowRun.open(job, key, started)
                 try:
-                    log_results(run, artifacts, job.origin)
+                    log_results(run, artifacts)
                 finally:
                     if status:
                         run.end(status, failure)
@@ -112,7 +114,8 @@ def _logged_afterwards(
 @contextmanager
 def _errors_as_warnings(job: TrackedJob, subject: str, consequence: str) -> Iterator[None]:
     with process_state_restored():
-        os.environ.update(_CLIENT_DEFAULTS | dict(os.environ))
+        for name, value in _CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
         try:
             yield
         except Exception as error:
@@ -120,7 +123,7 @@ def _errors_as_warnings(job: TrackedJob, subject: str, consequence: str) -> Iter
                 explain(
                     f"{subject} could not be logged to MLflow at {job.options.mlflow}; {consequence}.",
                     found=_cause(error),
-                    fix="check the server, and the MLFLOW_TRACKING_ variables that hold its credentials",
+                    fix="check the server, its artifact store, and the MLFLOW_TRACKING_ variables for its credentials",
                 )
             )
 

@@ -20,7 +20,10 @@ def run_tracked(shapeline, finished, tracker):
     )
 
 
-def test_a_run_logs_its_settings_metrics_leaderboard_lineage_and_report(run_tracked, finished, tracker):
+def test_a_run_logs_its_settings_metrics_leaderboard_lineage_and_report(
+    run_tracked, finished, tracker, closed_port, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{closed_port}")
     ended = run_tracked("features.sex.on_anomaly=warn", "kubeflow.env.TOKEN=very-secret")
 
     [run] = tracker.runs()
@@ -85,6 +88,25 @@ def test_a_run_whose_data_is_gone_is_logged_without_last_weeks_results(run_track
     [run] = tracker.runs()
     assert run.info.status == "FAILED" and "train.csv" in run.data.tags["mlflow.note.content"]
     assert not run.data.metrics and names_in(tracker.files(run)) == {"lineage.json"}
+
+
+def test_runs_go_on_beside_an_experiment_that_was_deleted(run_tracked, tracker):
+    tracker.client.delete_experiment(tracker.client.create_experiment(tracker.name))
+
+    assert run_tracked().status == run_tracked().status == 0
+
+    assert [run.info.status for run in tracker.runs(" (2)")] == ["FINISHED"] * 2
+
+
+def test_a_run_has_its_metrics_and_ends_though_the_artifact_store_is_out_of_reach(run_tracked, finished, tracker):
+    tracker.client.create_experiment(tracker.name, artifact_location=str(finished.folder / "train.csv/artifacts"))
+
+    ended = run_tracked()
+
+    [run] = tracker.runs()
+    assert ended.status == 0 and "Not a directory" in ended.stderr
+    assert run.info.status == "FINISHED" and run.data.params["train.epochs"] == "10"
+    assert {"test_accuracy", "search_loss", "train_rows"} <= run.data.metrics.keys()
 
 
 def test_an_interrupted_run_is_logged_as_killed(finished, tracker, monkeypatch):
