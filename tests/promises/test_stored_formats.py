@@ -42,6 +42,14 @@ def test_a_version_2_model_predicts_what_it_did_by_the_conventions_that_it_holds
         pd.testing.assert_frame_equal(model.predict(rows), expected, atol=1e-5, check_dtype=False)
 
 
+def test_a_version_2_model_still_reads_only_the_start_of_a_long_list(tmp_path):
+    """It is a linear model of the n-grams in 300 random lists of words."""
+    with tarfile.open(Path(__file__).with_name("version_2_lists.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    predicted = load_model(tmp_path).predict([{"words": ["the"] * 1100 + ["good", "fine"] * 200}])
+    assert predicted["probability_1"][0] == pytest.approx(0.85658, abs=1e-5)
+
+
 def test_version_2_records_open():
     codes = [row["code"].numpy() for row in load_dataset(VERSION_2 / "records", "test")]
     assert (len(codes), set(codes)) == (11, {b"007", b"010"})

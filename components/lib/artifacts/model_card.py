@@ -130,6 +130,8 @@ class ModelCard(Stored):
     devices: DeviceReport
     keeps_conventions: bool = Field(default=True, exclude_if=lambda value: value)
     """Whether it says how to read new rows. Otherwise each file's own conventions are inferred."""
+    reads_whole_lists: bool = Field(default=True, exclude_if=lambda value: value)
+    """Otherwise it was trained and judged on the start of each long list."""
     has_tilted_probabilities: bool = Field(default=False, exclude_if=lambda value: not value)
     """Whether the class weights were in its loss, and so in its probabilities and `target_mean`."""
 

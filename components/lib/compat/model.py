@@ -1,9 +1,12 @@
 """Model folders of earlier releases: model.json in format versions 1 and 2, and their SavedModels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
+
+_LONGEST_LIST = 1024
 
 
 def from_version_1(card: dict[str, Any]) -> dict[str, Any]:
@@ -16,8 +19,17 @@ def from_version_1(card: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_version_2(card: dict[str, Any]) -> dict[str, Any]:
-    """Its class weights were in the loss."""
-    return card | {"has_tilted_probabilities": bool(card.get("class_weights"))}
+    """Its class weights were in the loss, and its lists were cut."""
+    return card | {"has_tilted_probabilities": bool(card.get("class_weights")), "reads_whole_lists": False}
+
+
+def with_lists_cut(features: Sequence[Feature], raw: Mapping[str, Any]) -> dict[str, Any]:
+    """Cut lists of varying length, as those releases did before they called the SavedModel."""
+    return dict(raw) | {
+        each.name: raw[each.name][(slice(None), *(slice(size or _LONGEST_LIST) for size in each.shape))]
+        for each in features
+        if each.is_ragged and each.kind != "image"
+    }
 
 
 def add_missing_functions(saved: Any, unpack: Callable[[Any], Mapping[str, Any]], decide: Callable[..., Any]) -> None:

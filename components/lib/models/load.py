@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.run_parts import find_run_part
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
-from shapeline.components.lib.compat.model import add_missing_functions
+from shapeline.components.lib.compat.model import add_missing_functions, with_lists_cut
 from shapeline.components.lib.core.errors import DataError, SpecError, suggestion
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
@@ -123,6 +123,8 @@ class TrainedModel:
 
     def _score_batch(self, rows: pa.Table, embeddings: EmbeddingCache | None) -> _Scores:
         packed = self._inputs.from_arrow(rows)
+        if self._ragged and not self.card.reads_whole_lists:
+            packed = self._inputs.pack(with_lists_cut(self._ragged, self._inputs.unpack(packed)))
         if not embeddings:
             return self._score_packed(packed)
         raw = dict(self._inputs.unpack(packed))
