@@ -28,7 +28,6 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.faults import Fault, merge_faults
 from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.core.user_source import columns_named_in
 from shapeline.components.lib.dataset.convert import (
     Converted,
     columns_with_long_integers,
@@ -109,21 +108,17 @@ def _declared_features(settings: IngestSettings, curated_schema: str) -> dict[st
         declared = read_declared(Location(curated_schema))
     for name, feature in settings.features.items():
         declared[name] = declared.get(name, feature).model_copy(update=feature.model_dump(exclude_none=True))
-    if (time := settings.split.time) in declared and declared[time].kind == "ignore":
-        # The model will not read it, but its dates must still be parsed.
-        declared[time] = declared[time].model_copy(update={"kind": None})
     for name, feature in declared.items():
+        if feature.kind == "ignore" and _may_be_read(name, settings):
+            declared[name] = feature.model_copy(update={"kind": None})
         limits.check_shape(name, feature.shape or (), SpecError)
     return declared
 
 
-def _parsed_for_transform(
-    declared: Mapping[str, FeatureSettings], transform: str | None
-) -> Mapping[str, FeatureSettings]:
-    """Have the ignored columns that a transform names parsed as inputs are. It cannot be traced until they are."""
-    ignored = [name for name, feature in declared.items() if feature.kind == "ignore"]
-    named = columns_named_in(transform, ignored) if transform else []
-    return {**declared, **{name: declared[name].model_copy(update={"kind": None}) for name in named}}
+def _may_be_read(name: str, settings: IngestSettings) -> bool:
+    """Whether an ignored column is parsed, and tells rows apart, as any other does. A transform may read any column."""
+    is_kept_as_text = settings.features.get(name, FeatureSettings()).dtype == "string"
+    return name == settings.split.time or (settings.transform is not None and not is_kept_as_text)
 
 
 def _open(
@@ -131,9 +126,8 @@ def _open(
 ) -> Dataset:
     images = [name for name, feature in declared.items() if feature.kind == "image"]
     options = ReadOptions.of(settings, image_columns=images, declared_columns=settings.features, label=settings.label)
-    to_parse = _parsed_for_transform(declared, settings.transform)
     others = [name for name in (settings.id, settings.split.key, settings.split.time) if name]
-    planner = InferencePlanner(options, to_parse, _is_classification(settings) is True, others)
+    planner = InferencePlanner(options, declared, _is_classification(settings) is True, others)
     (table / TableIndex.file_name).remove()
     on_workers = functools.partial(map_pieces, scratch=table / _STAGING, settings=settings.beam)
     dataset = open_dataset([open_source(each, options) for each in locations], planner, on_workers, table / _STAGING)

@@ -16,6 +16,11 @@ _FLOAT32_DIGITS = 7
 _EXACT_POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(23)])
 
 
+def tensors_of(column: Column) -> list[tf.Tensor]:
+    """List a column's tensors in the traced graph. One that was made outside the function is no part of it."""
+    return [each for each in tf.nest.flatten(column, expand_composites=True) if tf.is_symbolic_tensor(each)]
+
+
 def why_unavailable(feature: Feature) -> str:
     """Say why the function cannot have a column, if it cannot."""
     if feature.encoded_image:

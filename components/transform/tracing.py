@@ -14,20 +14,17 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import cause_of
 from shapeline.components.lib.core.process import import_quietly
 from shapeline.components.lib.core.user_code import code_digest
-from shapeline.components.lib.features.derived import is_blank
 from shapeline.components.lib.features.raw import raw_spec
 
 from .arguments import Column, argument, argument_spec, why_unavailable
-from .dependencies import DependencyGraph
+from .blanks import MissingRows
+from .origins import Origin, Origins
 from .user_function import UserFunction
 
 # A graph does not keep its lookup tables, so they are noted as they are made. The list lasts as long as the process,
 # since the user's module is run only once in it.
 _resource = import_quietly("tensorflow.python.trackable.resource")
 _TABLES = _resource.ResourceTracker()
-
-_ZEROS = "0" * 32
-"""Long enough for tf.strings.substr to take a code apart."""
 
 
 def _placeholder(feature: Feature) -> Column:
@@ -41,19 +38,8 @@ def _placeholder(feature: Feature) -> Column:
     return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
 
-def _missing_rows(column: Column) -> tf.Tensor:
-    return tf.reduce_all(is_blank(column), axis=list(range(1, len(column.shape))))
-
-
-def _without_blanks(column: Column) -> Column:
-    """Put zeros in a column of single values, as a blank would fail tf.strings.to_number, or tf.gather as an index."""
-    if len(column.shape) > 1:
-        return column
-    return tf.where(is_blank(column), tf.constant(_ZEROS if column.dtype == tf.string else 0, column.dtype), column)
-
-
-def _as_raw(column: Column, needed: Sequence[Column]) -> tf.Tensor:
-    """Give dense float64 or UTF-8 text, which is blank in the rows that lack a needed column."""
+def _as_raw(column: Column, missing_rows: tf.Tensor | None) -> tf.Tensor:
+    """Give dense float64 or UTF-8 text, which is blank in the missing rows."""
     is_text = column.dtype == tf.string
     blank = tf.constant("" if is_text else np.nan, tf.string if is_text else tf.float64)
     values = tf.strings.unicode_transcode(column, "UTF-8", "UTF-8") if is_text else tf.cast(column, tf.float64)
@@ -62,9 +48,8 @@ def _as_raw(column: Column, needed: Sequence[Column]) -> tf.Tensor:
     elif column.shape[1:] == [1]:
         values = values[:, 0]
     shape = values.shape
-    # A list that is missing is an empty list, which has a length and a sum.
-    for source in (each for each in needed if not isinstance(each, tf.RaggedTensor)):
-        values = tf.where(tf.reshape(_missing_rows(source), [-1] + [1] * (len(shape) - 1)), blank, values)
+    if missing_rows is not None:
+        values = tf.where(tf.reshape(missing_rows, [-1] + [1] * (len(shape) - 1)), blank, values)
     return tf.ensure_shape(values, shape)
 
 
@@ -86,26 +71,20 @@ class Tracer:
         self._features = [each for each in features if each.name not in self._unavailable]
         self.reads: list[Feature] = []
         self.derived: list[Feature] = []
-        self._filled: set[str] = set()
-        """The columns whose blanks make everything blank that is computed from them."""
 
     def _derive(self, raw: list[tf.Tensor]) -> list[tf.Tensor]:
         given = {each.name: argument(each, values) for each, values in zip(self.reads, raw, strict=True)}
         columns = {each.name: given[each.name] if each.name in given else _placeholder(each) for each in self._features}
-        arguments = columns | {name: _without_blanks(columns[name]) for name in sorted(self._filled)}
-        new = self.function(arguments, self._unavailable)
-        graph = DependencyGraph(tf.compat.v1.get_default_graph(), arguments)
-        self.derived = [self._describe(name, column, graph.of(column).sources) for name, column in new.items()]
-        used = [graph.of(column) for column in new.values()]
-        passed_on = {name for each in used for name in each.sources - each.missing_with}
-        self._filled = {name for each in used for name in each.missing_with} - passed_on
-        return [
-            _as_raw(column, [columns[name] for name in sorted(each.missing_with)])
-            for column, each in zip(new.values(), used, strict=True)
-        ]
+        graph = tf.compat.v1.get_default_graph()
+        earlier = len(graph.get_operations())
+        new = self.function(columns, self._unavailable)
+        origins = Origins(graph, columns, self._digest)
+        self.derived = [self._describe(name, column, origins.of(column)) for name, column in new.items()]
+        missing_rows = MissingRows(graph.get_operations()[earlier:], columns.values())
+        return [_as_raw(column, missing_rows.of(column)) for column in new.values()]
 
-    def _describe(self, name: str, column: Column, sources: frozenset[str]) -> Feature:
-        place = self.function.place_of_column(column)
+    def _describe(self, name: str, column: Column, origin: Origin) -> Feature:
+        place, sources = self.function.place_of_column(column), origin.sources
         if not sources:
             raise ModelError(
                 f"{self.function.title} returns {name!r}, which is not computed from the columns.",
@@ -122,7 +101,7 @@ class Tracer:
         shape = tuple(column.shape.as_list()[1:])
         if isinstance(column, tf.RaggedTensor):
             shape = (None, *shape[1:])
-        derivation = Derivation(sources=tuple(sorted(sources)), place=place, digest=self._digest)
+        derivation = Derivation(sources=tuple(sorted(sources)), place=place, digest=origin.digest)
         shape = () if shape == (1,) else shape
         return Feature(name=name, dtype=dtype, shape=shape, kind=kind_of_dtype(dtype), derived=derivation)
 

@@ -10,10 +10,10 @@ from shapeline.components.lib.core.contract import format_shape
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.user_code import code_files, load_function, split_reference
-from shapeline.components.lib.core.user_source import clock_reading
 from shapeline.components.lib.core.wording import shorten
 
-from .arguments import Column, Columns
+from .arguments import Column, Columns, tensors_of
+from .clock import clock_reading
 
 _ONE_ANSWER = "The same row would get another prediction each time"
 _AS_A_COLUMN = "put the time that matters, such as that of the application, in a column"
@@ -62,7 +62,7 @@ class UserFunction:
         return self._place_among(operation.traceback) or self._files[0]
 
     def place_of_column(self, column: Column) -> str:
-        return self.place_of(tf.nest.flatten(column, expand_composites=True)[0].op)
+        return self.place_of(tensors_of(column)[0].op)
 
     def __call__(self, columns: dict[str, Column], unavailable: dict[str, str]) -> dict[str, Column]:
         """Give the new columns. The raw ones may be returned too, unchanged."""
@@ -111,7 +111,7 @@ class UserFunction:
     def _check_column(self, name: object, value: object, taken: list[str]) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ModelError(f"{self.title} returns a column named {name!r}.", fix="name each column with a string")
-        if not isinstance(value, Column) or not tf.is_symbolic_tensor(tf.nest.flatten(value, True)[0]):
+        if not isinstance(value, Column) or not tensors_of(value):
             raise ModelError(
                 f"{self.title} returns {name!r}, which is not computed from the columns.",
                 expected="a tensor with a value for each row",

@@ -33,7 +33,7 @@ def check_drift(
 
 
 def _without_redefined(history: History, contract: Contract) -> History:
-    """Forget the columns that other code derives now, or none does. That they differ says nothing of the data."""
+    """Forget the columns that are now derived in another way, or not at all. A change in them is not the data's."""
     digests = {each.name: each.derived.digest for each in contract.features if each.derived}
     same = {name: own for name, own in history.features.items() if own.transform_digest == digests.get(name, "")}
     pairs = [pair for pair in history.ordered_pairs if set(pair) <= same.keys()]

@@ -88,7 +88,7 @@ class FeatureHistory(BaseModel):
     is_anonymous: bool = False
     """Whether its values were left out, as those of free text and of people's ids are."""
     transform_digest: str = Field(default="", exclude_if=lambda value: not value)
-    """For a derived column: a hash of the code that computed it."""
+    """For a derived column: a hash of how it was computed."""
     is_nfc: bool = True
     """Whether its text was normalised first, as a model's is. An older release's model tells Unicode forms apart."""
     signals: dict[str, DescriptorHistory]

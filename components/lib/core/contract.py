@@ -49,7 +49,7 @@ class Derivation(BaseModel):
     place: str
     """Where, as in `features.py, line 12`."""
     digest: str
-    """A hash of the transform's code."""
+    """A hash of how it is computed."""
 
 
 class Feature(BaseModel):

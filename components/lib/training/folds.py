@@ -49,7 +49,7 @@ def read_codes(records: Location, splits: Sequence[str]) -> tuple[RowIdentity, I
     identity = RowIdentity.infer(
         contract.raw_features,
         first[:ROWS_TO_CHOOSE_COLUMNS],
-        {feature.name: feature.kind for feature in contract.features},
+        {feature.name: feature.kind for feature in contract.features if not contract.only_feeds_transform(feature)},
         contract.labels,
         id=contract.id,
         key=contract.split_key,

@@ -5,6 +5,7 @@ import math
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -54,49 +55,73 @@ def derive(tmp_path):
     return derive
 
 
-def test_a_missing_input_gives_a_missing_output_of_any_type(derive):
-    found = derive("""return {
-    "ratio": c["debt"] / c["income"],
-    "is_rich": c["income"] > 30,
-    "band": tf.cast(c["debt"] // 20, tf.int32)[:, None],
-    "capped": tf.minimum(c["debt"], 20),
-    "cross": c["town"] + "/" + tf.strings.as_string(c["owner"], precision=0),
-    "both": tf.stack([c["debt"], c["income"]], axis=1),
+def test_blanks_give_what_they_give_in_pandas(derive):
+    found = derive("""debt, income, town = c["debt"], c["income"], c["town"]
+return {
+    "ratio": debt / income,
+    "larger": tf.maximum(debt, income),
+    "is_large": (debt > 20) | (income < 30),
+    "flags": tf.cast(debt > 5, tf.int32) + tf.cast(income > 5, tf.int32),
+    "blanks": sum(tf.cast(tf.math.is_nan(each), tf.int32) for each in (debt, income)),
+    "either": tf.where(debt != debt, income, debt),
+    "place": tf.where(tf.strings.length(town) > 0, town, "nowhere"),
+    "cross": town + "/" + tf.strings.as_string(c["owner"], precision=0),
+    "both": tf.stack([debt, income], axis=1),
 }""")
+    np.testing.assert_array_equal(found.pop("both"), [[10, 40], [30, np.nan], [np.nan, 20]])
     assert found == {
         "ratio": [0.25, None, None],
-        "is_rich": [True, None, False],
-        "band": [0, 1, None],
-        "capped": [10, 20, None],
-        "cross": ["Ayr/1", "Ely/0", None],
-        "both": [[10, 40], None, None],
+        "larger": [40, None, None],
+        "is_large": [False, True, True],
+        "flags": [2, 1, 1],
+        "blanks": [0, 1, 1],
+        "either": [10, 30, 20],
+        "place": ["Ayr", "Ely", "nowhere"],
+        "cross": ["Ayr/1", "Ely/0", "/nan"],
     }
-    assert [derive.features[name].dtype for name in found][:3] == ["float64", "bool", "int64"]
+    assert [derive.features[name].dtype for name in ("ratio", "is_large", "flags")] == ["float64", "bool", "int64"]
     assert derive.features["ratio"].derived.sources == ("debt", "income")
-    assert derive.features["ratio"].derived.place == "features.py, line 6"
+    assert derive.features["ratio"].derived.place == "features.py, line 7"
     read = [name for name, feature in derive.features.items() if feature.transform_reads_as]
     assert read == ["debt", "income", "town", "owner"]
+
+
+def test_an_integer_that_is_made_of_a_blank_is_missing_unless_another_value_is_chosen(derive):
+    assert derive("""debt, income = tf.cast(c["debt"], tf.int32), tf.cast(c["income"], tf.int32)
+is_blank, edges = tf.math.is_nan(c["debt"]), np.array([5.0, 20.0])
+return {
+    "hour": tf.cast(c["opened"], tf.int64) // 3600 % 24,
+    "band": debt[:, None] // 20,
+    "bucket": tf.keras.layers.Discretization([5.0, 20.0])(c["debt"]),
+    "position": tf.searchsorted(edges, c["debt"]),
+    "filled_position": tf.where(is_blank, -1, tf.searchsorted(edges, c["debt"])),
+    "zero_filled": tf.where(is_blank, tf.zeros_like(debt), debt),
+    "chosen": tf.where(c["rate"] < 0.7, income, debt),
+    "quotient": tf.cast(c["debt"] / (c["debt"] - 30), tf.int32),
+}""") == {
+        "hour": [10, 0, None],
+        "band": [0, 1, None],
+        "bucket": [1, 2, None],
+        "position": [1, 2, None],
+        "filled_position": [1, 2, -1],
+        "zero_filled": [10, 30, 0],
+        "chosen": [10, None, 20],
+        "quotient": [0, None, None],
+    }
 
 
 def test_a_blank_does_not_fail_operations_that_cannot_take_one(derive):
     body = """return {
     "name": tf.gather(["no", "yes"], tf.cast(c["flag"], tf.int32)),
+    "no_flag": tf.math.is_nan(c["flag"]),
     "floor": tf.strings.to_number(tf.strings.substr(c["room"], 2, 1)),
+    "door": tf.strings.to_number(tf.strings.split(c["room"], "-").to_tensor(shape=[None, 2])[:, 1]),
 }"""
-    assert derive(body, "flag,room\n1,A-3\n,B-7\n0,\n") == {"name": ["yes", None, "no"], "floor": [3, 7, None]}
-
-
-def test_a_function_that_looks_for_blanks_decides_what_they_give(derive):
-    assert derive("""return {
-    "either": tf.where(tf.math.is_nan(c["debt"]), c["income"], c["debt"]),
-    "no_debt": tf.math.is_nan(c["debt"]) | (c["debt"] == 0),
-    "place": tf.where(c["town"] == "", "nowhere", c["town"]),
-    "chosen": tf.where(c["rate"] > 0.5, c["debt"], c["income"]),
-}""") == {
-        "either": [10, 30, 20],
-        "no_debt": [False, False, True],
-        "place": ["Ayr", "Ely", "nowhere"],
-        "chosen": [10, 30, 20],
+    assert derive(body, "flag,room\n1,A-3\n,B-7\n0,\n") == {
+        "name": ["yes", None, "no"],
+        "no_flag": [False, True, False],
+        "floor": [3, 7, None],
+        "door": [3, 7, None],
     }
 
 
@@ -107,7 +132,7 @@ def test_a_decimal_is_the_one_that_the_file_has(derive):
 
 
 def test_dates_are_seconds_whether_text_timestamps_or_ignored(derive):
-    body = 'return {"seconds": c["closed"] - c["opened"]}'
+    body = 'first, last = (c[name] for name in c if name[-2:] == "ed")\nreturn {"seconds": last - first}'
     ignored = {"opened": {"kind": "ignore"}, "closed": {"kind": "ignore"}}
     assert derive(body) == derive(body, features=ignored) == {"seconds": [86_401, 3_600, None]}
     opened, closed = datetime.datetime(2021, 1, 31, 10), datetime.datetime(2021, 2, 1, 10, 0, 1, 900_000)
@@ -118,6 +143,27 @@ def test_dates_are_seconds_whether_text_timestamps_or_ignored(derive):
     assert derive(body, data) == {"seconds": [86_401, None]}
 
 
+def test_rows_that_differ_only_in_ignored_columns_are_no_copies(tmp_path):
+    rows = [f"{row % 2},{row * 7 % 400},{row % 2}\n" for row in range(400)]
+    (tmp_path / "data.csv").write_text("member,debt,y\n" + "".join(rows * 2))
+    settings = IngestSettings(label=["y"], features={"debt": {"kind": "ignore"}}, transform="features.py:derive")
+    ingest(table := Table(tmp_path / "table"), settings, str(tmp_path / "data.csv"))
+    index = TableIndex.read(table)
+    debts = [index.read_part(table, part)["debt"].unique() for part in index.parts]
+    assert (len(debts), sum(map(len, debts)), index.notes) == (3, 400, [])
+
+
+def test_an_ignored_column_is_parsed_unless_it_is_declared_to_be_text(tmp_path):
+    (tmp_path / "data.csv").write_text("x,seen\n" + "".join(f"{x},2021-03-04\n" for x in range(30)) + "30,never\n")
+
+    def unreadable_rows(name, **declared):
+        settings = IngestSettings(features={"seen": {"kind": "ignore", **declared}}, transform="features.py:derive")
+        ingest(Table(tmp_path / name), settings, str(tmp_path / "data.csv"))
+        return sum(TableIndex.read(Table(tmp_path / name)).unreadable_rows.values())
+
+    assert (unreadable_rows("parsed"), unreadable_rows("text", dtype="string")) == (1, 0)
+
+
 def test_lists_are_ragged_and_whole(derive):
     data = {
         "prices": [[1.0, 2.0], [], None, [1.0] * 3000],
@@ -126,7 +172,8 @@ def test_lists_are_ragged_and_whole(derive):
     }
     body = """return {
     "count": c["prices"].row_lengths(),
-    "total": tf.reduce_sum(c["prices"], axis=1),
+    "total": tf.reduce_sum(tf.cast(c["prices"], tf.int32), axis=1),
+    "sides": tf.reshape(tf.cast(tf.reshape(tf.ones_like(c["point"]), [-1]), tf.int32), [-1, 2]),
     "tokens": tf.strings.split(c["words"]),
     "norm": tf.norm(c["point"], axis=1),
     "first_byte": tf.strings.substr(c["words"], 0, 1),
@@ -134,6 +181,7 @@ def test_lists_are_ragged_and_whole(derive):
     assert derive(body, data) == {
         "count": [2, 0, 0, 3000],
         "total": [3, 0, 0, 3000],
+        "sides": [[1, 1]] * 4,
         "tokens": [["a", "b"], ["c"], [], ["é"]],
         "norm": [5, 10, None, 1],
         "first_byte": ["a", "c", None, "\N{REPLACEMENT CHARACTER}"],
@@ -151,8 +199,8 @@ c["coast"] = {table.format("west")}.lookup(c["town"])
 c["log"] = logged(c) * TWO
 return c"""
     assert derive(body, before=before + "@tf.function\n", label=["y"]) == {
-        "land": ["Scotland", "other", None],
-        "coast": ["west", "other", None],
+        "land": ["Scotland", "other", "other"],
+        "coast": ["west", "other", "other"],
         "log": [pytest.approx(2 * math.log(10)), pytest.approx(2 * math.log(30)), None],
     }
     assert derive.features["log"].derived.sources == ("debt",)
@@ -207,6 +255,20 @@ def test_a_row_that_fails_beyond_the_checked_ones_is_named_without_its_value(der
     with pytest.raises(DataError, match=r"row 502\.\n  found     features.py, line 5: StringToNumber") as raised:
         derive('return {"new": tf.strings.to_number(tf.strings.substr(c["code"], 1, 9))}', {"code": codes})
     assert "secret" not in str(raised.value)
+
+
+def test_an_edit_changes_the_digest_only_of_the_columns_that_it_may_change(derive):
+    def digests(limit, town):
+        table = f'tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["{town}"], [1]), 0)'
+        derive(f"""high, found = c["rate"] > {limit}, {table}.lookup(c["town"])
+return {{"high": high, "found": found, "ratio": c["debt"] / c["income"] / 2}}""")
+        return [derive.features[name].derived.digest for name in ("high", "found", "ratio")]
+
+    assert [old == new for old, new in zip(digests(0.5, "Ayr"), digests(0.6, "Ely"), strict=True)] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_long_integers_are_not_rounded(derive):

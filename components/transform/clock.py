@@ -1,12 +1,11 @@
-"""What can be told of the user's Python by reading it, without running it."""
+"""Finding where the user's Python reads the clock. Tracing would make a constant of that time, and show nothing."""
 
 import ast
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from .user_code import code_files, split_reference
+from shapeline.components.lib.core.user_code import code_files, split_reference
 
-_SHORTEST_PART_OF_A_NAME = 3
 _CLOCKS = ("now", "today", "utcnow", "time", "time_ns")
 
 
@@ -15,14 +14,6 @@ def _modules(reference: str) -> Iterator[tuple[str, ast.Module]]:
         # load_function reports it, with its line.
         with contextlib.suppress(SyntaxError):
             yield file.name, ast.parse(file.read_bytes())
-
-
-def columns_named_in(reference: str, columns: Iterable[str]) -> list[str]:
-    """List the columns whose name is in the code, whole or in part, as `end_time` is in `f"{side}_time"`."""
-    constants = (node for _, module in _modules(reference) for node in ast.walk(module))
-    texts = {node.value for node in constants if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    parts = [text for text in texts if len(text) >= _SHORTEST_PART_OF_A_NAME]
-    return [name for name in columns if name in texts or any(part in name for part in parts)]
 
 
 def _last_name(node: ast.AST) -> str:
