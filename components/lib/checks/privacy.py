@@ -14,11 +14,23 @@ from .history import MIN_VALUE_COUNT
 _FEW_IDS = 50
 
 
+def _is_id(feature: Feature, contract: Contract) -> bool:
+    is_named_id = feature.kind in ("category", "ignore") and is_entity_id(feature)
+    return is_named_id or feature.name in (contract.id, contract.split_key)
+
+
 def is_private(feature: Feature, contract: Contract) -> bool:
     """Whether no value of a column may be repeated, however common it is."""
-    is_id = feature.name in (contract.id, contract.split_key) or (feature.kind == "category" and is_entity_id(feature))
+    if feature.name in contract.labels:
+        return False
     is_ignored = feature.kind == "ignore" or contract.only_feeds_transform(feature)
-    return feature.name not in contract.labels and (is_id or is_ignored or feature.kind == "text")
+    return is_ignored or _is_id(feature, contract) or feature.kind == "text" or _may_copy_private(feature, contract)
+
+
+def _may_copy_private(feature: Feature, contract: Contract) -> bool:
+    """Whether it is derived from an id, or is text that is derived from a private column, as a lower-cased email is."""
+    sources = [each for each in contract.features if each.name in feature.derived.sources] if feature.derived else []
+    return any(_is_id(source, contract) or (feature.is_textual and is_private(source, contract)) for source in sources)
 
 
 def min_count_to_name(feature: Feature, contract: Contract) -> float:

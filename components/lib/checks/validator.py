@@ -13,6 +13,7 @@ from shapeline.components.lib.artifacts.findings import Anomaly, Reason, Shift, 
 from shapeline.components.lib.artifacts.history import FeatureHistory, History, ValueType
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature
+from shapeline.components.lib.core.wording import listed
 from shapeline.components.lib.tasks import task_of
 
 from .descriptors import BLANK, Descriptor, descriptors_of, is_list, value_type
@@ -222,7 +223,9 @@ class Validator:
     def _anomaly(
         self, name: str, descriptor: str, column: ColumnComparison, failure: RuleFailure, subset: Subset
     ) -> Anomaly:
-        is_broken = failure.reason in _FIXES
+        is_broken, fix = failure.reason in _FIXES, _FIXES.get(failure.reason, "")
+        if derived := self._features[name].derived:
+            fix = f"check {listed(derived.sources)}, which it is computed from at {derived.place}"
         return Anomaly(
             feature=name,
             splits=[subset.split],
@@ -230,7 +233,7 @@ class Validator:
             summary=f"{subset.subject(name)} {failure.problem}.",
             expected=failure.expected,
             found=failure.found,
-            fix=fix_or_allow(name, _FIXES[failure.reason]) if is_broken else "",
+            fix=fix_or_allow(name, fix) if is_broken else "",
             reason=failure.reason,
             trend=self._trend(descriptor, column, failure),
         )

@@ -89,7 +89,9 @@ class Preprocessor:
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """By feature: the known categories that another program might reformat, such as "007"."""
         encoders = [*self.table_encoders, *self.tensor_encoders]
-        return {name: tuple(found) for encoder in encoders for name, found in encoder.spellings.items() if found}
+        spellings = {name: tuple(found) for encoder in encoders for name, found in encoder.spellings.items() if found}
+        raw = (feature.name for feature in self.features if not feature.derived)
+        return {name: spellings[name] for name in raw if name in spellings}
 
     def user_inputs(self) -> dict[str, UserInput]:
         """Return what a user's own model gets, by the feature's name."""

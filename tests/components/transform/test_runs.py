@@ -38,6 +38,7 @@ def derive(columns):
     return {
         "shape": columns["length"] / columns["depth"],
         "days": (columns["laid"] - columns["season"]) / 86_400,
+        "isle": tf.strings.lower(columns["island"]),
         "group": COAST.lookup(columns["island"]) + " " + columns["sex"],
     }
 """
@@ -135,36 +136,37 @@ def test_importance_goes_through_the_function_and_slices_name_its_columns(first_
     [evaluation] = (first_week / "out").rglob(Diagnostics.file_name)
     diagnostics = Diagnostics.read(Location(evaluation.parent))
     rises = {each.feature: each.rise for each in diagnostics.importance}
-    assert min(rises["shape"], rises["length"], rises["depth"]) > max(0.05, rises["days"])
-    groups = {each.value for each in diagnostics.slicings[0].slices} - {"(missing)"}
-    assert groups == {"east MALE", "east FEMALE", "west MALE", "west FEMALE"}
+    assert min(rises["length"], rises["depth"]) > 0.05 and max(rises, key=rises.get) == "shape"
+    groups = {each.value for each in diagnostics.slicings[0].slices}
+    assert groups == {f"{coast} {sex}" for coast in ("east", "west") for sex in ("MALE", "FEMALE", "")}
 
 
 def test_a_version_holds_no_value_of_an_ignored_column_that_the_function_reads(first_week, penguins):
     files = [file for file in (first_week / "models" / "1").rglob("*") if file.is_file()]
     secrets = [b"Torgersen", b"Dream", *(day.encode() for day in set(penguins["laid"]))]
     assert [(file.name, secret) for file in files for secret in secrets if secret in file.read_bytes()] == []
+    # The history keeps a copy's values where they are few, as it keeps those of an id.
+    assert [file.name for file in files if b"torgersen" in file.read_bytes()] == ["history.json"]
     history = json.loads((first_week / "models/1/statistics/history.json").read_text())["features"]
     for name in ("length", "laid"):
         assert (history[name]["signals"]["value"]["known"], history[name]["signals"]["value"]["numbers"]) == ([], None)
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        (lambda rows: rows.drop(columns="depth"), "Feature 'depth' is missing from"),
-        (lambda rows: rows.assign(laid=None), "Feature 'laid' is blank"),
-        (lambda rows: rows.assign(length=rows["length"] / 1000), "Feature 'shape'"),
-        (lambda rows: rows.assign(depth=[0, *rows["depth"][1:]]), "Feature 'shape' is infinite in 1 of 64 rows"),
-    ],
-)
-def test_validate_checks_the_ignored_columns_that_the_function_reads(project, penguins, shapeline, change, said):
-    penguins[280:].to_csv("good.csv", index=False)
-    change(penguins[280:]).to_csv("bad.csv", index=False)
-    assert shapeline("validate", "models", "good.csv").status == 0
-    ended = shapeline("validate", "models", "bad.csv")
-    assert ended.status == 3
-    assert said in ended.stderr
+def test_validate_checks_the_ignored_columns_that_the_function_reads(first_week, penguins, shapeline, tmp_path):
+    def validated(rows):
+        rows.to_csv(tmp_path / "new.csv", index=False)
+        return shapeline("validate", first_week / "models", tmp_path / "new.csv")
+
+    good = penguins[280:]
+    assert validated(good).status == 0
+    for bad, said in [
+        (good.drop(columns="depth"), "Feature 'depth' is missing from"),
+        (good.assign(laid=None), "Feature 'laid' is blank"),
+        (good.assign(length=good["length"] / 1000), "check 'depth' and 'length', which it is computed from"),
+        (good.assign(depth=[0, *good["depth"][1:]]), "Feature 'shape' is infinite in 1 of 64 rows"),
+    ]:
+        ended = validated(bad)
+        assert ended.status == 3 and said in ended.stderr
 
 
 def test_an_infinity_is_predicted_as_a_very_large_number_is(model, penguins):

@@ -4,9 +4,12 @@ import csv
 import json
 import os
 
+import pandas as pd
 import pytest
 
 from shapeline.components import load_dataset, load_model
+from shapeline.components.lib.artifacts.profile import Profile
+from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.training.jobs import MemberStore
 from tests.pipelines.kubeflow.launcher import Launcher
 
@@ -82,6 +85,25 @@ def test_a_run_outlives_a_lost_search_and_its_results_come_back(
     assert shapeline("predict", here, local_run.parent / "penguins.csv", "--out", tmp_path / "p.csv").status == 0
     assert fetch("--records").status == 0
     assert len(load_dataset(here / "records")) == len(load_dataset(local_run / "records"))
+
+
+def test_a_transform_and_its_helpers_travel_to_the_pods_and_into_the_model(
+    on_cluster, launcher, spec_file, local_run, tmp_path
+):
+    spec_file.with_name("units.py").write_text("GRAMS = 1000")
+    spec_file.with_name("features.py").write_text(
+        "import units\ndef derive(c):\n    return {'kilograms': c['body_mass_g'] / units.GRAMS}\n"
+    )
+    keys = ("transform=features.py:derive", "features.body_mass_g.kind=ignore", "search.iterations=0")
+
+    waited = on_cluster(*keys, f"push.to={tmp_path}/models")
+
+    assert waited.status == 0 and launcher.states["transform"] == "SUCCEEDED", waited.stderr
+    kilograms = Profile.read(Location(tmp_path / "models/1/statistics")).splits["train"].features["kilograms"]
+    assert kilograms.median == pytest.approx(4.05, abs=0.15)
+    row = pd.read_csv(local_run.parent / "penguins.csv")[:1]
+    light, heavy = load_model(tmp_path / "models/1").logits(pd.concat([row, row.assign(body_mass_g=6000)]))
+    assert light != heavy
 
 
 def test_rejected_data_stops_at_the_gate_with_its_report_and_rows(on_cluster, launcher, fetch, tmp_path):
