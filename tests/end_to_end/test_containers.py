@@ -12,7 +12,7 @@ import docker
 import pytest
 from kfp import local
 
-from shapeline.components import load_model
+from shapeline.components import load_dataset, load_model
 from shapeline.pipelines import load_spec, run
 from shapeline.pipelines.runners.docker import engine, find_image, is_rootless
 from tests.fixtures.databases import files_with_password
@@ -121,6 +121,22 @@ def test_a_container_finds_the_users_code_and_linked_data(in_docker, spec_file, 
     assert ended.status == 2 and "check_model: failed" in ended.stderr and "[64, 32]" in ended.stderr
     check = json.loads((folder / "out" / "run.json").read_text())["steps"][-1]
     assert check["warnings"] == ["UserWarning at models.py, line 4: too wide"]
+
+
+@needs_image
+def test_containers_run_a_transform_with_its_helpers(in_docker, spec_file):
+    folder = spec_file.parent
+    (folder / "units.py").write_text("GRAMS = 1000")
+    (folder / "features.py").write_text(
+        "import tensorflow as tf, units\n"
+        "def derive(c):\n    return {'kilograms': tf.cast(c['body_mass_g'], tf.int32) / units.GRAMS}\n"
+    )
+    keys = ("transform=features.py:derive", "features.body_mass_g.kind=ignore", "search.iterations=0")
+    ended = in_docker(*(f"--set={key}" for key in keys))
+    assert ended.status == 0, ended.stderr
+    [rows] = load_dataset(folder / "out", "train", batch_size=1000)
+    assert (rows["kilograms"] * 1000).numpy().round().tolist() == rows["body_mass_g"].numpy().tolist()
+    assert (folder / "out" / "model" / "transform" / "saved_model.pb").is_file()
 
 
 @needs_image
