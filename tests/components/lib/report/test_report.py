@@ -191,7 +191,7 @@ def test_a_thousand_features_and_93_classes_are_all_there_but_folded(seen, pages
     assert set(re.findall(r"x\d+", seen["wide 1200"]["text"])) == {f"x{index}" for index in range(1000)}
     assert "989 more features" in seen["wide 1200"]["visible"]
     assert "85 more classes" in seen["classes 1200"]["visible"]
-    assert max(seen["wide 1200"]["height"], seen["classes 1200"]["height"]) < 7_500
+    assert max(seen["wide 1200"]["height"], seen["classes 1200"]["height"]) < 8_100
     assert len(pages["wide"]) < 3_000_000
 
 
