@@ -2,13 +2,14 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.artifacts.manifest import ListKind, Manifest
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 
@@ -43,16 +44,16 @@ def serialized_batches(records: Location, manifest: Manifest, split: str, batch_
         yield examples.batch(batch_size).apply(tf.data.experimental.assert_cardinality(batches))
 
 
-def _table(serialized: list[bytes], manifest: Manifest, file: Location) -> pa.Table:
+def _table(serialized: list[bytes], manifest: Manifest, features: Sequence[Feature], file: Location) -> pa.Table:
     with tf.device("CPU:0"):
-        parsed = ParsedKeys(tf.constant(serialized, tf.string), key_dtypes(manifest, manifest.encodings))
+        parsed = ParsedKeys(tf.constant(serialized, tf.string), key_dtypes(manifest, (each.name for each in features)))
 
     def lists_of(key: str) -> FeatureValues:
         kind, counts = _KINDS[parsed.values[key].dtype], np.diff(parsed.splits[key].numpy())
         values = pa.array(parsed.values[key].numpy(), LIST_TYPES[kind])
         return FeatureValues(LIST_FIELDS[kind] * (counts > 0), counts, {kind: values})
 
-    return table_of(lists_of, manifest, f"in {file}")
+    return table_of(lists_of, manifest, features, f"in {file}")
 
 
 def _joined(blocks: Iterator[RecordBlock], min_bytes: int) -> Iterator[list[bytes]]:
@@ -66,12 +67,13 @@ def _joined(blocks: Iterator[RecordBlock], min_bytes: int) -> Iterator[list[byte
         yield serialized
 
 
-def read_tables(records: Location, split: str) -> Iterator[pa.Table]:
+def read_tables(records: Location, split: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """Read a split as feature tables, in order. On a wide table TensorFlow's parser is far faster than our decoder."""
     manifest = Manifest.read(records)
+    features = manifest.contract.features if names is None else list(map(manifest.contract.feature, names))
     min_bytes = min(_MAX_BYTES, _BYTES_PER_FEATURE * len(manifest.encodings))
     for shard in manifest.splits.get(split, ()):
         file = records / shard.path
         verify_shard(shard, file, file)
         for serialized in _joined(read_blocks(file, trusted=True), min_bytes):
-            yield _table(serialized, manifest, file)
+            yield _table(serialized, manifest, features, file)

@@ -1,6 +1,6 @@
 """Decoded Examples to Arrow tables: their flat values are nested into each feature's shape."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -58,13 +58,15 @@ def text_if_possible(strings: pa.Array) -> pa.Array:
 
 def described_table(block: RecordBlock, manifest: Manifest) -> pa.Table:
     """Read records that a manifest describes."""
-    return table_of(Examples(block).lists, manifest, f"in or after {block.place(0)}")
+    return table_of(Examples(block).lists, manifest, manifest.contract.features, f"in or after {block.place(0)}")
 
 
-def table_of(lists_of: Callable[[str], FeatureValues], manifest: Manifest, place: str) -> pa.Table:
+def table_of(
+    lists_of: Callable[[str], FeatureValues], manifest: Manifest, features: Sequence[Feature], place: str
+) -> pa.Table:
     """Make a feature table from what each key holds in some Examples."""
     columns = {}
-    for feature in manifest.contract.features:
+    for feature in features:
         try:
             columns[feature.name] = _described_column(lists_of, feature, manifest.encodings[feature.name])
         except ValueError as error:
