@@ -19,7 +19,8 @@ from .parser import ColumnParser
 from .values import iso_text
 
 _MOST_SPELLINGS = 50_000
-_RETYPABLE = rf"(?i)^\s*(?:{PLAIN}|true|false|{ISO})\s*$"
+_RETYPABLE = rf"(?i)^\s*(?:{PLAIN}|true|false|yes|no|{ISO})\s*$"
+_YES_OR_NO = {"true": "yes", "false": "no"}
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 
 
@@ -36,7 +37,7 @@ def retypable(values: np.ndarray, least: int) -> list[str]:
 
 
 def _meaning(text: str) -> Hashable | None:
-    if text.lower() in ("true", "false"):
+    if text.lower() in ("true", "false", "yes", "no"):
         return text.lower()
     if re.fullmatch(PLAIN, text, re.ASCII):
         return float(text)
@@ -60,7 +61,7 @@ class Spellings:
 
     def of(self, text: str) -> list[str]:
         """List the categories that a value could have been. An integer has kept all of its digits; a float may not."""
-        alike = self._by_meaning.get(_meaning(text), [])
+        alike = self._by_meaning.get(_meaning(text)) or self._by_meaning.get(_YES_OR_NO.get(text.lower()), [])
         return [each for each in alike if Decimal(each) == Decimal(text)] if _INTEGER.fullmatch(text) else alike
 
 
