@@ -66,10 +66,11 @@ class Explanations:
 class Explainer:
     """Explains a model's predictions against a few rows that are typical of `candidates`, a feature table."""
 
-    def __init__(self, model: "TrainedModel", candidates: pa.Table) -> None:
+    def __init__(self, model: "TrainedModel", candidates: pa.Table, positive_class: str | None = None) -> None:
+        """`positive_class` counts for a binary model that has none of its own."""
         if not len(candidates):
             raise SpecError("The background has no rows.", fix="give some rows like those that the model trained on")
-        self._model, self._task = model, task_of(model.card.contract)
+        self._model, self._task, self._positive_class = model, task_of(model.card.contract), positive_class
         features = model.card.features_to_read
         self._schema = pa.schema([(feature.name, arrow_type(feature)) for feature in features])
         drawn = np.random.default_rng(0).permutation(len(candidates))[:_MOST_CANDIDATES]
@@ -118,7 +119,10 @@ class Explainer:
 
     def _usual_output(self) -> int | None:
         """Give None if it depends on the row."""
-        if decision := self._model.card.binary_decision:
+        card = self._model.card
+        if not card.decision and self._positive_class in card.contract.classes:
+            return self._position_of(self._positive_class)
+        if decision := card.binary_decision:
             return self._position_of(decision.positive_class)
         return None if self._task.is_classification else 0
 

@@ -194,7 +194,10 @@ class TrainedModel:
 
     @functools.cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self, parse_background(self.snapshot.background))
+        return self._explainer_against(parse_background(self.snapshot.background))
+
+    def _explainer_against(self, background: pa.Table) -> Explainer:
+        return Explainer(self, background, self.snapshot.positive_class)
 
     def explain(self, data: Any, output: Any = None, background: Any = None) -> Any:
         """Give a DataFrame of each feature's Shapley contribution, and `base`. A row adds up to the model's output.
@@ -204,7 +207,7 @@ class TrainedModel:
         """
         import pandas as pd
 
-        explainer = self.explainer if background is None else Explainer(self, self.reader.table(background))
+        explainer = self.explainer if background is None else self._explainer_against(self.reader.table(background))
         index = data.index if isinstance(data, pd.DataFrame) else None
         return explainer.explain(self.reader.table(data), output).to_frame(index)
 
@@ -212,7 +215,9 @@ class TrainedModel:
 def _load_snapshot(snapshot: Snapshot, member: str | None) -> TrainedModel:
     """Users' pickles name this function."""
     with snapshot.model_folder() as folder:
-        return TrainedModel(folder, member)
+        model = TrainedModel(folder, member)
+    model.snapshot = snapshot
+    return model
 
 
 def load_model(path: str | os.PathLike[str] | Location, member: str | None = None) -> TrainedModel:

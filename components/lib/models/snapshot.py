@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.artifacts.versions import GRAPH_FILE
 from shapeline.components.lib.core.storage import Location
@@ -24,6 +25,8 @@ _SAVED_MODEL_PARTS = (GRAPH_FILE, "variables", "assets")
 class Snapshot:
     files: dict[str, bytes] = field(repr=False)
     """By their paths in a run's folder."""
+    positive_class: str | None
+    """That of the model's metrics. Where the spec names none it is the champion's, which model.json does not record."""
 
     @classmethod
     def take(cls, folder: Location, saved_model: Path) -> Self:
@@ -34,7 +37,9 @@ class Snapshot:
         root = Location(saved_model)
         for part in _SAVED_MODEL_PARTS:
             wanted |= {f"{_MODEL}/{SAVED_MODEL}/{file.relative_to(root)}": file for file in (root / part).files()}
-        return cls({path: file.read_bytes() for path, file in wanted.items() if file.is_file()})
+        metrics = Metrics.read_or_none(folder.parent if folder.name == _MODEL else folder)
+        positive_class = metrics.decision.positive_class if metrics and metrics.decision else None
+        return cls({path: file.read_bytes() for path, file in wanted.items() if file.is_file()}, positive_class)
 
     @contextmanager
     def model_folder(self) -> Iterator[Location]:

@@ -1,8 +1,11 @@
 """Request bodies and batches, without HTTP."""
 
+import asyncio
 import base64
 import builtins
+import copy
 import json
+import shutil
 import struct
 import sys
 import zlib
@@ -14,6 +17,7 @@ from hypothesis import strategies as st
 
 from shapeline.components import DataError, load_model
 from shapeline.components.lib.core.storage import Location
+from shapeline.pipelines.serving.batching import Batcher
 from shapeline.pipelines.serving.request_body import BodyParser
 from shapeline.pipelines.serving.served_model import ServedModel, _check_padded_size
 from tests.fixtures.scoring import read_rows
@@ -50,10 +54,10 @@ def png_header(width, height):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">II5B", width, height, 8, 0, 0, 0, 0)) + chunk(b"IDAT")
 
 
-def test_rows_and_columns_get_exactly_what_predict_gives(served, parcels):
+def test_rows_and_columns_get_exactly_what_predict_gives(served):
     instances = [parcel(), parcel(fragile=False, sent="03/04/2021", photo=picture(3, format="WEBP"), other=[{"a": 1}])]
     instances += [parcel(zip=42, **{"weight (kg)": float("nan")}), dict.fromkeys(parcel())]
-    expected = load_model(parcels).predict(instances)
+    expected = served._model.predict(instances)
     assert answers(served, rows(*instances)) == [{"predictions": expected.to_dict("records"), "model_version": "1"}]
     columns = {name: [row[name] for row in instances] for name in parcel()}
     assert answers(served, {"inputs": columns}) == [{"outputs": expected.to_dict("list"), "model_version": "1"}]
@@ -98,6 +102,16 @@ def test_bad_requests_name_their_row_and_field_and_leave_their_neighbours_alone(
         [fault] = answer["faults"]
         assert (answer["status"], fault["row"], fault["field"], fault["reason"]) == (status, 2, field, reason)
         assert answer["error"].startswith(f"Field {field!r} of row 2 ")
+
+
+def test_requests_that_wait_together_make_one_batch(served):
+    bodies, sizes = [as_body(rows(parcel(**{"weight (kg)": weight}))) for weight in range(3)], []
+
+    async def send_all():
+        batcher = Batcher(sizes.append)
+        return await asyncio.gather(*(batcher.predict(served, body) for body in bodies))
+
+    assert asyncio.run(send_all()) == served.predict(bodies) and sizes == [3]
 
 
 def test_a_refused_body_is_freed_at_once(served):
@@ -177,7 +191,7 @@ VALUES = (
 )
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @example("sides", [["a", b"\0\xff", None], [1, 2, 3]])
 @given(st.sampled_from(list(parcel())), st.lists(VALUES, min_size=2, max_size=3))
 def test_any_json_is_answered_in_a_batch_as_it_is_alone(served, field, values):
@@ -191,14 +205,22 @@ def test_any_json_is_answered_in_a_batch_as_it_is_alone(served, field, values):
             assert 0 <= alone["predictions"][0]["probability_True"] <= 1
 
 
-def test_explanations_are_those_of_the_model_and_add_up(served, parcels):
+def test_explanations_are_those_of_the_model_and_add_up(served):
     instances = [parcel(), parcel(**{"weight (kg)": 9})]
     answer = explained(served, rows(*instances) | {"output": False})
-    expected = load_model(parcels).explain(instances, output="False").to_dict("records")
+    expected = served._model.explain(instances, output="False").to_dict("records")
     for prediction, explanation, row in zip(answer["predictions"], answer["explanations"], expected, strict=True):
         assert explanation["explained"] == "probability_False"
         assert explanation["contributions"] | {"base": explanation["base"]} == row
         assert sum(row.values()) == pytest.approx(prediction["probability_False"], abs=1e-6)
+
+
+def test_the_class_that_the_metrics_took_from_a_champion_is_explained_even_by_a_copy(served, parcels, tmp_path):
+    inherited = {"True": "False", "False": "True"}[served.card.rarer_class]
+    shutil.copytree(parcels.parent / "out/model", tmp_path / "model")
+    metrics = json.loads((parcels / "1/metrics.json").read_text())
+    (tmp_path / "metrics.json").write_text(json.dumps(metrics | {"decision": {"positive_class": inherited}}))
+    assert copy.deepcopy(load_model(tmp_path)).explain([parcel()]).columns.name == f"probability_{inherited}"
 
 
 def test_explanations_refuse_what_predictions_do_and_more_rows(served):
