@@ -306,7 +306,7 @@ def _index(
     return TableIndex(
         features=with_flag(features, "has_long_integers", (name for each in written for name in each.long_integers)),
         reading=_stored_reading(dataset, written, settings),
-        sources=[SourceFile(name=partition.name, unit=partition.unit) for partition in dataset.partitions],
+        sources=[SourceFile(name=each.name, unit=each.unit, is_ordered=each.is_ordered) for each in dataset.partitions],
         parts=parts,
         rows_read={split: count for split, count in rows.items() if count},
         unreadable_rows={split: unreadable[split] for split, count in rows.items() if count},

@@ -85,7 +85,7 @@ def validate_new_data(
     on_beam = functools.partial(map_pieces, scratch=new_findings, settings=settings.beam)
     policy = Policy(settings, settings.features)
     check = NewDataCheck(folder, for_report=True, policy=policy)
-    found = check_files(check, data, settings.data, new_findings, on_beam)
+    found = check_files(check, data, settings.data, new_findings, on_beam, allow_no_rows=True)
     advice = [SEE_REJECTED_FILE] if found.faults else []
     if sum(found.rows_rejected.values()) > policy.allowed_rows(sum(found.rows_read.values())):
         way = "raise validation.max_bad_rows" if settings.max_bad_rows else "set predict.allow_bad_rows: true"

@@ -42,6 +42,8 @@ def write_parquet(rows: pa.Table, file: Location) -> None:
 class SourceFile(BaseModel):
     name: str
     unit: str = "line"
+    is_ordered: bool = True
+    """As in `Partition`."""
 
 
 class Part(BaseModel):

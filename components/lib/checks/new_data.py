@@ -143,11 +143,13 @@ class NewDataCheck:
         for note in self.skipped_checks():
             progress.say(note)
 
-    def findings(self, dataset: Dataset) -> FindingsIndex:
+    def findings(self, dataset: Dataset, allow_no_rows: bool = False) -> FindingsIndex:
         total = self.total.found
         if total.rows != dataset.rows:
             raise RuntimeError(f"{dataset.rows} rows were read, but validation accounts for {total.rows}")
-        problems = [str(error) for error in dataset.ambiguities] if total.rows else ["The data has no rows."]
+        problems = [str(error) for error in dataset.ambiguities]
+        if not total.rows and not allow_no_rows:
+            problems = ["The data has no rows."]
         fatal = [Anomaly(feature=None, severity="error", summary=problem) for problem in problems]
         columns = self._validate_columns()
         findings = decide(
@@ -187,7 +189,12 @@ def _transform_of(model: Location, contract: Contract) -> "Transform":
 
 
 def check_files(
-    check: NewDataCheck, data: str, overrides: DataOptions, folder: Location, map_pieces: MapPieces
+    check: NewDataCheck,
+    data: str,
+    overrides: DataOptions,
+    folder: Location,
+    map_pieces: MapPieces,
+    allow_no_rows: bool = False,
 ) -> FindingsIndex:
     """Write the findings, the bad rows and what the report needs to a folder that the workers can write too."""
     options = reading_options_for(check.model, overrides)
@@ -206,7 +213,7 @@ def check_files(
             join_fragments(folder, [each.name for each in features], (scratch / f"{each}.csv" for each in numbers))
     finally:
         scratch.remove()
-    findings = check.findings(dataset)
+    findings = check.findings(dataset, allow_no_rows)
     check.write_for_report(folder)
     findings.write(folder)
     return findings

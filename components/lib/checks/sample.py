@@ -1,5 +1,6 @@
 """Uniform samples of rows, in file order. Whole columns are validated on a sample, so their cost is bounded."""
 
+import itertools
 import pickle
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from shapeline.components.lib.artifacts.table import FILE_COLUMN, ROW_COLUMN, Pa
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import SPLITS, Feature
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.schema.kinds import is_named_id
 
 from .descriptors import as_numbers, as_seconds, value_type
 
@@ -20,6 +22,8 @@ _SPLIT_COLUMN = "__shapeline_split__"
 """int8: an index into SPLITS."""
 _SAMPLE_ROWS = 20_000
 _SAMPLE_BYTES = 32 << 20
+_MAX_ID_STEP = 100
+"""A query may take a small share of a table's rows. Ids that lie further apart are hashes, or have several parts."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,38 @@ class TableSampler:
         (self.folder / part.path).write_bytes(pickle.dumps(rows.append_column(_SPLIT_COLUMN, splits)))
 
     def sample(self) -> Sample:
-        """Put the rows of all splits back in the order of their files."""
+        """Put the rows of all splits back in the order of their files, or of their age where a source has no order."""
         parts = [part for part in self.index.parts if part.rows]
         rows = pa.concat_tables(pickle.loads((self.folder / part.path).read_bytes()) for part in parts)
         order = np.lexsort([rows[ROW_COLUMN].to_numpy(), rows[FILE_COLUMN].to_numpy()])
-        return Sample(rows.take(order), sum(part.rows for part in parts) / max(1, len(order)))
+        sample = Sample(rows.take(order), sum(part.rows for part in parts) / max(1, len(order)))
+        files, order = sample.column(FILE_COLUMN).to_numpy(), np.arange(len(sample))
+        for number, source in enumerate(self.index.sources):
+            if not source.is_ordered and len(own := np.flatnonzero(files == number)):
+                order[own] = own[_oldest_first(sample.take(own), self.index)]
+        return sample.take(order)
+
+
+def _oldest_first(sample: Sample, index: TableIndex) -> np.ndarray:
+    """Order rows by `data.split.time`, a serial id, or a date that mostly rises. With none, leave them as they came."""
+    scalars = [each for each in index.features if not each.shape]
+    ids = (each for each in scalars if each.is_integer and (each.name == index.id or is_named_id(each.name)))
+    candidates = itertools.chain(
+        (sample.times(each) for each in scalars if each.name == index.split_time),
+        (numbers for numbers in map(sample.times, ids) if _is_serial(numbers, sample.stride)),
+        filter(_mostly_rises, (sample.times(each) for each in scalars if value_type(each) == "dates")),
+    )
+    return np.argsort(np.nan_to_num(next(candidates, np.zeros(len(sample))), nan=-np.inf), kind="stable")
+
+
+def _is_serial(ids: np.ndarray, stride: float) -> bool:
+    return len(np.unique(ids)) == len(ids) and bool(np.ptp(ids) < _MAX_ID_STEP * stride * len(ids))
+
+
+def _mostly_rises(times: np.ndarray) -> bool:
+    """Tell the time at which rows were added from a date of birth."""
+    steps = np.diff(times)
+    return bool(np.isfinite(times).all() and np.sum(steps > 0) > 3 * np.sum(steps < 0))
 
 
 @dataclass(frozen=True)

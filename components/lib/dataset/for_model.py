@@ -193,7 +193,8 @@ class ModelReader:
         features = _features_to_read(card, also)
         images = [feature.name for feature in features if feature.encoded_image]
         self._finder = FeatureFinder(features)
-        self._options = ReadOptions.of(options_as_run(card, overrides), image_columns=images, keep=keep)
+        inputs = [feature.name for feature in features]
+        self._options = ReadOptions.of(options_as_run(card, overrides), image_columns=images, inputs=inputs, keep=keep)
         older = version_1.planner_for(card, features, self._options)
         self._planner = older or TrainedPlanner.of(card, features, self._options)
         self._requests = RequestReader(FeatureFinder(features, may_name_files=False), self._planner, not older)

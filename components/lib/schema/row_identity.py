@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from shapeline.components.lib.columns.cells import nfc_strings
 from shapeline.components.lib.columns.dates import ISO
 from shapeline.components.lib.columns.names import match_names
 from shapeline.components.lib.columns.numbers import PLAIN
@@ -110,7 +111,7 @@ def _row_id(candidates: Sequence[Feature], sample: pa.Table) -> str | None:
 
 
 def _untyped_hashes(column: pa.Array) -> np.ndarray:
-    """Give a value one hash whether it was read as a number, a boolean, a time, or the text of one."""
+    """Give a value one hash whether it was read as a number, a boolean, a time, or the text of one, in any form."""
     if pa.types.is_timestamp(column.type):
         return value_codes(column.cast(pa.timestamp("ns"), safe=False))
     if column.type != pa.string():
@@ -121,7 +122,7 @@ def _untyped_hashes(column: pa.Array) -> np.ndarray:
     typed = np.flatnonzero(_matches(texts, _TYPED_TEXT))
     for positions, values in _parsed(texts.take(typed)):
         codes[typed[positions]], is_text[typed[positions]] = value_codes(values), False
-    codes[is_text] = value_codes(texts.filter(pa.array(is_text)))
+    codes[is_text] = value_codes(nfc_strings(texts.filter(pa.array(is_text))))
     return codes[encoded.indices.to_numpy()]
 
 

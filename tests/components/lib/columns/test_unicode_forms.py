@@ -1,5 +1,7 @@
 """A class or a column's name is one and the same in every Unicode form. Other text is stored as it is written."""
 
+import unicodedata
+
 import pyarrow as pa
 import pytest
 
@@ -29,3 +31,10 @@ def test_the_spec_names_a_column_in_either_form(in_spec, in_file, save, run_inge
     file = save(f"{in_file},{in_file} 2\n1,2\n")
     ingested = run_ingest(file, label=[in_spec], features={f"{in_spec} 2": {"dtype": "string"}})
     assert (ingested.column(in_spec), ingested.column(f"{in_spec} 2")) == ([1], ["2"])
+
+
+def test_rows_keep_their_splits_in_another_form(save, run_ingest):
+    text = "n,town\n" + "".join(f"{n},Zürich {n % 7}\n" for n in range(200))
+    files = (save(unicodedata.normalize(form, text), f"{form}.csv") for form in ("NFC", "NFD"))
+    composed, decomposed = (run_ingest(file, split={"test": 0.3}).splits_by("n") for file in files)
+    assert composed == decomposed
