@@ -176,7 +176,9 @@ class Validator:
                 scalars[name] = columns["value"]
         values = {name: self._descriptors[name]["value"].take(subset.rows) for name in scalars}
         for name, failure in find_swaps(self._history, scalars, values).items():
-            anomalies[name] = self._anomaly(name, "value", scalars[name], failure, subset)
+            # A file cannot swap derived columns, so what else was found explains them better.
+            if not (self._features[name].derived and name in anomalies):
+                anomalies[name] = self._anomaly(name, "value", scalars[name], failure, subset)
         return anomalies.values()
 
     def _rules(self, feature: Feature, columns: dict[str, ColumnComparison]) -> Iterator[tuple[str, Rule]]:

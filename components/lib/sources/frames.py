@@ -163,7 +163,10 @@ def _columns(data: Any) -> tuple[list[str], list[Any]]:
         pairs = list(zip(data.schema.names, data.columns, strict=True))
         index = (data.schema.pandas_metadata or {}).get("index_columns", [])
         pairs = [(name, column) for name, column in pairs if not (name in index and name.startswith("__index_level_"))]
-    elif _is_pandas(data, "DataFrame") or isinstance(data, Mapping):
+    elif _is_pandas(data, "DataFrame"):
+        pairs = list(data.items())
+    elif isinstance(data, Mapping):
+        _require_same_order(data)
         pairs = list(data.items())
     elif isinstance(data, np.ndarray) and data.dtype.names:
         pairs = [(name, data[name]) for name in data.dtype.names]
@@ -178,6 +181,17 @@ def _columns(data: Any) -> tuple[list[str], list[Any]]:
         )
     # Not every layout of a sparse matrix can be cut into rows.
     return _names(name for name, _ in pairs), [column.tocsr() if _is_sparse(column) else column for _, column in pairs]
+
+
+def _require_same_order(columns: Mapping[Any, Any]) -> None:
+    """pandas matches the rows of several Series by their index, and here they are matched by position."""
+    indexes = {name: column.index for name, column in columns.items() if _is_pandas(column, "Series")}
+    for (one, index), (other, next_index) in itertools.pairwise(indexes.items()):
+        if len(index) == len(next_index) and not index.equals(next_index):
+            raise DataError(
+                f"The Series {one!r} and {other!r} have different indexes, so their rows may not match.",
+                fix="give pandas.DataFrame(data) to match them by index, or each one's to_numpy() to go by position",
+            )
 
 
 def _names(labels: Iterable[Any]) -> list[str]:

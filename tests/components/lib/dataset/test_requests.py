@@ -55,6 +55,13 @@ def test_a_row_that_lacks_a_key_or_holds_an_object_is_refused_whatever_is_beside
     assert f"row {len(before) + 1}" in str(raised.value)
 
 
+def test_series_whose_rows_are_in_different_orders_are_refused():
+    frame = pd.DataFrame([ROW, ROW | {"temp": 9.0}], index=[7, 3])
+    assert READER.table(frame.to_dict("series"))["temp"].to_pylist() == [1.5, 9]
+    with pytest.raises(DataError, match="'temp' and 'wind' have different indexes"):
+        READER.table(frame.to_dict("series") | {"temp": frame["temp"].sort_index()})
+
+
 def test_a_frame_of_empty_rows_is_refused_too():
     with pytest.raises(DataError, match=r"(?s)no columns.*'temp', 'wind'"):
         READER.table(pd.DataFrame([{}]))
