@@ -109,7 +109,8 @@ def lineage_of(
     code = {reference: hashes or code_hashes(reference) for reference, hashes in origin.code.items()}
     data = _data_lineage(table, card.contract) if table else DataLineage.from_statistics(statistics)
     # A curated schema or an encoder shapes the model by its content, which the contract reflects.
-    inputs = [(each.name, each.kind, each.pretrained and each.pretrained.digest) for each in card.contract.inputs]
+    features = card.contract.training_features
+    inputs = [(each.name, each.kind, each.pretrained and each.pretrained.digest) for each in features]
     recipe = digest(data.rows_hash, origin.training_hash, json.dumps(list(code.values())), sorted(inputs))
     return Lineage(
         **origin.model_dump(exclude={"code"}),
