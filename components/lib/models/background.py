@@ -28,6 +28,8 @@ _SAMPLE_ROWS_RANGE = (64, 20_000)
 _SAMPLE_BYTES = 32 << 20
 _FEW_KEYS = 50
 """So few stand for stores or machines rather than people, and would leave too few rows."""
+_SCREENED_COLUMNS = 32
+"""Reading all of a wide table is slow, and is not needed if so many columns already differ from every real row's."""
 
 
 def write_background(records: Location, model: Location, known: Location | None = None) -> None:
@@ -86,13 +88,22 @@ def _with_few_rows_each(sample: pa.Table, key: str) -> pa.Table:
 def _is_somebodys(rows: pa.Table, records: Location, features: list[Feature]) -> np.ndarray:
     """Mark the rows whose filled columns happen to equal those of a real row that few others share."""
     filled = [each.name for each in features if not each.shape and rows[each.name].null_count < len(rows)]
-    hashes, of_row = np.unique(hash_rows(rows, filled), return_inverse=True)
+    most_varied = sorted(filled, key=lambda name: -len(rows[name].unique()))[:_SCREENED_COLUMNS]
+    if len(filled) > _SCREENED_COLUMNS and not _count_equal_rows(rows, records, most_varied).any():
+        return np.zeros(len(rows), bool)
+    counts = _count_equal_rows(rows, records, filled)
+    return (counts > 0) & (counts < MIN_VALUE_COUNT)
+
+
+def _count_equal_rows(rows: pa.Table, records: Location, names: list[str]) -> np.ndarray:
+    """Count, for each row, the real rows that equal it in these columns."""
+    hashes, of_row = np.unique(hash_rows(rows, names), return_inverse=True)
     counts = np.zeros(len(hashes), np.int64)
-    for split in SPLITS:
-        for table in read_tables(records, split):
-            real = hash_rows(table, filled)
+    for split in SPLITS if names else ():
+        for table in read_tables(records, split, names):
+            real = hash_rows(table, names)
             counts += np.bincount(np.searchsorted(hashes, real[np.isin(real, hashes)]), minlength=len(hashes))
-    return ((counts > 0) & (counts < MIN_VALUE_COUNT))[of_row]
+    return counts[of_row]
 
 
 def parse_background(content: bytes | None) -> pa.Table:

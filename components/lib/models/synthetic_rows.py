@@ -11,7 +11,7 @@ from shapeline.components.lib.artifacts.table import arrow_type
 from shapeline.components.lib.checks.history import MIN_VALUE_COUNT
 from shapeline.components.lib.checks.privacy import is_private
 from shapeline.components.lib.columns.dates import NANOSECONDS_PER, as_times
-from shapeline.components.lib.columns.nested import with_nulls
+from shapeline.components.lib.columns.nested import is_present, with_nulls
 from shapeline.components.lib.core import arrow
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.features.raw import from_arrow
@@ -48,7 +48,9 @@ def synthetic_rows(
         elif feature.kind == "category" or feature.dtype == "bool":
             columns[feature.name] = with_nulls(column.take(own_donors), _is_rare(column)[own_donors])
         else:
-            columns[feature.name] = _numbers_or_dates(feature, column, own_donors, random)
+            # An ignored salary or birth date is one person's even where that person has many rows.
+            is_redrawn = is_present(column) if is_private(feature, contract) else _is_rare(column)
+            columns[feature.name] = _numbers_or_dates(feature, column, own_donors, is_redrawn[own_donors], random)
     return pa.table(columns)
 
 
@@ -70,11 +72,13 @@ def _is_rare(column: pa.Array) -> np.ndarray:
     return (np.bincount(codes)[codes] < MIN_VALUE_COUNT) & (codes > 0)
 
 
-def _numbers_or_dates(feature: Feature, column: pa.Array, donors: np.ndarray, random: np.random.Generator) -> pa.Array:
-    """Keep the donors' common values, and put a value nearby in the place of each rare one."""
-    is_rare, wanted = _is_rare(column)[donors], arrow_type(feature)
+def _numbers_or_dates(
+    feature: Feature, column: pa.Array, donors: np.ndarray, is_redrawn: np.ndarray, random: np.random.Generator
+) -> pa.Array:
+    """Take the donors' values, and put a value nearby in the place of each that `is_redrawn`."""
+    wanted = arrow_type(feature)
     kept = column.take(donors).cast(wanted, safe=False)
-    if not is_rare.any():
+    if not is_redrawn.any():
         return kept
     values = as_times(pa.chunked_array([column]))
     known = np.sort(values[np.isfinite(values)])
@@ -85,7 +89,7 @@ def _numbers_or_dates(feature: Feature, column: pa.Array, donors: np.ndarray, ra
         made_up = _as_dates(nearby, known, wanted)
     else:
         made_up = pa.array(nearby if pa.types.is_floating(wanted) else nearby.round()).cast(wanted, safe=False)
-    return pa.concat_arrays([kept, with_nulls(made_up, is_blank)]).take(np.arange(len(kept)) + len(kept) * is_rare)
+    return pa.concat_arrays([kept, with_nulls(made_up, is_blank)]).take(np.arange(len(kept)) + len(kept) * is_redrawn)
 
 
 def _nearby(known: np.ndarray, values: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -71,9 +71,10 @@ def test_it_is_like_the_data_without_its_rare_values_ids_prose_or_pictures(backg
     assert (made["seen"] == made["seen"].dt.floor("60min")).all() and made["seen"].dt.year.between(1950, 2004).all()
 
 
-def test_no_combination_of_common_categories_singles_a_person_out(background_of):
+@pytest.mark.parametrize("more_columns", [0, 40])
+def test_no_combination_of_common_categories_singles_a_person_out(background_of, more_columns):
     random = np.random.default_rng(0)
-    sizes = {"zip": 12, "birth_year": 15, "sex": 2, "diagnosis": 5}
+    sizes = {"zip": 12, "birth_year": 15, "sex": 2, "diagnosis": 5} | {f"x{n}": 1 for n in range(more_columns)}
     people = pd.DataFrame({name: random.integers(size, size=866).astype(str) for name, size in sizes.items()})
     notes = {Feature(name="notes", dtype="string", kind="text"): ["some words"] * 866}
 
@@ -97,6 +98,17 @@ def test_one_patients_many_rows_do_not_make_a_value_common(background_of):
 
     assert made["street"].isna().all() and not made["height"].isin(height).any()
     assert made["height"].mean() == pytest.approx(height.mean(), abs=2)
+
+
+def test_an_ignored_number_that_feeds_a_transform_is_redrawn_though_each_person_has_many_rows(background_of):
+    salaries = np.tile(np.random.default_rng(0).lognormal(10, 0.5, 100), 12)
+
+    made = background_of(
+        {Feature(name="salary", dtype="float64", kind="ignore", transform_reads_as="number"): salaries}
+    )
+
+    assert len(made) == 256 and not made["salary"].isin(salaries).any()
+    assert made["salary"].median() == pytest.approx(np.median(salaries), rel=0.1)
 
 
 @pytest.mark.parametrize("rows", [1, 4, 12, 16, 100])
