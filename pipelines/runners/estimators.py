@@ -98,7 +98,7 @@ class _ShapelineEstimator(BaseEstimator):
         return frame.set_axis(distinct_names(list(names), "X")[0], axis=1)
 
     def _training_frame(self, X: Any, y: Any) -> pd.DataFrame:
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         frame = self._frame(X, y, reset=True)
         if len(frame) < 2:
             raise ValueError(f"Found {len(frame)} sample(s), while {type(self).__name__} needs at least 2.")
