@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,8 @@ from shapeline.components.lib.tasks import TASKS
 
 from .splits import SplitKeys, StagedKeys, assign_splits, check_time_feature, open_champions
 
+Declared = Mapping[str, FeatureSettings]
+
 _STAGING = ".staging"
 _OPTIONS_NOT_STORED = {"database", "split", "keep_all_rows", "missing", "decimal", "date_order"}
 """The first three do not apply to new data, and the others are stored by column."""
@@ -86,7 +88,8 @@ def write_table(
     declared = _declared_features(settings, curated_schema)
     given = {split: location for split, location in locations.items() if location or split == "train"}
     try:
-        dataset = _open(table, list(given.values()), settings, declared)
+        dataset, declared = _open_for_transform(table, list(given.values()), settings, declared)
+        _check_columns(dataset, settings)
         pieces = [_Piece(chunk, list(given)[dataset.groups[chunk.group].source]) for chunk in dataset.chunks]
         written, eval_split, split_notes = _write_splits(table, dataset, pieces, settings, declared, champion)
     finally:
@@ -100,8 +103,8 @@ def write_table(
     return index
 
 
-def _declared_features(settings: IngestSettings, curated_schema: str) -> dict[str, FeatureSettings]:
-    declared = {}
+def _declared_features(settings: IngestSettings, curated_schema: str) -> Declared:
+    declared: dict[str, FeatureSettings] = {}
     if curated_schema:
         from shapeline.components.lib.schema.pbtxt import read_declared
 
@@ -109,21 +112,38 @@ def _declared_features(settings: IngestSettings, curated_schema: str) -> dict[st
     for name, feature in settings.features.items():
         declared[name] = declared.get(name, feature).model_copy(update=feature.model_dump(exclude_none=True))
     for name, feature in declared.items():
-        if feature.kind == "ignore" and _may_be_read(name, settings):
-            declared[name] = feature.model_copy(update={"kind": None})
         limits.check_shape(name, feature.shape or (), SpecError)
-    return declared
+    # The model may ignore the split's time, but its dates must still be parsed.
+    return _not_ignoring(declared, [settings.split.time])
 
 
-def _may_be_read(name: str, settings: IngestSettings) -> bool:
-    """Whether an ignored column is parsed, and tells rows apart, as any other does. A transform may read any column."""
-    is_kept_as_text = settings.features.get(name, FeatureSettings()).dtype == "string"
-    return name == settings.split.time or (settings.transform is not None and not is_kept_as_text)
+def _not_ignoring(declared: Declared, names: Collection[str | None]) -> Declared:
+    return {
+        name: feature.model_copy(update={"kind": None}) if feature.kind == "ignore" and name in names else feature
+        for name, feature in declared.items()
+    }
 
 
-def _open(
-    table: Location, locations: Sequence[str], settings: IngestSettings, declared: Mapping[str, FeatureSettings]
-) -> Dataset:
+def _open_for_transform(
+    table: Location, locations: Sequence[str], settings: IngestSettings, declared: Declared
+) -> tuple[Dataset, Declared]:
+    """Open the data. An ignored column that the transform reads is parsed, and tells rows apart, as an input does."""
+    ignored = {name for name, feature in declared.items() if feature.kind == "ignore"}
+    if settings.transform and ignored:
+        from shapeline.components.lib.transform.tracing import Tracer
+
+        # Only tracing shows which columns the function reads, and that takes their types.
+        parsed = _not_ignoring(declared, ignored)
+        dataset = _open(table, locations, settings, parsed)
+        read = Tracer(settings.transform, dataset.features, roles={}).columns_read()
+        if ignored.isdisjoint(feature.name for feature in dataset.features if feature.name not in read):
+            return dataset, parsed
+        (table / _STAGING).remove()
+        declared = _not_ignoring(declared, read)
+    return _open(table, locations, settings, declared), declared
+
+
+def _open(table: Location, locations: Sequence[str], settings: IngestSettings, declared: Declared) -> Dataset:
     images = [name for name, feature in declared.items() if feature.kind == "image"]
     options = ReadOptions.of(settings, image_columns=images, declared_columns=settings.features, label=settings.label)
     others = [name for name in (settings.id, settings.split.key, settings.split.time) if name]
@@ -133,6 +153,10 @@ def _open(
     dataset = open_dataset([open_source(each, options) for each in locations], planner, on_workers, table / _STAGING)
     for number, location in enumerate(locations):
         dataset.require_rows(number, location)
+    return dataset
+
+
+def _check_columns(dataset: Dataset, settings: IngestSettings) -> None:
     if names := [feature.name for feature in dataset.features]:
         require_columns("label", settings.label, names)
         # With a transform they may be derived columns, and the next step checks them.
@@ -140,7 +164,6 @@ def _open(
         require_columns("data.id", [settings.id], names)
         require_columns("data.split", [settings.split.key, settings.split.time], names)
     dataset.raise_ambiguities()
-    return dataset
 
 
 def _is_classification(settings: IngestSettings) -> bool | None:
@@ -153,7 +176,7 @@ def _write_splits(
     dataset: Dataset,
     pieces: Sequence[_Piece],
     settings: IngestSettings,
-    declared: Mapping[str, FeatureSettings],
+    declared: Declared,
     champion: Location | None,
 ) -> tuple[list[_Written], EvalSplit, list[str]]:
     """Convert and write every piece. Also give how the eval split was made, and notes."""
@@ -186,7 +209,7 @@ def _split_keys(
     dataset: Dataset,
     pieces: Sequence[_Piece],
     settings: IngestSettings,
-    declared: Mapping[str, FeatureSettings],
+    declared: Declared,
     champions: Sequence[RowIdentity],
 ) -> SplitKeys | None:
     """Choose the columns that identify a row, from the first rows. Give None if no rows are to be split."""

@@ -24,10 +24,10 @@ from shapeline.components.lib.core.settings import FeatureSettings
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.dataset.convert import columns_with_missing, with_flag
 from shapeline.components.lib.features.derived import Transform
+from shapeline.components.lib.transform.tracing import Tracer
 
 from .check import check_transform
 from .settings import TransformSettings
-from .tracing import Tracer
 
 
 class _Written(NamedTuple):

@@ -74,7 +74,7 @@ class ValueCounts:
     """The cells such as `36.9 mm`."""
     codes: CodeCounts = field(default_factory=CodeCounts)
     not_a_number: str = ""
-    """The commonest cell that is no number, of the first batch that has numbers and such cells."""
+    """The commonest cell that is no number, of the first batch that has one."""
     lacking_forms: dict[str, bool] = field(default_factory=dict)
     """Those of Unicode's forms NFC and NFD that some short cell is not in."""
     padded: bool = False
@@ -320,8 +320,7 @@ def _count_cells(cells: Cells, among: np.ndarray) -> ValueCounts:
         _count_date_cells(cells, others, counts)
         counts.codes = count_codes(cells, among & is_number, others)
         counts.lacking_forms = _lacking_forms(cells, others)
-        if (among & is_number).any():
-            counts.not_a_number = cells.text[int(np.argmax(cells.counts * others))].as_py()[:_SHORT_CELL_BYTES]
+        counts.not_a_number = cells.text[int(np.argmax(cells.counts * others))].as_py()[:_SHORT_CELL_BYTES]
     return counts
 
 

@@ -137,6 +137,6 @@ class IngestSettings(DataOptions):
     features: dict[str, FeatureSettings] = Field(default_factory=dict)
     """What should differ from the inference, by feature."""
     transform: UserCode | None = None
-    """The next step's function. `features` may name its columns, and ignored columns are parsed for it."""
+    """The next step's function. `features` may name its columns, and an ignored column that it reads is parsed."""
     beam: BeamSettings = BeamSettings()
     """Where the data steps run."""

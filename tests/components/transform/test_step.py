@@ -143,25 +143,28 @@ def test_dates_are_seconds_whether_text_timestamps_or_ignored(derive):
     assert derive(body, data) == {"seconds": [86_401, None]}
 
 
-def test_rows_that_differ_only_in_ignored_columns_are_no_copies(tmp_path):
-    rows = [f"{row % 2},{row * 7 % 400},{row % 2}\n" for row in range(400)]
-    (tmp_path / "data.csv").write_text("member,debt,y\n" + "".join(rows * 2))
-    settings = IngestSettings(label=["y"], features={"debt": {"kind": "ignore"}}, transform="features.py:derive")
-    ingest(table := Table(tmp_path / "table"), settings, str(tmp_path / "data.csv"))
-    index = TableIndex.read(table)
+def ingested(folder, text, read, ignored):
+    """Ingest for a function that reads one column."""
+    (folder / "data.csv").write_text(text)
+    (folder / "features.py").write_text(f"def derive(c):\n    return {{'twice': 2 * c[{read!r}]}}\n")
+    features = {name: {"kind": "ignore"} for name in ignored}
+    settings = IngestSettings(label=["y"], features=features, transform=f"{folder}/features.py:derive")
+    ingest(table := Table(folder / read), settings, str(folder / "data.csv"))
+    return table, TableIndex.read(table)
+
+
+def test_only_the_ignored_columns_that_the_function_reads_tell_rows_apart(tmp_path):
+    sources = np.random.default_rng(0).integers(20, size=800)
+    rows = [f"{row % 2},{row * 7 % 400},{source},{row % 2}\n" for row, source in enumerate(sources)]
+    table, index = ingested(tmp_path, "member,debt,source,y\n" + "".join(rows), "debt", ["debt", "source"])
     debts = [index.read_part(table, part)["debt"].unique() for part in index.parts]
     assert (len(debts), sum(map(len, debts)), index.notes) == (3, 400, [])
 
 
-def test_an_ignored_column_is_parsed_unless_it_is_declared_to_be_text(tmp_path):
-    (tmp_path / "data.csv").write_text("x,seen\n" + "".join(f"{x},2021-03-04\n" for x in range(30)) + "30,never\n")
-
-    def unreadable_rows(name, **declared):
-        settings = IngestSettings(features={"seen": {"kind": "ignore", **declared}}, transform="features.py:derive")
-        ingest(Table(tmp_path / name), settings, str(tmp_path / "data.csv"))
-        return sum(TableIndex.read(Table(tmp_path / name)).unreadable_rows.values())
-
-    assert (unreadable_rows("parsed"), unreadable_rows("text", dtype="string")) == (1, 0)
+def test_an_ignored_column_has_bad_rows_only_if_the_function_reads_it(tmp_path):
+    text = "x,seen,y\n" + "".join(f"{x},2021-03-04,{x % 2}\n" for x in range(30)) + "30,never,0\n"
+    unreadable = [sum(ingested(tmp_path, text, read, ["seen"])[1].unreadable_rows.values()) for read in ("seen", "x")]
+    assert unreadable == [1, 0]
 
 
 def test_lists_are_ragged_and_whole(derive):

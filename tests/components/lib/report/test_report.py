@@ -160,7 +160,18 @@ def seen(pages, tmp_path_factory):
 
 def test_a_whole_run_leads_with_the_metrics_and_then_shows_every_section(seen):
     page = seen["hostile 1200"]
-    sections = "headline metrics slices importance effects validation features ensemble shapes time".split()
+    sections = [
+        "headline",
+        "metrics",
+        "slices",
+        "importance",
+        "effects",
+        "validation",
+        "features",
+        "ensemble",
+        "shapes",
+        "time",
+    ]
     assert page["sections"] == sections
     assert {"ROC curve", "Precision-recall curve", "Calibration", "Confusion matrix", "Learning curves"} <= set(
         page["pictures"]

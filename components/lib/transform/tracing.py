@@ -109,9 +109,12 @@ class Tracer:
         with _resource.resource_tracker_scope(_TABLES):
             return tf.function(self._derive, autograph=False).get_concrete_function(list(map(raw_spec, self.reads)))
 
-    def save(self, folder: Path) -> None:
+    def columns_read(self) -> set[str]:
         self._traced()
-        sources = {name for feature in self.derived if feature.derived for name in feature.derived.sources}
+        return {name for feature in self.derived if feature.derived for name in feature.derived.sources}
+
+    def save(self, folder: Path) -> None:
+        sources = self.columns_read()
         self.reads = [feature for feature in self._features if feature.name in sources]
         module = tf.Module()
         # A concrete function is saved as it is. A tf.function would be traced again.

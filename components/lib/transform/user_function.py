@@ -53,7 +53,7 @@ class UserFunction:
 
     def _place_among(self, frames: Iterable[traceback.FrameSummary]) -> str | None:
         """Give the innermost of the user's lines."""
-        libraries = (Path(__file__).parents[1], Path(tf.__file__).parents[1])
+        libraries = (Path(__file__).parents[2], Path(tf.__file__).parents[1])
         own = [(Path(frame.filename), frame.lineno) for frame in frames if Path(frame.filename).name in self._files]
         own = [(file, line) for file, line in own if not any(map(file.is_relative_to, libraries))]
         return f"{own[-1][0].name}, line {own[-1][1]}" if own else None
