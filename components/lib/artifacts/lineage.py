@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
@@ -35,10 +35,10 @@ class SourceHash(BaseModel):
     sha256: str
     """Of the file. For several, of their hashes in order of name, each followed by a newline. For a query, of
     the rows that it gave. For a Delta table, of its id, its version and the list of its files."""
-    query_sha256: str | None = None
+    query_sha256: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """Of the `.sql` file."""
-    table_id: str | None = None
-    table_version: int | None = None
+    table_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    table_version: int | None = Field(default=None, exclude_if=lambda value: value is None)
     """The version of a Delta table that was read."""
 
 

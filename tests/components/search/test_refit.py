@@ -67,7 +67,8 @@ def test_the_rows_of_each_fit_are_known_and_not_served(folder):
     version, rows = Location(folder / "models/1"), pa.table(sales())
     assert SeenRows.of(version).contains(rows).all()
     assert SeenRows.of(judged_fit(version)).contains(rows).tolist() == [True] * 850 + [False] * 150
-    assert not [file for file in version.files() if file.name.endswith((".parquet", ".npy", ".npz"))]
+    arrays = [file.name for file in version.files() if file.name.endswith((".parquet", ".npy", ".npz"))]
+    assert arrays == ["background.parquet"]
 
 
 def test_a_rerun_with_no_new_rows_trains_and_pushes_nothing(folder):
