@@ -10,11 +10,11 @@ from shapeline.components.lib.core.versioned_json import Stored
 _RESULT_PATH = re.compile(
     r"""(failed/|previous/)?(
         (report|scoring)\.html | (metrics|run|pushed|scoring)\.json | schema\.pbtxt | rejected\.csv
-        | records/(manifest\.json | \w+-\d+-of-\d+\.tfrecord(\.gz)?)
+        | records/(manifest\.json | \w+-\d+-of-\d+\.tfrecord(\.gz)? | transform/.*)
         | (model/|scoring_findings/)?statistics/((profile|history)\.json | \w+\.pb)
         | scoring_findings/((findings|checked)\.json | rejected\.csv)
-        | model/((model|architecture|leaderboard)\.json | held_out\.npz | seen_rows\.v1\.npy)
-        | model/(saved_model|schema|tensorboard|trained|private)/.*
+        | model/((model|architecture|leaderboard)\.json | held_out\.npz | seen_rows\.v1\.npy | background\.parquet)
+        | model/(saved_model|schema|tensorboard|trained|private|transform)/.*
     )""",
     re.VERBOSE,
 )
