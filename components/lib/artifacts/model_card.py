@@ -118,6 +118,8 @@ class ModelCard(Stored):
     bias: list[float]
     target_mean: list[float]
     """The weighted mean over the train split of each class's indicator, or of each regression target."""
+    non_negative: list[bool] = []
+    """By regression target: whether it was never below 0 in training, so that no prediction or bound is."""
     class_weights: list[float] | None = None
     """In the order of the contract's classes."""
     class_shares: list[float] | None = None

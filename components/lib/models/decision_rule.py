@@ -14,6 +14,7 @@ from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.training.heads import at_least_zero
 
 DecisionRule = Callable[[tf.Tensor], dict[str, tf.Tensor]]
 
@@ -33,7 +34,8 @@ def decision_rule(card: ModelCard) -> DecisionRule:
         if not card.intervals:
             return {"prediction": prediction}
         margins = np.array(card.intervals.margins)
-        return {"prediction": prediction, "prediction_low": outputs - margins, "prediction_high": outputs + margins}
+        low = at_least_zero(outputs - margins, card.non_negative)
+        return {"prediction": prediction, "prediction_low": low, "prediction_high": outputs + margins}
 
     outputs = tf.TensorSpec([None, len(card.target_mean)], tf.float64)
     return tf.function(decide, input_signature=[outputs], autograph=False)

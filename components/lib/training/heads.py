@@ -1,7 +1,7 @@
 """The head: a task and its loss, fitted to the train labels. It is all that a family of models knows of the task."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -62,6 +62,8 @@ class Head:
     class_weights: list[float] | None = None
     """They choose the predicted class. In the loss they would bend the probabilities."""
     mean_weight: float = 1.0
+    is_non_negative: np.ndarray | bool = False
+    """By target: whether no label that a model learns from is below 0. Then no prediction is."""
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
@@ -77,11 +79,13 @@ class Head:
         task = require_task(contract)
         names = task.output_names(contract)
         rows, total, sums, squares, origin = 0, 0.0, np.zeros(len(names)), np.zeros(len(names)), None
+        is_non_negative = np.full(len(names), not task.is_classification)
         for labels, weights in batches:
             rows, total = rows + len(labels), total + weights.sum()
             if labels.ndim == 1:
                 sums += np.bincount(labels, weights, len(names))
                 continue
+            is_non_negative &= (labels[weights > 0] >= 0).all(axis=0)
             # Squares are taken about the first row, or a large offset would cancel the spread away.
             origin = labels[0] if origin is None else origin
             sums, squares = sums + weights @ (labels - origin), squares + weights @ (labels - origin) ** 2
@@ -90,7 +94,15 @@ class Head:
         deviation = np.sqrt(np.maximum(squares / total - (sums / total) ** 2, 0))
         mean = sums / total + (0 if origin is None else origin)
         by_class = _resolve_class_weights(class_weights, contract, mean)
-        return cls(task, names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows)
+        return cls(task, names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows, is_non_negative)
+
+    def with_held_out(self, rows: Batch) -> Self:
+        """Allow the negative predictions that the eval rows call for, since folds and refits train on those too."""
+        if self.task.is_classification:
+            return self
+        zeros = self.targets(np.zeros((1, self.width)))
+        is_non_negative = (rows[TARGET][rows[WEIGHT] > 0] >= zeros).all(axis=0)
+        return replace(self, is_non_negative=self.is_non_negative & is_non_negative)
 
     @property
     def loss(self) -> Loss:
@@ -151,7 +163,13 @@ class Head:
     def outputs(self, logits: tf.Tensor) -> tf.Tensor:
         """Turn logits into float64 probabilities, one per name, or into predictions in the labels' own unit."""
         offset, scale = self.loss.scaling(self.mean, self.deviation)
-        return self.task.outputs(tf.cast(logits, tf.float64)) * scale + offset
+        outputs = self.task.outputs(tf.cast(logits, tf.float64)) * scale + offset
+        return at_least_zero(outputs, self.is_non_negative)
+
+
+def at_least_zero(values: tf.Tensor, is_non_negative: np.ndarray | Sequence[bool] | bool) -> tf.Tensor:
+    """Raise the negative values of some targets to 0."""
+    return tf.maximum(values, np.where(is_non_negative, 0, -np.inf)) if np.any(is_non_negative) else values
 
 
 def mix_logits(logits: Sequence[tf.Tensor], weights: Sequence[np.ndarray], bias: np.ndarray | float) -> tf.Tensor:

@@ -63,7 +63,7 @@ class TrainingData:
             else:
                 progress.warn("The eval split is empty, so training is validated on rows that it has seen.")
                 held_out = train.buckets[0]()
-        self.prepared = Splits(train, held_out)
+        self.head, self.prepared = self.head.with_held_out(held_out), Splits(train, held_out)
         self.summary = DataSummary(
             train.count, self.preprocessor.modalities, self.head.width, values_per_row(self.preprocessor.specs)
         )

@@ -125,6 +125,25 @@ def test_intervals_are_added_to_a_model_and_change_nothing_else(make_records, tr
         np.testing.assert_allclose(outputs["prediction_high"], high.squeeze(), atol=1e-3)
 
 
+def test_only_a_target_that_was_never_negative_is_kept_from_negative_predictions(make_records, trained):
+    features, value = columns()
+    count = np.maximum(value, 0).round()
+    in_eval, unweighted = (np.where(np.arange(1000) == row, -1, count) for row in (900, 0))
+    labels = {"count": count, "unweighted": unweighted, "in_eval": in_eval, "signed": value}
+    table = features | labels | {"w": np.minimum(np.arange(1000.0), 1)}
+    records, rows = make_records(table, "regression", labels=tuple(labels), weight="w", kinds={"a.b": "category"})
+
+    folder = trained(records, epochs=5, intervals=0.9)
+
+    model, expected = load_model(folder), [0, 0, -1, -1]
+    for out in (model.predict(rows), load_model(folder, member="train").predict(rows)):
+        for column in ("prediction", "prediction_low"):
+            assert [np.sign(out[f"{column}_{name}"].min()) for name in labels] == expected
+    for outputs in served(folder, records, rows):
+        for column in ("prediction", "prediction_low"):
+            assert np.sign(outputs[column].numpy().min(axis=0)).tolist() == expected
+
+
 def test_a_search_with_folds_decides_on_its_out_of_fold_rows_too(make_records, trained, tmp_path):
     features, risk = columns(300)
     records, _ = make_records(features | {"y": risk > 1}, "binary", (False, True), kinds={"a.b": "category"})
