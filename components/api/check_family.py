@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shapeline.components.lib.artifacts.model_card import SAVED_MODEL, ModelCard
-from shapeline.components.lib.core.contract import Contract
+from shapeline.components.lib.core.contract import Contract, LossChoice, QuantileLoss
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
@@ -20,7 +20,7 @@ from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.training.estimator import Budget
 from shapeline.components.lib.training.folds import Fold
 from shapeline.components.lib.training.jobs import Estimators, MemberStore, train_job
-from shapeline.components.lib.training.learner import Ensemble, Job, Learner, Member, SearchSoFar
+from shapeline.components.lib.training.learner import ALL_LOSSES, Ensemble, Job, Learner, Member, SearchSoFar
 from shapeline.components.lib.training.options import FitOptions, GpuSettings, TrainOptions
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
@@ -29,6 +29,12 @@ from .write_records import write_splits
 _TRAIN_ROWS, _EVAL_ROWS = 150, 50
 _SHORT_TRAINING = FitOptions(epochs=15, learning_rate=0.01)
 _TOLERANCE = 1e-3
+_LOSSES: dict[str, LossChoice] = {
+    "poisson": "poisson",
+    "tweedie": "tweedie",
+    "mae": "mae",
+    "quantile": QuantileLoss(quantile=0.8),
+}
 
 _SERVE_WITH_TENSORFLOW_ALONE = """
 import sys
@@ -45,9 +51,9 @@ for folder in sys.argv[1:]:
 def check_family(family: type[Learner], *others: type[Learner]) -> None:
     """Check that a subclass of `Learner` is safe to use in a search, or raise a ModelError that says what is wrong.
 
-    On small data of each of its `tasks`, the candidates of its first iteration must beat guessing, fit the same for
-    the same seed, and survive a replay. Rebuilt from their stored state, they must predict what the fit did, whatever
-    the batch. Their SavedModel must do the same in a process that has imported only TensorFlow.
+    On small data of each of its `tasks` and `losses`, the candidates of its first iteration must beat guessing, fit the
+    same for the same seed, and survive a replay. Rebuilt from their stored state, they must predict what the fit did,
+    whatever the batch. Their SavedModel must do the same in a process that has imported only TensorFlow.
 
     Several families are checked faster in one call, where they share the data and one SavedModel.
     """
@@ -56,9 +62,10 @@ def check_family(family: type[Learner], *others: type[Learner]) -> None:
         _check_class(each)
     with tempfile.TemporaryDirectory(prefix="shapeline-") as scratch:
         expected = {}
-        for task in dict.fromkeys(task for each in families for task in each.tasks):
+        for task in dict.fromkeys(task for each in families for task in (*each.tasks, *each.losses)):
             folder = Path(scratch, task)
-            expected[folder] = _check_task([each for each in families if task in each.tasks], task, folder)
+            suited = [each for each in families if task in (*each.tasks, *each.losses)]
+            expected[folder] = _check_task(suited, task, folder)
         _check_saved_models(" or ".join(each.__name__ for each in families), expected)
 
 
@@ -78,10 +85,12 @@ def _check_class(family: type[Learner]) -> None:
         raise ModelError(f"{name} has no name.", fix="set `family` to the name of its entry point")
     if not family.tasks or not set(family.tasks) <= set(TASKS):
         raise ModelError(f"{name}.tasks is not valid.", expected=f"some of {tuple(TASKS)}", found=repr(family.tasks))
+    if not set(family.losses) <= set(ALL_LOSSES):
+        raise ModelError(f"{name}.losses is not valid.", expected=f"some of {ALL_LOSSES}", found=repr(family.losses))
 
 
 def _check_task(families: list[type[Learner]], task: str, folder: Path) -> np.ndarray:
-    """Check the candidates on one task, and export their sum. Return the logits that the export should give."""
+    """Check the candidates on one task or loss, and export their sum. Return the logits that the export should give."""
     features = _write_records(task, Location(folder / "records"))
     with open_training_data(Location(folder / "records"), TrainOptions(), GpuSettings(count=0)) as data:
         members = []
@@ -108,15 +117,19 @@ def _write_records(task: str, folder: Location) -> dict[str, np.ndarray]:
     vector = (first[:, None] + random.normal(size=(rows, 40))).astype(np.float32)
     features = {"first": first, "second": second, "colour": colour, "vector": vector}
     score = first + 0.5 * second + 0.5 * (colour == "red") + random.normal(0, 0.3, rows)
-    labels, classes = {
+    by_task = {
         "binary": ({"y": (score > 0).astype(int)}, ("0", "1")),
         "multiclass": ({"y": np.digitize(score, [-0.5, 0.7])}, ("0", "1", "2")),
         "multilabel": ({"y": (score > 0).astype(int), "z": (second > 0).astype(int)}, ("y", "z")),
         "regression": ({"y": 10 + 3 * score, "z": first - second}, ()),
-    }[task]
+    }
+    labels, classes = ({"y": np.exp(score / 2)}, ()) if task in _LOSSES else by_task[task]
     table, columns = to_table(features | labels)
     columns = [each.model_copy(update={"kind": "category"}) if each.name == "colour" else each for each in columns]
-    contract = Contract(features=tuple(columns), labels=tuple(labels), task=TASKS[task].name, classes=classes)
+    name = "regression" if task in _LOSSES else TASKS[task].name
+    contract = Contract(
+        features=tuple(columns), labels=tuple(labels), task=name, loss=_LOSSES.get(task), classes=classes
+    )
     write_splits(folder, contract, {"train": table[:_TRAIN_ROWS], "eval": table[_TRAIN_ROWS:]})
     return {name: values[_TRAIN_ROWS:] for name, values in features.items()}
 

@@ -209,6 +209,7 @@ class _Assessor:
         group_columns = {"key": self.contract.split_key, "time": self.contract.split_time}
         return Metrics(
             task=self.task.name,
+            loss=self.contract.loss,
             split=split,
             rows=self.rows,
             seen_rows=self.seen_rows,

@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Difference, Metrics
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, WITH_TARGETS, Comparison, Difference, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak
 from shapeline.components.lib.artifacts.versions import usable_versions
 from shapeline.components.lib.columns.names import match_names
+from shapeline.components.lib.core.contract import LossChoice
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, listed
@@ -117,8 +118,12 @@ class _PairedTest:
             rows = challenger[positions]
             self._rows += int(np.count_nonzero(rows.weights))
             earlier = replace(rows, outputs=outputs, decide=self._earlier.decide)
-            self._samples[0].add(self._on_shared(rows, self._challenger, self._columns), table)
-            self._samples[1].add(self._on_shared(earlier, self._earlier.card, self._earlier_columns), table)
+            earlier = self._on_shared(earlier, self._earlier.card, self._earlier_columns)
+            rows = self._on_shared(rows, self._challenger, self._columns)
+            # Under a deviance, one prediction of 0 by a model of another loss would let any challenger win.
+            outputs = np.where(rows.task.loss.can_score(earlier.outputs), earlier.outputs, rows.outputs)
+            self._samples[0].add(rows, table)
+            self._samples[1].add(earlier.with_outputs(outputs), table)
 
     def _on_shared(self, rows: ScoredRows, card: ModelCard, columns: list[int]) -> ScoredRows:
         """Keep one model's outputs for the shared classes, scaled to sum to 1, and its predictions among those."""
@@ -166,7 +171,7 @@ class _PairedTest:
         differences = {}
         for name in METRIC_INFO:
             new, old = (each.get(name) for each in scores)
-            if new is not None and old is not None:
+            if new is not None and old is not None and name not in WITH_TARGETS:
                 ends = None
                 if all(name in each for each in spreads):
                     ends = uncertainty.percentile_interval(new - old, spreads[0][name] - spreads[1][name])
@@ -176,7 +181,8 @@ class _PairedTest:
     def _against_record(self, metrics: Metrics) -> dict[str, Difference]:
         """Compare the loss with what the earlier model scored on its own test rows, taking the two as independent."""
         record, name = Metrics.of_model(self._folder), task_of(metrics).loss.metric
-        if self._is_unfit or not record or not record.test:
+        # Two quantiles' pinball losses have one name.
+        if self._is_unfit or not record or not record.test or (name == "pinball_loss" and record.loss != metrics.loss):
             return {}
         new, old = metrics.scores.get(name), record.test.get(name)
         if new is None or old is None:
@@ -193,17 +199,17 @@ def _is_clearly_worse(name: str, difference: Difference) -> bool:
     return least_loss > _NEGLIGIBLE * abs(difference.champion)
 
 
-def best_recent_version(folder: Location, champion: Location) -> Location | None:
+def best_recent_version(folder: Location, champion: Location, judged_by: LossChoice | None = None) -> Location | None:
     """Add up the differences that each version recorded against its own champion, so that only one need be scored.
 
     Return None if the champion is the best. A version that was pushed with no paired comparison ends the search, so
-    that a change which the user let through once is not held against later models.
+    that a change which the user let through once is not held against later models. So does one of another loss.
     """
     standing = {version.name: version for version in usable_versions(folder, RECENT_VERSIONS)}
     losses, name, loss = {champion.name: 0.0}, champion.name, 0.0
     while name in standing and (metrics := Metrics.of_model(standing[name])) and (link := metrics.champion):
         difference = link.differences.get(task_of(metrics).loss.metric)
-        if link.obstacle or not difference or link.version in losses:
+        if link.obstacle or metrics.loss != judged_by or not difference or link.version in losses:
             break
         name, loss = link.version, loss - difference.change
         if name in standing:
@@ -238,7 +244,7 @@ class Rivals:
     ) -> None:
         """`named` is what `evaluate.champion` says. Only a folder of versions has recent ones."""
         self.champion = champion
-        best = best_recent_version(named, champion) if champion.parent == named else None
+        best = best_recent_version(named, champion, challenger.contract.loss) if champion.parent == named else None
         self._tests = [_PairedTest(folder, challenger, seed, ignored_leaks) for folder in (champion, best) if folder]
 
     def add(self, table: pa.Table, challenger: ScoredRows) -> None:

@@ -19,7 +19,7 @@ def check_settings(settings: EvaluationSettings, contract: Contract) -> None:
             f"evaluate.thresholds names a metric that a {task.name} task does not have.",
             expected=", ".join(task.metrics),
             found=", ".join(unknown),
-            fix="set the threshold on one of those metrics",
+            fix="set the threshold on one of those metrics" + ("" if task.is_classification else ", or change `loss`"),
         )
     known = [feature.name for feature in contract.features]
     for name in settings.slices or ():

@@ -37,8 +37,15 @@ def _rank_correlation(rows: ScoredRows) -> tuple[float, float]:
 
     Also give the factor by which keys and time widen its standard error.
     """
+    truths = [rows.truth if rows.task.is_classification else stats.rankdata(rows.labels, axis=0)]
+    if rows.task.loss.quantile:
+        # Where only the spread varies, a good quantile does not follow the labels, but does tell which lie beyond it.
+        truths.append(np.sign(rows.labels - rows.task.loss.best_constant(rows.labels, rows.weights)))
+    return max(_correlation_with(truth, rows) for truth in truths)
+
+
+def _correlation_with(truth: np.ndarray, rows: ScoredRows) -> tuple[float, float]:
     count, width = rows.outputs.shape
-    truth = rows.truth if rows.task.is_classification else stats.rankdata(rows.labels, axis=0)
     truth = (truth - np.average(truth, axis=0, weights=rows.weights)) * rows.weights[:, None]
     ranks = stats.rankdata(rows.outputs, axis=0) - (count + 1) / 2
     # The two forms are equal, and each keeps its matrices to the smaller of the two sizes.
@@ -72,13 +79,16 @@ def _is_more_accurate(rows: ScoredRows, guesses: ScoredRows) -> bool:
     return any(gains.sum() > _SIGNIFICANT_Z * np.linalg.norm(gains) for gains in (plain, balanced))
 
 
-def _gain_after_recentring(rows: ScoredRows, train_means: np.ndarray) -> float:
-    """Give a regression's gain once it and the guess are shifted or scaled to the label's new mean."""
-    means, predicted = (np.average(each, axis=0, weights=rows.weights) for each in (rows.labels, rows.outputs))
+def _gain_after_recentring(rows: ScoredRows, train_guess: np.ndarray) -> float:
+    """Give a regression's gain once it and the guess are shifted or scaled to the label's new level."""
+    guess, shift = (rows.task.loss.best_constant(y, rows.weights) for y in (rows.labels, rows.labels - rows.outputs))
     # The predictions are moved no further than the label itself has.
-    levels = means.clip(*np.sort([predicted, predicted + means - train_means], axis=0))
-    factors = np.divide(levels, predicted, out=np.ones(len(means)), where=levels * predicted > 0)
-    guesses, moved = rows.guessed(means.tolist()), (rows.outputs + levels - predicted, rows.outputs * factors)
+    shift = shift.clip(np.minimum(guess - train_guess, 0), np.maximum(guess - train_guess, 0))
+    predicted = np.average(rows.outputs, axis=0, weights=rows.weights)
+    factors = np.divide(
+        predicted + shift, predicted, out=np.ones(len(guess)), where=(predicted + shift) * predicted > 0
+    )
+    guesses, moved = rows.guessed(guess.tolist()), (rows.outputs + shift, rows.outputs * factors)
     return max(_loss_gain(rows.with_outputs(outputs), guesses) for outputs in moved)
 
 
@@ -175,7 +185,7 @@ def learnt_nothing(
 
 def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
     """Describe the class or target that moved most, or return nothing if none clearly did."""
-    before, total = np.array(card.baseline_outputs), rows.weights.sum()
+    before, total = np.array(card.label_means), rows.weights.sum()
     if not total:
         return ""
     now = rows.task.label_means(rows.labels, rows.weights, len(before))

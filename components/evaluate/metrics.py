@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from shapeline.components.lib.artifacts.metrics import Scores
+from shapeline.components.lib.artifacts.metrics import WITH_TARGETS, Scores
 
 from .scored_rows import ScoredRows
 
@@ -70,6 +70,8 @@ class _RegressionMetrics(RunningMetrics):
         residuals, offsets = rows.outputs - rows.labels, rows.labels - self._origin
         terms: Terms = {"loss": rows.errors, "mse": residuals**2, "mae": np.abs(residuals)}
         terms |= {"offset": offsets, "squared_offset": offsets**2}
+        if self._loss.metric == "pinball_loss":
+            terms["share_below"] = (rows.labels <= rows.outputs).astype(float)
         if "prediction_low" in rows.decided:
             low, high = rows.decided["prediction_low"], rows.decided["prediction_high"]
             terms["coverage"] = ((low <= rows.labels) & (rows.labels <= high)).astype(float)
@@ -80,7 +82,7 @@ class _RegressionMetrics(RunningMetrics):
         r2 = 1 - _ratio(mean["mse"], mean["squared_offset"] - mean["offset"] ** 2)
         scores = {"rmse": np.sqrt(mean["mse"]), "mae": mean["mae"], "r2": r2}
         scores[self._loss.metric] = self._loss.metric_from_mean(mean["loss"])
-        return scores | ({"coverage": mean["coverage"]} if "coverage" in mean else {})
+        return scores | {name: mean[name] for name in WITH_TARGETS if name in mean}
 
     def _overall(self) -> Scores:
         return {name: _mean_of_defined(values) for name, values in self._by_output().items()}

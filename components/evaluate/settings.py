@@ -4,14 +4,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import FiniteFloat
 
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, WITH_TARGETS
 from shapeline.components.lib.core.settings import Settings
 
 if TYPE_CHECKING:
     MetricName = str
 else:
-    # `coverage` is held to the level that `intervals` asks for.
-    MetricName = Literal[tuple(name for name in METRIC_INFO if name != "coverage")]
+    MetricName = Literal[tuple(name for name in METRIC_INFO if name not in WITH_TARGETS)]
 
 
 class EvaluationOptions(Settings):

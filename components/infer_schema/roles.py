@@ -20,7 +20,7 @@ from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.tasks.labels import LabelCounts, count_values
 
 from .leaks import find_leaks
-from .settings import SchemaSettings
+from .settings import SchemaSettings, task_under
 
 _SAMPLED_PARTS = 6
 _REASONS_TO_IGNORE = {
@@ -71,6 +71,7 @@ def infer_contract(
         labels=settings.label,
         weight=settings.weight,
         task=task,
+        loss=settings.loss,
         classes=classes,
         id=index.id,
         split_key=index.split_key,
@@ -119,6 +120,8 @@ def _check_names(features: Mapping[str, Feature], settings: SchemaSettings) -> N
             )
     if settings.task and not settings.label:
         raise SpecError(f"The task is {settings.task!r}, but there is no label.", fix="add `label` to the spec")
+    if settings.loss and not settings.label:
+        raise SpecError("There is a `loss`, but no label.", fix="add `label` to the spec")
     for name in settings.label:
         if features[name].encoded_image or features[name].is_timestamp:
             raise SpecError(f"The label {name!r} holds images or times.", fix="choose a column of classes or numbers")
@@ -182,7 +185,7 @@ def _infer_task(
             kept = Counter({value: rows for value, rows in label.counts.items() if class_name(value) in allowed})
             if len(kept) > 1:
                 label.counts = kept
-    return infer_task_and_classes(labels, settings.task)
+    return infer_task_and_classes(labels, task_under(settings.loss, settings.task))
 
 
 def _guess_inputs(

@@ -31,7 +31,7 @@ from shapeline.components.lib.training.row_store import TARGET, WEIGHT
 from shapeline.components.lib.training.training_data import TrainingData, open_training_data
 
 from .cross_validation import FoldPlan, plan_folds
-from .generators import generator_for, pool_proposals
+from .generators import generator_for, pool_proposals, takes_loss
 from .leaderboard import dropped_entry, failed_entry, scored_entry, show, update_outcomes
 from .placement import gpus_to_fill
 from .replay import Architecture, MemberDesign
@@ -68,9 +68,7 @@ class AdaNet:
     ) -> None:
         self._data, self._settings, self.store, self._trace, self._replay = data, settings, store, trace, replay
         self._trainer = Trainer(data, store, started + (settings.time_limit or math.inf))
-        self._generate = generator_for(
-            settings, data.head.task.name, gpus_to_fill(settings, data.device_report.devices)
-        )
+        self._generate = generator_for(settings, data.head, gpus_to_fill(settings, data.device_report.devices))
         self._pool = pool_proposals(settings.pool)
         check_all(lambda learner: learner.check(data), [learner for _, learner in self._pool])
         self._iterations, self._stop_after = self._limits()
@@ -157,6 +155,7 @@ class AdaNet:
             replayed = self._replay.members_of(iteration)
             offered = self._propose(iteration) if any(each.design is None for each in replayed) else {}
             learners = {each.name: each.learner(offered, self._trained) for each in replayed}
+            learners = {name: each for name, each in learners.items() if takes_loss(type(each), self._data.head)}
         else:
             learners = self._propose(iteration)
         return [

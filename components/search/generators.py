@@ -5,12 +5,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.user_code import describe_failure, split_reference
 from shapeline.components.lib.families import load_family
 from shapeline.components.lib.families.networks.learner import NetworkLearner, classic_designs, hidden_widths
 from shapeline.components.lib.families.networks.user_model import UserModel, title_of, user_model_at
+from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.learner import Learner, Proposals, SearchSoFar
 
 from .candidates import Candidate, MemberState, SearchState
@@ -119,11 +121,19 @@ def _from_user(reference: str) -> Generator:
     return generate
 
 
-def generator_for(options: SearchOptions, task: str, gpus: int) -> Generator:
+def takes_loss(family: type[Learner], head: Head) -> bool:
+    """Tell whether a family can minimise the head's loss, and warn if it cannot."""
+    if reason := family.why_loss_is_unsupported(head):
+        progress.warn(f"The family {family.family!r} is left out of the search: {reason}.")
+    return not reason
+
+
+def generator_for(options: SearchOptions, head: Head, gpus: int) -> Generator:
     generate: Generator
     if options.generator == "adaptive":
         named = [load_family(name) for name in family_names() if not options.families or name in options.families]
-        generate = functools.partial(adaptive, [each for each in named if task in each.tasks], gpus)
+        suited = [each for each in named if head.task.name in each.tasks and takes_loss(each, head)]
+        generate = functools.partial(adaptive, suited, gpus)
     elif options.generator in _FIXED_GENERATORS:
         generate = _FIXED_GENERATORS[options.generator]
     else:

@@ -10,7 +10,7 @@ from shapeline.components.lib.step_api.kfp_executor import without_non_finite
 from shapeline.components.push.commands import VersionSummary, list_versions
 
 _HEADINGS = ("version", "state", "pushed (UTC)", "rows", "dates", "data hash", "commit", "metrics", "")
-_METRICS_SHOWN = ("accuracy", "auc", "log_loss", "rmse", "r2")
+_METRICS_SHOWN = ("accuracy", "auc", "log_loss", "poisson_deviance", "tweedie_deviance", "pinball_loss", "rmse", "r2")
 _HASH_DIGITS = 8
 _UNKNOWN = "-"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from shapeline.components.lib.artifacts.findings import REJECTED_FILE
 from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.artifacts.metrics import Comparison, Metrics
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.artifacts.versions import PushResult
@@ -24,7 +24,7 @@ Line = tuple[str, str]
 def _score(name: str, value: float | None) -> str:
     if value is None:
         return "undefined"
-    if name in ("rmse", "mae"):
+    if METRIC_INFO[name].has_unit:
         return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
     return f"{value:.4f}"
 
@@ -46,8 +46,8 @@ def _headline_metrics(metrics: Metrics) -> list[str]:
 def _metric_lines(metrics: Metrics, names: Iterable[str]) -> list[Line]:
     task, lines = task_of(metrics), []
     for name in names:
-        if name == "coverage" and metrics.intervals:
-            beside = f"target {metrics.intervals.level:g}"
+        if name in metrics.targets:
+            beside = f"target {metrics.targets[name]:g}"
         else:
             beside = f"baseline {_score(name, metrics.baseline.get(name))}"
         score = _score(name, metrics.scores[name])

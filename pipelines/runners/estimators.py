@@ -36,6 +36,7 @@ class _ShapelineEstimator(BaseEstimator):
         name: str = "model",
         data: Section = None,
         task: TaskName | None = None,
+        loss: str | Section = None,
         weight: str | None = None,
         positive_class: object = None,
         decision: Section = None,
@@ -54,6 +55,7 @@ class _ShapelineEstimator(BaseEstimator):
         self.name = name
         self.data = data
         self.task = task
+        self.loss = loss
         self.weight = weight
         self.positive_class = positive_class
         self.decision = decision

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, model_validator
 from pydantic_core import InitErrorDetails
 
+from shapeline.components.infer_schema.settings import task_under
 from shapeline.components.lib.artifacts.query_result import is_query
 from shapeline.components.lib.checks.policy import ValidationOptions
-from shapeline.components.lib.core.contract import TaskName
+from shapeline.components.lib.core.contract import LossChoice, TaskName
 from shapeline.components.lib.core.database_url import EXAMPLE_URL
 from shapeline.components.lib.core.settings import BeamSettings, FeatureChecks, FeatureSettings, Settings
 from shapeline.components.lib.core.storage import Location
@@ -56,6 +57,8 @@ class Spec(StepSections):
     """The column to predict, or a list of them. A run that stops at `write_tfrecords` needs none."""
     task: TaskName | None = None
     """What kind of prediction it is. By default it is inferred from the label's values."""
+    loss: LossChoice | None = None
+    """Makes the task a regression that minimises `poisson`, `tweedie`, `mae` or `{quantile: Q}`, not squared error."""
     weight: Text | None = None
     """The column that weighs each row in losses and metrics. The model never reads it."""
     positive_class: PositiveClassKey = None
@@ -86,6 +89,11 @@ class Spec(StepSections):
             raise ValueError("name each column of label once")
         if self.weight in self.label:
             raise ValueError(f"{self.weight!r} is both the label and the weight; give weight another column")
+        return self
+
+    @model_validator(mode="after")
+    def _loss_fits_task(self) -> Self:
+        task_under(self.loss, self.task)
         return self
 
     @model_validator(mode="after")
@@ -234,6 +242,8 @@ class Spec(StepSections):
     def settings_for(self, step: Step, **extra: object) -> Settings:
         """Gather a step's settings: the section that they extend, and the top-level keys that they name."""
         values = self.as_written()
+        if self.loss:
+            values["task"] = task_under(self.loss, self.task)
         chosen = _keys_of(step.settings_type, values)
         for section, options in SECTION_OPTIONS.items():
             if issubclass(step.settings_type, options):

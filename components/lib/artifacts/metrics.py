@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
-from shapeline.components.lib.core.contract import SPLITS, TaskName
+from shapeline.components.lib.core.contract import SPLITS, LossChoice, QuantileLoss, TaskName
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import Stored
 
@@ -20,6 +20,8 @@ class MetricInfo(NamedTuple):
     title: str
     higher_is_better: bool
     is_share: bool = False
+    has_unit: bool = False
+    """Whether its size depends on the label's unit."""
 
 
 METRIC_INFO = {
@@ -32,11 +34,17 @@ METRIC_INFO = {
     "auc": MetricInfo("AUC", higher_is_better=True),
     "pr_auc": MetricInfo("PR AUC", higher_is_better=True),
     "exact_match": MetricInfo("Exact match", higher_is_better=True, is_share=True),
-    "rmse": MetricInfo("RMSE", higher_is_better=False),
-    "mae": MetricInfo("MAE", higher_is_better=False),
+    "poisson_deviance": MetricInfo("Poisson deviance", higher_is_better=False, has_unit=True),
+    "tweedie_deviance": MetricInfo("Tweedie deviance", higher_is_better=False, has_unit=True),
+    "pinball_loss": MetricInfo("Pinball loss", higher_is_better=False, has_unit=True),
+    "share_below": MetricInfo("Share below", higher_is_better=True, is_share=True),
+    "rmse": MetricInfo("RMSE", higher_is_better=False, has_unit=True),
+    "mae": MetricInfo("MAE", higher_is_better=False, has_unit=True),
     "r2": MetricInfo("R²", higher_is_better=True),
     "coverage": MetricInfo("Coverage", higher_is_better=True, is_share=True),
 }
+WITH_TARGETS = ("share_below", "coverage")
+"""These should be near a level that the spec asks for. They take no threshold, and rank no models."""
 
 
 class ThresholdCheck(BaseModel):
@@ -133,6 +141,7 @@ class Metrics(Stored):
 
     format_version: int = 3
     task: TaskName
+    loss: LossChoice | None = Field(default=None, exclude_if=lambda value: value is None)
     split: str
     rows: int
     seen_rows: int = 0
@@ -147,7 +156,7 @@ class Metrics(Stored):
     resampled_by: list[str] = []
     """The key and time columns whose groups of rows were resampled together."""
     baseline: Scores
-    """Of giving every row the train split's class shares, or its mean."""
+    """Of giving every row the train split's class shares, or its targets' best constants."""
     members: dict[str, Scores]
     mean_of_members: Scores
     outputs: dict[str, Scores]
@@ -179,6 +188,12 @@ class Metrics(Stored):
     @property
     def scores(self) -> Scores:
         return getattr(self, self.split)
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """The level that each metric of WITH_TARGETS should have."""
+        levels = {"share_below": self.loss.quantile} if isinstance(self.loss, QuantileLoss) else {}
+        return levels | ({"coverage": self.intervals.level} if self.intervals else {})
 
     @property
     def missed(self) -> list[ThresholdCheck]:

@@ -30,7 +30,7 @@ class ShapeTrace(Stored):
 
 
 class History(BaseModel):
-    """One model's training. Losses are per epoch; a regression's are on the standardised target."""
+    """One model's training. Losses are per epoch; a regression's are relative to guessing's train loss."""
 
     train_loss: list[float] = []
     eval_loss: list[float] = []
@@ -118,6 +118,8 @@ class ModelCard(Stored):
     bias: list[float]
     target_mean: list[float]
     """The weighted mean over the train split of each class's indicator, or of each regression target."""
+    best_constant: list[float] | None = None
+    """By target, under a loss that the spec chose: the one prediction that has the least loss on the train split."""
     non_negative: list[bool] = []
     """By regression target: whether it was never below 0 in training, so that no prediction or bound is."""
     class_weights: list[float] | None = None
@@ -138,9 +140,14 @@ class ModelCard(Stored):
     """Whether the class weights were in its loss, and so in its probabilities and `target_mean`."""
 
     @property
-    def baseline_outputs(self) -> list[float]:
-        """What a model that knows only the train labels gives every row. Class weights have no part in it."""
+    def label_means(self) -> list[float]:
+        """The train split's class shares, or its targets' means. Class weights have no part in them."""
         return self.class_shares or self.target_mean
+
+    @property
+    def baseline_outputs(self) -> list[float]:
+        """What a model that knows only the train labels gives every row."""
+        return self.best_constant or self.label_means
 
     @property
     def rarer_class(self) -> str:

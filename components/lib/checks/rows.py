@@ -291,7 +291,7 @@ def _check_label(column: _Column, contract: Contract) -> Iterator[_Violation]:
     feature, task = column.feature, task_of(contract)
     if not task.is_classification:
         flags = np.isfinite(column.numbers) & ~task.loss.is_valid(column.numbers)
-        problem, fix = f"is a label that {task.loss.title} cannot take", f"correct the row, or {_ALLOW}"
+        problem, fix = f"is a label that {task.loss.title} cannot take", f"correct the row, change `loss`, or {_ALLOW}"
         yield column.violation(flags, "invalid_label", problem, task.loss.valid_labels, fix)
         return
     if not task.is_single_label and not (feature.is_textual or feature.is_ragged):

@@ -24,6 +24,18 @@ def format_shape(shape: Shape) -> str:
     return "[" + ", ".join("null" if size is None else str(size) for size in shape) + "]"
 
 
+class QuantileLoss(BaseModel):
+    """The pinball loss, which makes a model predict a quantile of the label."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    quantile: float = Field(gt=0, lt=1, description="The share of the labels that should lie below their prediction.")
+
+
+LossChoice = Literal["poisson", "tweedie", "mae"] | QuantileLoss
+"""A regression's loss, if it is not the squared error."""
+
+
 class Encoder(BaseModel):
     """A pretrained encoder, pinned so that every step of a run has the same one."""
 
@@ -142,6 +154,7 @@ class Contract(Stored):
     labels: tuple[str, ...] = ()
     weight: str | None = None
     task: TaskName | None = None
+    loss: LossChoice | None = Field(default=None, exclude_if=lambda value: value is None)
     classes: tuple[str, ...] = ()
     """The classes of the train split, ordered by value and written by `class_name`; a binary task's logit is
     that of the second. For a multi-label of 0/1 values: the columns' names, or the vector's indices."""

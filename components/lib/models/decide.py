@@ -15,6 +15,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import DataError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, quoted
+from shapeline.components.lib.tasks.regression_losses import weighted_quantile
 from shapeline.components.lib.training.decision_options import DecisionGoal, DecisionSettings, plain_class_name
 
 from .decision_rule import store_decisions
@@ -221,13 +222,6 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
     return decision
 
 
-def _quantile(errors: np.ndarray, weights: np.ndarray, share: float) -> float:
-    """Give the least error that a share of the weight does not exceed, or the largest if the share is above 1."""
-    order = np.argsort(errors)
-    position = np.searchsorted(weights[order].cumsum() / weights.sum(), share - _ROUNDING)
-    return float(errors[order[min(int(position), len(order) - 1)]])
-
-
 def choose_intervals(level: float, rows: HeldOut) -> Intervals:
     """Give split conformal intervals: the prediction, plus and minus a quantile of the absolute errors."""
     if not len(rows):
@@ -236,7 +230,7 @@ def choose_intervals(level: float, rows: HeldOut) -> Intervals:
     size = rows.weights.sum() ** 2 / np.square(rows.weights).sum()
     # The next row is one more that could have the largest error.
     share = level * (size + 1) / size
-    margins = [_quantile(errors, rows.weights, share) for errors in np.abs(rows.outputs - rows.labels).T]
+    margins = [weighted_quantile(errors, rows.weights, share) for errors in np.abs(rows.outputs - rows.labels).T]
     warnings = rows.warnings("intervals")
     found = counted(len(rows), "held-out row") + (f", which weigh as {size:.0f}," if round(size) < len(rows) else "")
     remedy = "Give more eval rows, set search.folds, or ask for less."

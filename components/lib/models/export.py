@@ -158,6 +158,7 @@ def _model_card(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow]) -
         ],
         bias=np.broadcast_to(ensemble.bias, data.head.width).tolist(),
         target_mean=data.head.mean.tolist(),
+        best_constant=None if data.head.best_constant is None else data.head.best_constant.tolist(),
         non_negative=[] if data.head.task.is_classification else np.ravel(data.head.is_non_negative).tolist(),
         class_weights=data.head.class_weights,
         class_shares=data.head.mean.tolist() if data.head.class_weights else None,

@@ -47,7 +47,7 @@ def percent(share: float | None) -> str:
 def metric(value: float | None, name: str) -> str:
     if METRIC_INFO[name].is_share:
         return percent(value)
-    return number(value) if name in ("rmse", "mae") else decimals(value)
+    return number(value) if METRIC_INFO[name].has_unit else decimals(value)
 
 
 def change(value: float, name: str) -> str:

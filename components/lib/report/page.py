@@ -17,7 +17,7 @@ from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core.contract import Contract, format_shape
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.wording import counted, duration
-from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.tasks import TASKS, task_of
 
 from . import charts, numbers
 from .effect_chart import STYLES, effect_chart
@@ -102,6 +102,11 @@ def _templates() -> jinja2.Environment:
         weight_size=_weight_size,
     )
     templates.globals.update(
-        charts=charts, effect_chart=effect_chart, effect_styles=STYLES, metric_info=METRIC_INFO, task_of=task_of
+        charts=charts,
+        effect_chart=effect_chart,
+        effect_styles=STYLES,
+        metric_info=METRIC_INFO,
+        task_of=task_of,
+        tasks=TASKS,
     )
     return templates

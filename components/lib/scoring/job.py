@@ -236,9 +236,7 @@ class ScoringJob:
         if not (scored := counts.rows - counts.blank_rows):
             return []
         # The first columns of numbers are the outputs' own. An interval's bounds follow them.
-        outputs = zip(
-            self._trained.output_names, self._trained.card.baseline_outputs, counts.sums.values(), strict=False
-        )
+        outputs = zip(self._trained.output_names, self._trained.card.label_means, counts.sums.values(), strict=False)
         return [
             OutputSummary(
                 name=name,

@@ -13,6 +13,10 @@ Tensor = Any
 
 
 class Loss(ABC):
+    name: str | None = None
+    """As the spec's `loss` has it. None for a task's default."""
+    quantile: float | None = None
+    """What a model predicts, if it is a quantile of the label and not its mean."""
     title: str
     metric: str
     """The metric that reports it, by which models, slices and features are ranked."""
@@ -21,14 +25,21 @@ class Loss(ABC):
     logit_range = "of any size"
     valid_labels = "finite numbers"
     is_least_squares = False
-    """Whether a least-squares fit minimises it, so that a linear model's scores need no calibration."""
-    scikit_learn_name: str
+    """Whether a least-squares fit minimises it."""
 
     def is_valid(self, labels: np.ndarray) -> np.ndarray:
         return np.isfinite(labels)
 
-    def scaling(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
-        """Give the offset and scale of `labels = targets * scale + offset`, from the train labels' moments."""
+    def can_score(self, outputs: np.ndarray) -> np.ndarray:
+        """Mark the outputs, which may be a model's of another loss, for which it is finite."""
+        return np.isfinite(outputs)
+
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Give, for each column of the labels, the one output that has the least loss."""
+        return np.average(labels, axis=0, weights=weights)
+
+    def scaling(self, centre: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """Give the offset and scale of `labels = targets * scale + offset`. `centre` is the `best_constant`."""
         return 0.0, 1.0
 
     def targets(self, scaled_labels: np.ndarray, width: int) -> np.ndarray:
@@ -44,7 +55,7 @@ class Loss(ABC):
 
     @abstractmethod
     def baseline_loss(self, mean: np.ndarray) -> float:
-        """Give the train loss of that model."""
+        """Give the train loss of that model, as the head scales it."""
 
     @abstractmethod
     def inverse_link(self, logits: Tensor) -> Tensor:
@@ -84,8 +95,15 @@ class Loss(ABC):
     @abstractmethod
     def catboost_name(self, width: int) -> str: ...
 
-    def catboost_boosts_from_average(self, width: int) -> bool:
-        return width == 1
+    def catboost_options(self, width: int) -> dict[str, Any]:
+        return {"boost_from_average": width == 1}
+
+    @abstractmethod
+    def scikit_learn_options(self) -> dict[str, Any]: ...
+
+    def least_leaf_penalty(self, targets: np.ndarray) -> float:
+        """Give the L2 penalty that boosted trees need to be stable."""
+        return 0.0
 
     def from_catboost(self, value: float, width: int) -> float:
         """Turn the loss that CatBoost reports into the mean of `row_losses`."""
@@ -95,9 +113,16 @@ class Loss(ABC):
         """Turn the loss that scikit-learn's gradient boosting reports into the mean of `row_losses`."""
         return value
 
+    def omitted_terms(self, targets: np.ndarray) -> np.ndarray:
+        """Give the part of `row_losses` that no logit affects, and that those two libraries leave out."""
+        return np.zeros(len(targets))
+
 
 class CrossEntropy(Loss):
-    title, metric, scikit_learn_name = "log loss", "log_loss", "log_loss"
+    title, metric = "log loss", "log_loss"
+
+    def scikit_learn_options(self) -> dict[str, Any]:
+        return {"loss": "log_loss"}
 
     def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if labels.ndim == 1:
@@ -193,55 +218,6 @@ class SoftmaxCrossEntropy(CrossEntropy):
 
     def catboost_name(self, width: int) -> str:
         return "MultiClass"
-
-
-class SquaredError(Loss):
-    """Its targets are standardised, so that one learning rate suits any unit."""
-
-    title, metric, activation, scikit_learn_name = "squared error", "rmse", "identity", "squared_error"
-    logit_range = "standardised for training, so about half are negative"
-    is_least_squares = True
-
-    def scaling(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return mean, deviation
-
-    def intercept(self, mean: np.ndarray) -> np.ndarray:
-        return np.zeros(len(mean))
-
-    def baseline_loss(self, mean: np.ndarray) -> float:
-        return 1.0
-
-    def inverse_link(self, logits: Tensor) -> Tensor:
-        return logits
-
-    def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        from shapeline.components.lib.core.frameworks import tf
-
-        return tf.reduce_mean(tf.square(logits - targets), axis=1)
-
-    def row_losses_and_gradient(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.square(logits - targets).mean(axis=1), 2 * (logits - targets) / logits.shape[1]
-
-    def curvature(self, width: int) -> float:
-        return 2.0
-
-    def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.square(outputs - labels)
-
-    def metric_from_mean(self, mean_error: np.ndarray) -> np.ndarray:
-        return np.sqrt(mean_error)
-
-    def catboost_name(self, width: int) -> str:
-        return "RMSE" if width == 1 else "MultiRMSE"
-
-    def catboost_boosts_from_average(self, width: int) -> bool:
-        return True
-
-    def from_catboost(self, value: float, width: int) -> float:
-        return value**2 / width
-
-    def from_scikit_learn(self, value: float) -> float:
-        return 2 * value
 
 
 def _clipped(shares: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from shapeline.components.lib.core.errors import DataError, SpecError
 
 from .labels import LabelCounts, class_indices, numeric_labels, typed_classes
 from .losses import Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy, Tensor
+from .regression_losses import RegressionLoss
 
 
 class Task(ABC):
@@ -110,7 +111,8 @@ class Task(ABC):
                 f"The label does not fit the task {self.name!r}.",
                 expected=self.expected_label,
                 found="\n".join(label.describe() for label in labels[:5]),
-                fix="change `task` or `label` in the spec (without `task`, it is inferred), or correct the values",
+                fix="change `task` or `label` in the spec (without `task` or `loss`, it is inferred), "
+                "or correct the values",
             )
 
 
@@ -298,21 +300,22 @@ class Regression(Task):
     name = "regression"
     is_classification = False
     label_kind = "number"
-    unseen_id_metrics = ("r2", "rmse")
-    slice_metrics = ("mae", "coverage")
     selection_metrics = ("mae",)
     options = ("intervals",)
-    title = "regression"
     output_noun = ("target", "targets")
     logit_meaning = "one value per target"
     expected_label = "numbers, or vectors of fixed length"
     label_statistic = "mean"
-    baseline_outputs = "mean"
-    baseline_answer = "the mean"
 
-    def __init__(self, loss: Loss) -> None:
+    def __init__(self, loss: RegressionLoss) -> None:
         self.loss = loss
+        self.title = f"regression ({loss.title})" if loss.name else "regression"
+        self.baseline_outputs, self.baseline_answer = loss.statistic, f"the {loss.statistic}"
         self.metrics = self.headline_metrics = tuple(dict.fromkeys((loss.metric, "rmse", "mae", "r2")))
+        self.unseen_id_metrics = (loss.metric,) if loss.name else ("r2", "rmse")
+        self.slice_metrics = tuple(name for name in ("mae", "share_below", "coverage") if name != loss.metric)
+        if loss.metric == "pinball_loss":
+            self.headline_metrics = (loss.metric, "share_below")
 
     def classes(self, labels: Sequence[LabelCounts]) -> tuple[str, ...]:
         self._require(all(label.is_numeric and not label.feature.is_ragged for label in labels), labels)

@@ -28,12 +28,18 @@ class TrainingRows:
     inputs: dict[str, np.ndarray]
     """By feature name, scaled and encoded as for a user's own Keras model. The first axis is the rows."""
     targets: np.ndarray
-    """Class indices [rows] for a multiclass task. Otherwise [rows, outputs]: 0 or 1, or standardised targets."""
+    """Class indices [rows] for a multiclass task. Otherwise [rows, outputs]: 0 or 1, or standardised targets.
+
+    Under the losses poisson and tweedie they are the labels divided by their mean, and a logit is the log of one."""
     weights: np.ndarray
     """[rows], with a mean of about 1."""
     task: str
     outputs: int
     """The number of logits. A binary task has one."""
+    loss: str | None = None
+    """One of the family's `losses`, or None for the task's default."""
+    quantile: float | None = None
+    """What is to be predicted under the loss quantile, and 0.5 under mae."""
 
 
 FitFunction = Callable[[TrainingRows, int], Sequence[np.ndarray]]
@@ -86,8 +92,8 @@ class ArrayEstimator:
                 for name, read in self._inputs.items()
             }
         # Other candidates share these arrays, so `fit` gets copies.
-        head = self._data.head
-        return TrainingRows(inputs, rows[TARGET].copy(), rows[WEIGHT].copy(), head.task.name, head.width)
+        head, targets, weights = self._data.head, rows[TARGET].copy(), rows[WEIGHT].copy()
+        return TrainingRows(inputs, targets, weights, head.task.name, head.width, head.loss.name, head.loss.quantile)
 
     def fit(self, splits: Splits, budget: Budget) -> Outcome:
         rows = splits.train.sample(_MAX_VALUES // self._values_per_row)

@@ -16,6 +16,11 @@ from shapeline.components.lib.tasks.losses import Loss
 from .options import ClassWeights
 from .row_store import TARGET, WEIGHT, Batch, size_of
 
+_SAMPLED_LABELS = 1 << 22
+"""A quantile cannot be added up batch by batch, so it is taken from about this many values at most."""
+_MAX_EXTRAPOLATION = 10
+"""A log link predicts at most this many times the largest label."""
+
 
 def require_task(contract: Contract) -> Task:
     if contract.task is None:
@@ -64,6 +69,12 @@ class Head:
     mean_weight: float = 1.0
     is_non_negative: np.ndarray | bool = False
     """By target: whether no label that a model learns from is below 0. Then no prediction is."""
+    best_constant: np.ndarray | None = None
+    """By target, under a loss that the spec chose. Under a default loss it is the mean."""
+    loss_scale: float = 1.0
+    """Gives a regression's guess a train loss of 1, so that penalties mean the same under any loss and in any unit."""
+    ceiling: np.ndarray | None = None
+    """By target: the largest prediction."""
 
     @classmethod
     def unfitted(cls, contract: Contract) -> Self:
@@ -80,7 +91,10 @@ class Head:
         names = task.output_names(contract)
         rows, total, sums, squares, origin = 0, 0.0, np.zeros(len(names)), np.zeros(len(names)), None
         is_non_negative = np.full(len(names), not task.is_classification)
+        sample = []
         for labels, weights in batches:
+            if task.loss.name and (rows * len(names) < _SAMPLED_LABELS or not total):
+                sample.append((labels[weights > 0], weights[weights > 0]))
             rows, total = rows + len(labels), total + weights.sum()
             if labels.ndim == 1:
                 sums += np.bincount(labels, weights, len(names))
@@ -94,7 +108,17 @@ class Head:
         deviation = np.sqrt(np.maximum(squares / total - (sums / total) ** 2, 0))
         mean = sums / total + (0 if origin is None else origin)
         by_class = _resolve_class_weights(class_weights, contract, mean)
-        return cls(task, names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows, is_non_negative)
+        head = cls(task, names, mean, np.where(deviation > 0, deviation, 1), by_class, total / rows, is_non_negative)
+        return head._scaled_for_loss(*map(np.concatenate, zip(*sample, strict=True))) if sample else head
+
+    def _scaled_for_loss(self, labels: np.ndarray, weights: np.ndarray) -> Self:
+        centre = self.loss.best_constant(labels, weights)
+        # Outliers, which are a reason to choose another loss, would swamp a standard deviation.
+        deviation = np.average(np.abs(labels - centre), axis=0, weights=weights)
+        head = replace(self, best_constant=centre, deviation=np.where(deviation > 0, deviation, 1))
+        guessing = head.prior_loss({TARGET: head.targets(labels), WEIGHT: weights})
+        ceiling = _MAX_EXTRAPOLATION * np.maximum(labels.max(axis=0), head._scaling[1]) if self._is_log else None
+        return replace(head, loss_scale=1 / guessing if guessing > 0 else 1.0, ceiling=ceiling)
 
     def with_held_out(self, rows: Batch) -> Self:
         """Allow the negative predictions that the eval rows call for, since folds and refits train on those too."""
@@ -117,9 +141,22 @@ class Head:
     def meaning(self) -> str:
         return self.task.logit_meaning
 
+    @property
+    def _is_log(self) -> bool:
+        return self.loss.activation == "exp"
+
+    @property
+    def logit_scale(self) -> float:
+        """How large the logits need to be, at most 1. Under a log link, labels that hardly vary need small ones."""
+        return min(1.0, self.loss_scale**-0.5) if self._is_log else 1.0
+
+    @property
+    def _scaling(self) -> tuple[np.ndarray | float, np.ndarray | float]:
+        return self.loss.scaling(self.mean if self.best_constant is None else self.best_constant, self.deviation)
+
     def targets(self, labels: np.ndarray) -> np.ndarray:
         """Give labels as the loss takes them: int32 [rows] for a softmax, or else float32 [rows, width]."""
-        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        offset, scale = self._scaling
         return self.loss.targets((labels - offset) / scale, self.width)
 
     @property
@@ -131,7 +168,7 @@ class Head:
         """Undo `targets`."""
         if self.task.is_single_label:
             return targets.ravel().astype(int)
-        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        offset, scale = self._scaling
         return targets.astype(float) * scale + offset
 
     def weights(self, row_weights: np.ndarray) -> np.ndarray:
@@ -143,13 +180,13 @@ class Head:
         return self.loss.intercept(self.mean[-self.width :])
 
     def row_losses(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        return self.loss.row_losses(logits, targets)
+        return self.loss_scale * self.loss.row_losses(logits, targets)
 
     def loss_and_gradient(
         self, logits: np.ndarray, targets: np.ndarray, weights: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """Give the weighted mean of `row_losses` in float64, and its gradient with respect to the logits."""
-        shares = weights / (weights.sum(dtype=np.float64) or 1)
+        shares = self.loss_scale * (weights / (weights.sum(dtype=np.float64) or 1))
         losses, gradient = self.loss.row_losses_and_gradient(logits.astype(np.float64, copy=False), targets)
         return float((shares * losses).sum()), gradient * shares[:, None]
 
@@ -162,8 +199,10 @@ class Head:
 
     def outputs(self, logits: tf.Tensor) -> tf.Tensor:
         """Turn logits into float64 probabilities, one per name, or into predictions in the labels' own unit."""
-        offset, scale = self.loss.scaling(self.mean, self.deviation)
+        offset, scale = self._scaling
         outputs = self.task.outputs(tf.cast(logits, tf.float64)) * scale + offset
+        if self.ceiling is not None:
+            outputs = tf.minimum(outputs, self.ceiling)
         return at_least_zero(outputs, self.is_non_negative)
 
 

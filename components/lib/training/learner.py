@@ -22,8 +22,11 @@ from shapeline.components.lib.features.encoder import DataSummary
 from shapeline.components.lib.training.array_model import ArrayEstimator, ArrayModule, TrainingRows
 from shapeline.components.lib.training.estimator import Estimator, Outcome
 from shapeline.components.lib.training.folds import Rows
+from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.options import FitOptions
 from shapeline.components.lib.training.training_data import Splits, TrainingData
+
+ALL_LOSSES = ("poisson", "tweedie", "mae", "quantile")
 
 Proposals = list[tuple[str, "Learner"]]
 """An iteration's candidates, each with its name on the leaderboard."""
@@ -40,6 +43,8 @@ class Learner:
     """Its name in `search.families`, and that of its entry point in the group `shapeline.families`."""
     tasks: ClassVar[tuple[str, ...]] = get_args(TaskName)
     """The tasks that it supports: by default binary, multiclass, multilabel and regression."""
+    losses: ClassVar[tuple[str, ...]] = ()
+    """The values of the spec's `loss` that it can minimise: any of poisson, tweedie, mae and quantile."""
 
     @classmethod
     def propose(cls, search: "SearchSoFar") -> Proposals:
@@ -68,6 +73,13 @@ class Learner:
     uses_gpu: ClassVar[bool] = False
     needs_raw_features: ClassVar[bool] = False
     """Whether its module also gets the SavedModel's own inputs, under `data.preprocessor.raw_keys`."""
+
+    @classmethod
+    def why_loss_is_unsupported(cls, head: Head) -> str:
+        """Give nothing if it can minimise the head's loss."""
+        if head.loss.name in (None, *cls.losses):
+            return ""
+        return f"it does not list {head.loss.name!r} in its `losses`"
 
     def to_design(self) -> dict[str, Any] | None:
         """Give the hyperparameters that a replay on other data needs, as JSON. None for a user's own code."""

@@ -82,6 +82,7 @@ def test_the_best_recent_version_follows_from_the_recorded_differences(first_run
         )
         metrics.write(folder / str(number))
     assert best_recent_version(folder, folder / str(len(changes) + 1)) == (best and folder / best)
+    assert best_recent_version(folder, folder / str(len(changes) + 1), "poisson") is None
 
 
 @pytest.mark.parametrize(("champions_loss", "is_stopped"), [(0.58, True), (0.7, False)])

@@ -5,10 +5,13 @@ import pytest
 from scipy import special
 
 from shapeline.components.evaluate.guessing import label_shift, learnt_nothing
+from shapeline.components.evaluate.scored_rows import ScoredRows
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import History, TraceRow
+from shapeline.components.lib.core.contract import QuantileLoss
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.models.held_out import HeldOut
+from shapeline.components.lib.tasks import task_of
 from shapeline.components.lib.training.estimator import TIME_IS_UP
 from tests.fixtures.linear_model import scored_rows
 
@@ -148,3 +151,15 @@ def test_metrics_of_version_2_open():
     metrics = Metrics.read(Location(Path(__file__).with_name("version_2")))
     assert "guessing's" in metrics.learnt_nothing.evidence
     assert (metrics.decision.positive_class, metrics.never_predicted) == ("p", ["p"])
+
+
+def test_a_quantile_that_follows_only_the_spread_beats_guessing(linear_model):
+    card, random = linear_model("regression", [[1]]).card, np.random.default_rng(0)
+    card.contract = card.contract.model_copy(update={"loss": QuantileLoss(quantile=0.9)})
+    spread = np.exp(random.normal(size=(1000, 1)))
+    labels = spread * random.normal(size=(1000, 1))
+    card.best_constant = [np.quantile(labels, 0.9)]
+    rows = ScoredRows(task_of(card.contract), labels, 1.28 * spread, np.ones(1000))
+
+    assert learnt_nothing(card, rows, "test") is None
+    assert "pinball loss at the 0.9 quantile" in learnt_nothing(card, rows.with_outputs(spread[::-1]), "test").evidence

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from shapeline.components.evaluate.scored_rows import Reservoir
 from shapeline.components.evaluate.settings import EvaluationSettings
 from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import Decision, Intervals, ModelCard
+from shapeline.components.lib.core.contract import QuantileLoss
 from shapeline.components.lib.core.errors import DataError, ModelError, SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.report.headline import metric_warnings
@@ -134,6 +136,31 @@ def test_coverage_is_the_share_of_labels_within_the_bounds(linear_model, margin,
     metrics, _ = assessed(model, table)
     assert metrics.test["coverage"] == pytest.approx(np.mean(np.abs(labels - model.outputs(table)) <= margin))
     assert sum("The intervals cover" in each for each in metric_warnings(metrics)) == is_short
+
+
+@pytest.mark.parametrize(
+    ("loss", "name", "scikit_learns"),
+    [
+        ("poisson", "poisson_deviance", sklearn.metrics.mean_poisson_deviance),
+        ("tweedie", "tweedie_deviance", partial(sklearn.metrics.mean_tweedie_deviance, power=1.5)),
+        ("mae", "mae", sklearn.metrics.mean_absolute_error),
+        (QuantileLoss(quantile=0.9), "pinball_loss", partial(sklearn.metrics.mean_pinball_loss, alpha=0.9)),
+    ],
+)
+def test_a_chosen_loss_is_a_metric_with_its_own_baseline_and_threshold(linear_model, loss, name, scikit_learns):
+    model, random = linear_model("regression", [[3]], weight="w"), np.random.default_rng(0)
+    model.card.contract, model.card.best_constant = model.card.contract.model_copy(update={"loss": loss}), [2.5]
+    x, weights = random.exponential(size=(2, 400))
+    labels = random.poisson(3 * x).astype(float)
+
+    metrics, _ = assessed(model, pa.table({"x0": x, "w": weights, "c0": labels}), thresholds={name: 0.01})
+
+    assert metrics.test[name] == pytest.approx(scikit_learns(labels, 3 * x, sample_weight=weights))
+    assert metrics.baseline[name] == pytest.approx(scikit_learns(labels, np.full(400, 2.5), sample_weight=weights))
+    assert metrics.confidence[name][0] < metrics.test[name] < metrics.confidence[name][1]
+    assert [check.metric for check in metrics.missed] == [name]
+    share = pytest.approx(np.average(labels <= 3 * x, weights=weights)) if name == "pinball_loss" else None
+    assert metrics.test.get("share_below") == share
 
 
 @pytest.mark.parametrize("coefficients", [[[3], [1]], [[3, 100], [1, -40]]])

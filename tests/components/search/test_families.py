@@ -1,6 +1,6 @@
 """A plug-in family takes part in all of a search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from shapeline.components import ModelError, SpecError, load_model
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.types import Model
 from shapeline.components.lib.families import BUILT_IN, load_family
+from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.training.learner import SearchSoFar
 from shapeline.components.search.generators import generator_for
 from shapeline.components.search.refit import refit_model
@@ -93,7 +94,8 @@ def test_a_plug_in_is_not_proposed_or_replayed_on_a_task_that_it_lacks(register_
     with open_data(rings[0]) as data:
         so_far = SearchSoFar(1, data.summary, [], [], [], {}, 1.0)
         for task, is_proposed in (("regression", True), ("multiclass", False)):
-            assert ("ridge" in dict(generator_for(SearchOptions(), task, 0)(so_far))) == is_proposed
+            head = replace(data.head, task=TASKS[task])
+            assert ("ridge" in dict(generator_for(SearchOptions(), head, 0)(so_far))) == is_proposed
         with pytest.raises(ModelError, match="does not support a multiclass task"):
             Ridge().check(data)
 

@@ -3,6 +3,7 @@
 import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from shapeline.components.lib.artifacts.model_card import History
@@ -12,6 +13,7 @@ from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.training.estimator import Outcome
 from shapeline.components.lib.training.folds import Fold
+from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.learner import Job, SearchSoFar
 from shapeline.components.search import placement
 from shapeline.components.search.generators import generator_for
@@ -22,7 +24,8 @@ GPUS = ["GPU:0", "GPU:1"]
 
 def proposals(modality, gpus, **options):
     search = SearchSoFar(1, DataSummary(5000, (modality,), 1, 40), [], [], [], {}, 1.0)
-    return generator_for(SearchOptions(**options), "binary", gpus)(search)
+    head = Head(TASKS["binary"], ["no", "yes"], np.full(2, 0.5), np.ones(2))
+    return generator_for(SearchOptions(**options), head, gpus)(search)
 
 
 @pytest.mark.parametrize("generator", ["adaptive", "simple", "stacked"])

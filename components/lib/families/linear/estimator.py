@@ -103,7 +103,7 @@ class LinearEstimator:
         mean, factors = self._standardise(train.matrix.dense)
         rows, columns = train.matrix.shape
         has_time = _RIDGE_SECONDS * (rows / _MAX_RIDGE_ROWS) ** 3 <= self._budget.seconds
-        # Ridge predicts the targets themselves, and no rescaling turns predicted counts into their logarithms.
+        # Ridge predicts the targets' mean, and no rescaling turns that into its logarithm or into a quantile.
         suits_loss = self._head.loss.is_least_squares or self._head.task.is_classification
         suits_ridge = suits_loss and has_time and rows <= min(_MAX_RIDGE_ROWS, 2 * columns)
         if tuned.leave_one_out if tuned else suits_ridge:

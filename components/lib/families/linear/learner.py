@@ -12,7 +12,7 @@ from shapeline.components.lib.features.encoder import Modality
 from shapeline.components.lib.features.time_steps import TimeSteps
 from shapeline.components.lib.features.tokens import is_text
 from shapeline.components.lib.training.estimator import Outcome
-from shapeline.components.lib.training.learner import Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.training.training_data import Splits, TrainingData
 
 from .estimator import MAX_VALUES, LinearEstimator, LinearModule
@@ -39,6 +39,8 @@ def _first_untried(search: SearchSoFar, proposals: Iterable[tuple[str, Learner]]
 @dataclass(frozen=True)
 class _LinearModelLearner(Learner):
     """What the two families share. Each adds its hyperparameters, its feature maps and its proposals."""
+
+    losses = ALL_LOSSES
 
     tuned: Tuned | None = field(default=None, kw_only=True)
 

@@ -97,7 +97,7 @@ class Solution:
 
 def _calibrate(head: Head, scores: np.ndarray, rows: Dataset, tuned: Tuned) -> tuple[float, Tuned]:
     """Fit the scales of held-out scores and of the prior, since AdaNet mixes members by their loss. Also return it."""
-    if head.loss.is_least_squares:
+    if not head.task.is_classification:
         return head.loss_and_gradient(scores, rows.targets, rows.weights)[0], tuned
     scores, prior = scores.astype(np.float64), head.prior_logits()
     # As Platt's smoothed labels do, this keeps a few separable rows from sending the scale to infinity.
@@ -211,11 +211,14 @@ def _regularisation_path(head: Head, train: Dataset, must_stop: MustStop) -> Ite
         return loss * total_weight * terms + l2, gradient
 
     squares = np.append(matrix.sums_of_squares(train.weights), total_weight).astype(np.float32)[:, None]
-    curvature, steps = head.loss.curvature(head.width) * squares, _steps_per_penalty(matrix, head.width)
-    penalties = [each for each in _LBFGS_PENALTIES if head.loss.is_least_squares or each <= _MAX_CALIBRATED_PENALTY]
+    curvature = head.loss_scale * head.loss.curvature(head.width) * squares
+    steps = _steps_per_penalty(matrix, head.width)
+    strongest = _MAX_CALIBRATED_PENALTY if head.task.is_classification else math.inf
+    penalties = [each for each in _LBFGS_PENALTIES if each <= strongest]
     point = np.zeros((matrix.shape[1] + 1, head.width), np.float32)
     for index, penalty in enumerate(penalties):
-        iterates = _lbfgs(functools.partial(objective, penalty), point, curvature + penalty)
+        scaled = penalty / head.logit_scale**2
+        iterates = _lbfgs(functools.partial(objective, scaled), point, curvature + scaled)
         for step, point in enumerate(itertools.islice(iterates, steps), 1):
             if must_stop((index + step / steps) / len(penalties)):
                 yield penalty, point

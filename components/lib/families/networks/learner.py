@@ -12,7 +12,7 @@ from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.features.encoder import DataSummary
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.training.estimator import Outcome, StopCause
-from shapeline.components.lib.training.learner import Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.training.options import FitOptions
 from shapeline.components.lib.training.row_store import Batch, join, slices
 from shapeline.components.lib.training.training_data import Splits, TrainingData
@@ -118,6 +118,7 @@ def _cached_hidden_layers(member: Member, data: TrainingData) -> Splits:
 @dataclass(frozen=True)
 class NetworkLearner(Learner):
     family: ClassVar[str] = "networks"
+    losses: ClassVar[tuple[str, ...]] = ALL_LOSSES
     averages_folds: ClassVar[bool] = True
     uses_gpu: ClassVar[bool] = True
 
@@ -177,12 +178,12 @@ class NetworkLearner(Learner):
         """Give the function that builds the network with new weights. Call that inside `seeded`."""
         source = self.source
         if isinstance(source, Design):
-            return lambda: self.build(data)
+            return lambda: replace(self.build(data), scale=data.head.logit_scale)
         # The link is found on a separate build with a fixed seed, so that training and the export agree on it.
         with seeded(0):
             if source.key not in data.links:
                 data.links[source.key] = find_link(self.build(data), source, data.head, data.prepared.held_out)
-        return lambda: replace(self.build(data), link=Link(data.links[source.key]))
+        return lambda: replace(self.build(data), link=Link(data.links[source.key]), scale=data.head.logit_scale)
 
     def checked_network(self, data: TrainingData) -> Network:
         source = self.source
@@ -218,7 +219,7 @@ class NetworkLearner(Learner):
     def module(self, data: TrainingData, member: Member, parents: Sequence[tf.Module]) -> tf.Module:
         if member.fold_fits and self.design:
             with seeded(0, is_built_in=True):
-                return FoldsModule(self.build(data), [fit.state() for fit in member.fold_fits])
+                return FoldsModule(self._builder(data)(), [fit.state() for fit in member.fold_fits])
         if member.fold_fits:
             return MeanModule([self.module(data, fit, ()) for fit in member.fold_fits])
         build = self._builder(data)

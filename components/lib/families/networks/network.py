@@ -40,6 +40,8 @@ class Network:
     join: Callable[[object], tf.Tensor] = lambda outputs: tf.cast(outputs, tf.float32)
     """Joins what the model returns into one float32 tensor."""
     link: Link = Link.NONE
+    scale: float = 1.0
+    """Multiplies its outputs, so that they can be of a size near 1 where the logits must be small."""
     hidden: keras.Model | None = None
     """A model with the same inputs that gives the list of hidden layers, if later candidates may build on them."""
     notes: list[str] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Network:
         return self.feed({key: prepared[key] for key in self.specs})
 
     def logits(self, prepared: Tensors, training: bool = False) -> tf.Tensor:
-        return self.link.undo(self.join(self.model(self._model_inputs(prepared), training=training)))
+        return self.scale * self.link.undo(self.join(self.model(self._model_inputs(prepared), training=training)))
 
     def hidden_layers(self, name: str, prepared: Tensors) -> dict[str, tf.Tensor]:
         """Return the hidden layers as prepared tensors, named for the member that they belong to."""

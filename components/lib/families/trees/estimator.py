@@ -38,7 +38,7 @@ class _Boosted(NamedTuple):
     grown: int
     train_losses: Sequence[float]
     held_out_losses: Sequence[float]
-    """After each tree, on the scale of the head's loss. Empty if no rows were held out."""
+    """After each tree, without the loss's omitted terms. Empty if no rows were held out."""
 
 
 def _with_every_class(head: Head, rows: Batch) -> Batch:
@@ -50,9 +50,11 @@ def _with_every_class(head: Head, rows: Batch) -> Batch:
     return join([rows, copies | {TARGET: absent.astype(np.int32), WEIGHT: np.full(len(absent), 1e-6, np.float32)}])
 
 
-def _per_epoch(losses: Sequence[float]) -> list[float]:
-    """Give the lowest loss of each epoch."""
-    return [min(losses[start : start + _TREES_PER_EPOCH]) for start in range(0, len(losses), _TREES_PER_EPOCH)]
+def _per_epoch(losses: Sequence[float], head: Head, rows: Batch) -> list[float]:
+    """Give the lowest loss of each epoch, on the scale of the head's."""
+    omitted = float(head.loss.omitted_terms(rows[TARGET]) @ rows[WEIGHT] / (rows[WEIGHT].sum(dtype=float) or 1))
+    lowest = (min(losses[start : start + _TREES_PER_EPOCH]) for start in range(0, len(losses), _TREES_PER_EPOCH))
+    return [head.loss_scale * (each + omitted) for each in lowest]
 
 
 class TreesEstimator(ABC):
@@ -91,20 +93,20 @@ class TreesEstimator(ABC):
             raise TrainingFailed("Trees could not be fitted to these rows.", found=str(error)) from error
         budget.report(1.0)
         self._state = [*self._columns.state, *boosted.forest]
-        outcome = self._outcome(boosted, budget.elapsed)
+        outcome = self._outcome(boosted, rows, splits.held_out, budget.elapsed)
         if size_of(sample) < splits.train.count:
             outcome.sampled_rows = size_of(sample)
             outcome.history.stop_reason += f"; fitted on a sample of {size_of(sample):,} of {splits.train.count:,} rows"
         return outcome
 
-    def _outcome(self, boosted: _Boosted, seconds: float) -> Outcome:
+    def _outcome(self, boosted: _Boosted, rows: Batch, held_out: Batch, seconds: float) -> Outcome:
         kept = len(boosted.forest.leaves)
         summary = f"kept {kept:,} of {counted(boosted.grown, 'tree')}, at {_TREES_PER_EPOCH} an epoch"
         cause = StopCause.NO_GAIN if boosted.grown < self._trees else StopCause.FINISHED
         return Outcome(
             history=History(
-                train_loss=_per_epoch(boosted.train_losses) if boosted.held_out_losses else [],
-                eval_loss=_per_epoch(boosted.held_out_losses),
+                train_loss=_per_epoch(boosted.train_losses, self._head, rows) if boosted.held_out_losses else [],
+                eval_loss=_per_epoch(boosted.held_out_losses, self._head, held_out),
                 best_epoch=math.ceil(kept / _TREES_PER_EPOCH),
                 steps=boosted.grown,
                 seconds=seconds,
@@ -132,17 +134,17 @@ class SymmetricEstimator(TreesEstimator):
             CATBOOST_DEFAULTS
             | {
                 "loss_function": head.loss.catboost_name(head.width),
-                "boost_from_average": head.loss.catboost_boosts_from_average(head.width),
                 "iterations": self._trees,
                 "learning_rate": self._learning_rate,
                 "depth": design.depth,
                 "border_count": border_count(self._columns.rows),
                 "rsm": design.column_fraction(columns.shape[1]),
                 "random_strength": design.randomness,
-                "l2_leaf_reg": design.penalty,
+                "l2_leaf_reg": max(design.penalty, head.loss.least_leaf_penalty(rows[TARGET])),
                 "random_seed": seed,
                 "thread_count": budget.threads,
             }
+            | head.loss.catboost_options(head.width)
             | ({"early_stopping_rounds": self._patience} if held_out else {})
         )
         # A callback costs a millisecond or more a tree. A short fit with time to spare need not be stopped.
@@ -161,9 +163,9 @@ class SymmetricEstimator(TreesEstimator):
         return _Boosted(forest, len(train_losses), train_losses, self._losses("validation"))
 
     def _losses(self, part: str) -> list[float]:
-        loss, width = self._head.loss, self._head.width
-        reported = self._model.get_evals_result().get(part, {}).get(loss.catboost_name(width), [])
-        return [loss.from_catboost(each, width) for each in reported]
+        # Its one metric is the loss, though it may write the loss's parameters otherwise.
+        reported: list[float] = next(iter(self._model.get_evals_result().get(part, {}).values()), [])
+        return [self._head.loss.from_catboost(each, self._head.width) for each in reported]
 
     def _predict(self, columns: np.ndarray) -> np.ndarray:
         return self._model.predict(columns, prediction_type="RawFormulaVal", thread_count=1)
@@ -195,11 +197,11 @@ class LeafwiseEstimator(TreesEstimator):
         design, loss = self._design, self._head.loss
         is_classification = self._head.task.is_classification
         model = self._model = (HistGradientBoostingClassifier if is_classification else HistGradientBoostingRegressor)(
-            loss=loss.scikit_learn_name,
+            **loss.scikit_learn_options(),
             learning_rate=self._learning_rate,
             max_leaf_nodes=design.leaves,
             min_samples_leaf=int(np.clip(_MIN_LEAF_SHARE * self._columns.rows, 1, _MIN_LEAF_ROWS)),
-            l2_regularization=design.penalty,
+            l2_regularization=max(design.penalty, loss.least_leaf_penalty(rows[TARGET])),
             max_features=design.column_fraction(columns.shape[1]),
             early_stopping=bool(held_out),
             n_iter_no_change=self._patience // 2,
@@ -209,6 +211,8 @@ class LeafwiseEstimator(TreesEstimator):
         (columns, labels, weights), validation = _weighted_rows(columns, rows), {}
         if is_classification and not np.ptp(labels):
             raise TrainingFailed("all its rows are of one class")
+        if not labels.any() and loss.activation == "exp":
+            raise TrainingFailed("all its rows have a label of 0")
         if weights is not None:
             columns = np.column_stack([_binned(column) for column in columns.T])
         if held_out:

@@ -12,7 +12,8 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.training.estimator import Outcome
-from shapeline.components.lib.training.learner import Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.heads import Head
+from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.training.training_data import TrainingData
 
 from .columns import TreeColumns, exported_columns
@@ -64,6 +65,7 @@ class TreesModule(tf.Module):
 @dataclass(frozen=True)
 class TreesLearner(Learner):
     family: ClassVar[str] = "trees"
+    losses: ClassVar[tuple[str, ...]] = ALL_LOSSES
 
     design: TreeDesign
     trees: int | None = None
@@ -83,6 +85,10 @@ class TreesLearner(Learner):
             design = _variant(in_ensemble[heaviest].design, search.iteration)
         designs = [design, _LEAFWISE] if not proposed and search.summary.outputs == 1 else [design]
         return [(each.name, cls(each)) for each in designs]
+
+    @classmethod
+    def why_loss_is_unsupported(cls, head: Head) -> str:
+        return f"it minimises the {head.loss.title} of one target only" if head.loss.name and head.width > 1 else ""
 
     def to_design(self) -> dict[str, Any]:
         return self.design.model_dump(mode="json")
