@@ -182,7 +182,7 @@ class _Assessor:
 
     def add(self, table: pa.Table) -> ScoredRows:
         outputs = self.model.outputs_by_member(table)
-        batch = ScoredRows.of(self.model, table, self.checked_outputs(outputs.ensemble))
+        batch = ScoredRows.of(self.model, table, self.checked_outputs(outputs.ensemble), outputs.decided)
         self.rows += len(batch)
         self.output_sample.add(batch, table)
         self.feature_sample.add(batch, table)

@@ -72,8 +72,8 @@ class _RegressionMetrics(RunningMetrics):
         terms |= {"offset": offsets, "squared_offset": offsets**2}
         if self._loss.metric == "pinball_loss":
             terms["share_below"] = (rows.labels <= rows.outputs).astype(float)
-        if "prediction_low" in rows.decided:
-            low, high = rows.decided["prediction_low"], rows.decided["prediction_high"]
+        if rows.bounds is not None:
+            low, high = rows.outputs + rows.bounds[:, 0], rows.outputs + rows.bounds[:, 1]
             terms["coverage"] = ((low <= rows.labels) & (rows.labels <= high)).astype(float)
         return terms
 

@@ -33,16 +33,19 @@ class ScoredRows:
     positive: int | None = None
     """The index of a binary task's positive class."""
     decide: Callable[[np.ndarray], Mapping[str, np.ndarray]] | None = None
-    """The model's decision rule. With None there is no threshold, class weight or interval."""
+    """The model's decision rule. With None there is no threshold or class weight."""
     known_predictions: np.ndarray | None = None
     """Each row's predicted class, where it does not follow from `outputs`."""
     keys: np.ndarray | None = None
     times: np.ndarray | None = None
     """A hash of each row's `split.key`, and its `split.time` as a number. Rows that share one are not independent."""
+    bounds: np.ndarray | None = None
+    """[rows, 2, K]: each interval's ends less the prediction, so that they move with other outputs."""
 
     @classmethod
-    def of(cls, model: TrainedModel, table: pa.Table, outputs: np.ndarray) -> Self:
-        """Pair a model's outputs with a table's labels."""
+    def of(cls, model: TrainedModel, table: pa.Table, outputs: np.ndarray, decided: Mapping[str, np.ndarray]) -> Self:
+        """Pair a model's outputs, and what it decided from them, with a table's labels."""
+        ends = [decided[key] - outputs for key in ("prediction_low", "prediction_high") if key in decided]
         contract, decision = model.card.contract, model.card.binary_decision
         task = task_of(contract)
         labels, weights = task.label_values(table, contract), row_weights(table, contract)
@@ -58,6 +61,7 @@ class ScoredRows:
             decide=model.decide,
             keys=_keys(table, contract),
             times=_times(table, contract),
+            bounds=np.stack(ends, axis=1) if ends else None,
         )
 
     @classmethod
@@ -69,7 +73,7 @@ class ScoredRows:
 
     @property
     def _arrays(self) -> dict[str, Any]:
-        names = ("labels", "outputs", "weights", "known_predictions", "keys", "times")
+        names = ("labels", "outputs", "weights", "known_predictions", "keys", "times", "bounds")
         return {name: values for name in names if (values := getattr(self, name)) is not None}
 
     @property
@@ -87,7 +91,7 @@ class ScoredRows:
 
     def guessed(self, outputs: Sequence[float]) -> Self:
         """Give every row the same outputs, without the model's decision rule."""
-        return replace(self, outputs=np.broadcast_to(outputs, self.outputs.shape), decide=None)
+        return replace(self, outputs=np.broadcast_to(outputs, self.outputs.shape), decide=None, bounds=None)
 
     @functools.cached_property
     def decided(self) -> Mapping[str, np.ndarray]:

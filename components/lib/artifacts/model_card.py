@@ -100,7 +100,9 @@ class Intervals(BaseModel):
     level: float
     """The share of labels that should lie between the bounds."""
     margins: list[float]
-    """By target: how far each bound is from the prediction."""
+    """By target: how far each bound is from the prediction. For a scaled target, the mean over the held-out rows."""
+    scaled: list[int] = []
+    """The indices of the targets whose margin is multiplied, in each row, by its predicted error."""
     held_out_rows: int
     warnings: list[str] = []
 

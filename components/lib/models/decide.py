@@ -19,6 +19,7 @@ from shapeline.components.lib.tasks.regression_losses import weighted_quantile
 from shapeline.components.lib.training.decision_options import DecisionGoal, DecisionSettings, plain_class_name
 
 from .decision_rule import store_decisions
+from .error_model import ErrorModel, fit_error_model, write_error_models
 from .held_out import HeldOut
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(("false", "f", "no", "n", "0"), "false")
@@ -28,6 +29,8 @@ _CONFIDENCE = 0.95
 _ROWS_FOR_PERFECT_PRECISION = 20
 """This many true positives with no false one meet any `min_precision`, since no count of rows proves one of 1."""
 _FEW_MISSES = 5
+_MAX_SCALED_TARGETS = 10
+"""Each has an error model of its own, which takes seconds to fit."""
 
 
 def _report(card: ModelCard) -> None:
@@ -40,7 +43,8 @@ def _report(card: ModelCard) -> None:
     if intervals := card.intervals:
         margins = ", ".join(f"±{margin:.4g}" for margin in intervals.margins[:6])
         more = ", ..." if len(intervals.margins) > 6 else ""
-        progress.detail(f"Intervals of {margins}{more}, from {counted(intervals.held_out_rows, 'held-out row')}.")
+        mean = " on average" if intervals.scaled else ""
+        progress.detail(f"Intervals of {margins}{more}{mean}, from {counted(intervals.held_out_rows, 'held-out row')}.")
     for warning in card.warnings:
         progress.warn(warning)
 
@@ -53,7 +57,9 @@ def apply_decisions(settings: DecisionSettings, folder: Path, champion: Location
     card = ModelCard.read(model)
     settings.check(card.contract)
     if settings.intervals:
-        card.intervals = choose_intervals(settings.intervals, HeldOut.read(model))
+        card.intervals, error_models = choose_intervals(settings.intervals, HeldOut.read(model))
+        if error_models:
+            write_error_models(error_models, model)
     else:
         if (positive_class := settings.positive_in(card.contract)) is None:
             positive_class = default_positive_class(card, champion)
@@ -222,19 +228,41 @@ def choose_decision(goal: DecisionGoal, classes: tuple[str, ...], positive_class
     return decision
 
 
-def choose_intervals(level: float, rows: HeldOut) -> Intervals:
-    """Give split conformal intervals: the prediction, plus and minus a quantile of the absolute errors."""
+def _effective_size(weights: np.ndarray) -> float:
+    """Unequal weights make the rows count for fewer (Kish's effective size)."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def _conformal_margin(level: float, errors: np.ndarray, weights: np.ndarray) -> float:
+    # The next row is one more that could have the largest error.
+    return weighted_quantile(errors, weights, level * (1 + 1 / _effective_size(weights)))
+
+
+def _margins(level: float, rows: HeldOut) -> tuple[list[float], dict[int, ErrorModel]]:
+    margins, models = [], {}
+    for target, errors in enumerate(np.abs(rows.outputs - rows.labels).T):
+        weights = rows.weights
+        if (sample := rows.noise) and rows.outputs.shape[1] <= _MAX_SCALED_TARGETS:
+            some = sample.rows
+            if fitted := fit_error_model(sample, rows.outputs[some, target], errors[some], weights[some]):
+                models[target], scales = fitted
+                errors, weights = errors[some] / scales, weights[some]
+        margins.append(_conformal_margin(level, errors, weights))
+    return margins, models
+
+
+def choose_intervals(level: float, rows: HeldOut) -> tuple[Intervals, dict[int, ErrorModel]]:
+    """Give conformal intervals, and the error models of the targets whose errors can be predicted.
+
+    A margin is a quantile of the absolute errors, each divided by what an error model that never saw it predicts.
+    """
     if not len(rows):
         raise DataError("`intervals` has no held-out row with a weight above 0.", fix="check the weight column")
-    # Unequal weights make the rows count for fewer (Kish's effective size).
-    size = rows.weights.sum() ** 2 / np.square(rows.weights).sum()
-    # The next row is one more that could have the largest error.
-    share = level * (size + 1) / size
-    margins = [weighted_quantile(errors, rows.weights, share) for errors in np.abs(rows.outputs - rows.labels).T]
+    size, (margins, models) = _effective_size(rows.weights), _margins(level, rows)
     warnings = rows.warnings("intervals")
     found = counted(len(rows), "held-out row") + (f", which weigh as {size:.0f}," if round(size) < len(rows) else "")
     remedy = "Give more eval rows, set search.folds, or ask for less."
-    if share > 1 + _ROUNDING:
+    if level * (size + 1) / size > 1 + _ROUNDING:
         warnings.append(
             f"{found} are too few for intervals: {level}, which needs {math.ceil(level / (1 - level) - _ROUNDING):,}. "
             f"The bounds span the largest held-out error, and promise only {size / (size + 1):.1%}. {remedy}"
@@ -244,4 +272,5 @@ def choose_intervals(level: float, rows: HeldOut) -> Intervals:
             f"{found} are too few to set intervals: {level} closely, so the bounds may be well too wide or too narrow. "
             + remedy
         )
-    return Intervals(level=level, margins=margins, held_out_rows=len(rows), warnings=warnings)
+    intervals = Intervals(level=level, margins=margins, scaled=list(models), held_out_rows=len(rows), warnings=warnings)
+    return intervals, models

@@ -13,14 +13,13 @@ from shapeline.components.lib.artifacts.table import TRANSFORM_FOLDER
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.features.dates import iso_dates
 from shapeline.components.lib.features.derived import Transform
 from shapeline.components.lib.features.preprocessor import Preprocessor
-from shapeline.components.lib.features.raw import PackedInputs, Specs, Tensors, raw_dtype, raw_spec, without_markers
+from shapeline.components.lib.features.raw import PackedInputs, Specs, Tensors, raw_dtype, raw_spec
 from shapeline.components.lib.models.decision_rule import decision_rule, save_with_signatures, serving_outputs
 from shapeline.components.lib.models.held_out import HeldOut
+from shapeline.components.lib.models.ingested import as_ingested
 from shapeline.components.lib.pretrained.backbones import encoder_of
-from shapeline.components.lib.records.tf_parser import TensorColumns
 from shapeline.components.lib.training.heads import mix_logits
 from shapeline.components.lib.training.learner import Ensemble, member_modules, with_ancestors
 from shapeline.components.lib.training.prepare import raw_parser
@@ -51,15 +50,6 @@ def _traced(function: Callable[..., object], spec: tf.TensorSpec | list[tf.Tenso
     return tf.function(function, input_signature=[spec], autograph=False)
 
 
-def _as_ingested(contract: Contract, request: Tensors) -> TensorColumns:
-    """Do to a request what reading did to the training data."""
-    raw = without_markers(contract, request)
-    for feature in contract.inputs:
-        if feature.kind == "datetime" and feature.is_textual and not feature.shape:
-            raw[feature.name] = iso_dates(feature.name, raw[feature.name], contract.reading_of(feature).date_order)
-    return raw
-
-
 def _member_inputs(
     module: tf.Module, contract: Contract, preprocessor: Preprocessor, transform: Transform | None, with_raw: bool
 ) -> tuple[Traced, Callable[[Tensors, Tensors], Tensors], Specs]:
@@ -76,10 +66,7 @@ def _member_inputs(
         return preprocessor.prepare(raw, embeddings) | {key: raw[name] for name, key in keys.items()}
 
     def prepare(request: Tensors, embeddings: Tensors) -> Tensors:
-        raw = _as_ingested(contract, request)
-        if transform:
-            raw.update(transform.tensors(raw))
-        return encode(raw, embeddings)
+        return encode(as_ingested(contract, transform, request), embeddings)
 
     if transform:
         module.transform, module.all_encoders = transform.saved_model, list(encoders.values())
@@ -124,7 +111,8 @@ def _save(data: TrainingData, ensemble: Ensemble, card: ModelCard, folder: Path)
     serve_packed = _traced(serve, packed.specs)
     inputs = {feature.name: raw_spec(feature, each.key) for feature, each in zip(features, card.inputs, strict=True)}
     module.serve = _traced(lambda raw: serve_packed(packed.pack(raw)), inputs)
-    save_with_signatures(module, lambda examples: serve_packed(packed.pack(parse(examples)[0])), folder)
+    module.pack_examples = _traced(lambda examples: packed.pack(parse(examples)[0]), tf.TensorSpec([None], tf.string))
+    save_with_signatures(module, lambda examples: serve_packed(module.pack_examples(examples)), folder)
 
 
 def export_model(data: TrainingData, ensemble: Ensemble, trace: list[TraceRow], folder: Path) -> None:

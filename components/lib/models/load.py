@@ -21,7 +21,7 @@ from shapeline.components.lib.dataset.for_model import ModelReader
 from shapeline.components.lib.features.padding import table_parts
 from shapeline.components.lib.features.raw import PackedInputs, Tensors, rows_within, undecodable, without_markers
 from shapeline.components.lib.models.background import parse_background
-from shapeline.components.lib.models.decision_rule import decision_rule
+from shapeline.components.lib.models.decision_rule import decided, decision_rule
 from shapeline.components.lib.models.explainer import Explainer
 from shapeline.components.lib.models.snapshot import Snapshot
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
@@ -35,6 +35,8 @@ class MemberOutputs(NamedTuple):
     ensemble: np.ndarray
     members: dict[str, np.ndarray]
     mean: np.ndarray
+    decided: dict[str, np.ndarray]
+    """The ensemble's predictions and bounds."""
 
 
 class _Scores(NamedTuple):
@@ -101,23 +103,24 @@ class TrainedModel:
         encoders = dict(zip(features, self.saved_model.encoders, strict=True))
         return EmbeddingCache(features, lambda feature, values: encoders[feature].embed(values))
 
-    def _mix(self, member_logits: list[tf.Tensor]) -> _Scores:
+    def _mix(self, member_logits: list[tf.Tensor], packed: list[tf.Tensor] | None = None) -> _Scores:
         if self._member is None:
             weights = [np.array(member.weight) for member in self.card.members]
             logits = mix_logits(member_logits, weights, np.array(self.card.bias))
         else:
             [logits] = member_logits
         outputs = self.saved_model.outputs(logits)
-        return _Scores(tf.stack(member_logits, axis=1), logits, outputs, self.saved_model.decide(outputs))
+        answers = decided(self.saved_model, self.card, outputs, (lambda: packed) if packed else None)
+        return _Scores(tf.stack(member_logits, axis=1), logits, outputs, answers)
 
-    def _score_prepared(self, prepared: Tensors) -> _Scores:
-        return self._mix([member(prepared) for member in self._in_use.values()])
+    def _score_prepared(self, prepared: Tensors, packed: list[tf.Tensor]) -> _Scores:
+        return self._mix([member(prepared) for member in self._in_use.values()], packed)
 
     @functools.cached_property
     def _score_packed(self) -> Callable[[list[tf.Tensor]], _Scores]:
         """One function from packed inputs to predictions, since a call costs more than a few rows do."""
         score = tf.function(
-            lambda packed: self._score_prepared(self.saved_model.prepare_blocks(packed)), autograph=False
+            lambda packed: self._score_prepared(self.saved_model.prepare_blocks(packed), packed), autograph=False
         )
         return score.get_concrete_function(self._inputs.specs)
 
@@ -129,7 +132,7 @@ class TrainedModel:
             return self._score_packed(packed)
         raw = dict(self._inputs.unpack(packed))
         embedded = embeddings(without_markers(self.card.contract, raw))
-        return self._score_prepared(self.saved_model.prepare_embedded(raw, embedded))
+        return self._score_prepared(self.saved_model.prepare_embedded(raw, embedded), packed)
 
     def _score(self, rows: pa.Table, embeddings: EmbeddingCache | None = None) -> _Scores:
         size, embeddings = self._batch_size, embeddings or self._embeddings
@@ -168,10 +171,11 @@ class TrainedModel:
                 name: self.saved_model.outputs(own).numpy() for name, own in zip(self._in_use, logits, strict=True)
             },
             mean=self.saved_model.outputs(np.mean(logits, axis=0)).numpy(),
+            decided=scores.decided,
         )
 
     def decide(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
-        """Apply the exported decision rule to `outputs`: its threshold, class weights or intervals."""
+        """Apply the exported decision rule to `outputs`: its threshold, class weights or mean margins."""
         return {key: values.numpy() for key, values in self.saved_model.decide(tf.constant(outputs)).items()}
 
     def prediction_columns(self, rows: pa.Table) -> dict[str, np.ndarray]:

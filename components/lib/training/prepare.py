@@ -103,7 +103,10 @@ class SplitReader:
         self._parse = tf.function(parse, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def _batches(self, split: str, stride: int = 1) -> Iterator[ParsedBatch]:
-        """Parse all rows, or a random one in `stride`."""
+        return map(self._parsed, self.serialized(split, stride))
+
+    def serialized(self, split: str, stride: int = 1) -> Iterator[tf.Tensor]:
+        """Give batches of all rows, or of a random one in `stride`."""
         random = np.random.default_rng(0)
         # Each batch gives at least one row, which would be too many where batches are small.
         step = max(1, stride // self._batch_size)
@@ -112,7 +115,7 @@ class SplitReader:
             for serialized in itertools.islice(batches, 0, len(batches), step):
                 if stride > 1:
                     serialized = tf.gather(serialized, np.sort(random.permutation(len(serialized))[::stride]))
-                yield from map(self._parsed, example_parts(self._manifest, serialized))
+                yield from example_parts(self._manifest, serialized)
 
     def _parsed(self, serialized: tf.Tensor) -> ParsedBatch:
         packed, roles = self._parse(serialized)

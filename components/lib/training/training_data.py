@@ -106,6 +106,10 @@ class TrainingData:
         if self.manifest.rows("eval"):
             yield from self._reader.raw_batches("eval", self._eval_stride)
 
+    def examples(self, split: str) -> Iterator[tf.Tensor]:
+        """Stream the serialized Examples of the train rows in the order of their POSITION, or of the eval rows."""
+        return self._reader.serialized(split, self._eval_stride if split == "eval" else 1)
+
 
 @contextmanager
 def open_training_data(

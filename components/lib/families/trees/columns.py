@@ -10,6 +10,7 @@ from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.features.transforms import value_counts
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, Batch, slices, take
+from shapeline.components.lib.training.target_encoding import fit_target_encoding, look_up
 from shapeline.components.lib.training.training_data import TrainingData
 
 from .design import CATBOOST_DEFAULTS, TreeDesign
@@ -17,9 +18,6 @@ from .design import CATBOOST_DEFAULTS, TreeDesign
 MAX_ROWS, MAX_VALUES = 1_000_000, 50_000_000
 """Trees are fitted on a uniform sample of larger data."""
 _ROWS_PER_BATCH, _VALUES_PER_BATCH, _ROWS_TO_SAMPLE = 8192, 2 << 20, 2000
-_SMOOTHING_ROWS = 10
-"""A category's mean is shrunk towards the overall mean as if it had this many average rows more."""
-_FOLDS = 8
 _MAX_OUTPUTS = 6
 MIN_SELECTED, _ROWS_PER_SELECTED_COLUMN = 96, 50
 _VALUES_FOR_SELECTION = 20_000_000
@@ -47,36 +45,6 @@ def encoded_targets(targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         targets = targets[:, None] == np.argsort(-np.bincount(targets), kind="stable")[:_MAX_OUTPUTS]
     targets = targets[:, np.argsort(-targets.var(axis=0), kind="stable")[:_MAX_OUTPUTS]]
     return targets - np.average(targets, axis=0, weights=weights)
-
-
-def _means(ids: np.ndarray, labels: np.ndarray, weights: np.ndarray, size: int) -> np.ndarray:
-    """Give float32 [size, outputs]: the mean labels of each id."""
-    flat, each_weight = ids.ravel(), np.repeat(weights, ids.shape[1])
-    sums = [np.bincount(flat, each_weight * np.repeat(column, ids.shape[1]), size) for column in labels.T]
-    totals = np.bincount(flat, each_weight, size) + _SMOOTHING_ROWS
-    return (np.stack(sums, axis=1) / totals[:, None]).astype(np.float32)
-
-
-def fit_target_encoding(ids: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    """Encode a category as the mean label of its rows, so that one split can separate many categories.
-
-    Give the table, where each column of ids starts in it, and these rows' own columns. Those are encoded out of fold,
-    or their labels would leak into the trees.
-    """
-    sizes = ids.max(axis=0, initial=0) + 2  # The last entry is for unseen ids.
-    starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
-    indices, folds = ids + starts[:-1], np.random.default_rng(seed).permutation(len(ids)) % _FOLDS
-    out_of_fold = np.empty((*ids.shape, labels.shape[1]), np.float32)
-    for fold in range(_FOLDS):
-        is_train = folds != fold
-        means = _means(indices[is_train], labels[is_train], weights[is_train], starts[-1])
-        out_of_fold[~is_train] = means[indices[~is_train]]
-    return _means(indices, labels, weights, starts[-1]), starts, out_of_fold.reshape(len(ids), -1)
-
-
-def look_up(ids: tf.Tensor, table: np.ndarray, starts: np.ndarray) -> tf.Tensor:
-    indices = tf.minimum(ids + starts[:-1], starts[1:] - 1)
-    return tf.reshape(tf.gather(table, indices), [tf.shape(ids)[0], (len(starts) - 1) * table.shape[1]])
 
 
 def _category_ids(design: TreeDesign, prepared: Tensors) -> tf.Tensor:

@@ -3,9 +3,8 @@
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from shapeline.components.lib.training.forests import MAX_DEPTH, MAX_LEAVES
 from shapeline.components.lib.training.heads import Head
-
-from .forests import MAX_DEPTH, MAX_LEAVES
 
 CATBOOST_DEFAULTS: dict[str, object] = {
     "boosting_type": "Plain",

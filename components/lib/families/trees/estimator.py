@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 from shapeline.components.lib.artifacts.model_card import History
 from shapeline.components.lib.core.wording import counted
 from shapeline.components.lib.training.estimator import TIME_IS_UP, Budget, Outcome, StopCause, TrainingFailed
+from shapeline.components.lib.training.forests import LeafwiseForest, SymmetricForest
 from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, Batch, join, size_of, take
 from shapeline.components.lib.training.training_data import Splits, TrainingData
 
 from .columns import TreeColumns, catboost_pool
 from .design import CATBOOST_DEFAULTS, TreeDesign, border_count
-from .forests import LeafwiseForest, SymmetricForest
 
 _TREES_PER_EPOCH = 20
 _SHORT_FIT_VALUES, _AMPLE_SECONDS = 10_000_000, 15

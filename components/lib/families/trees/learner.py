@@ -12,6 +12,14 @@ from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.training.estimator import Outcome
+from shapeline.components.lib.training.forests import (
+    MAX_DEPTH,
+    MAX_LEAVES,
+    LeafwiseForest,
+    LeafwiseModule,
+    SymmetricForest,
+    SymmetricModule,
+)
 from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.training.training_data import TrainingData
@@ -19,7 +27,6 @@ from shapeline.components.lib.training.training_data import TrainingData
 from .columns import TreeColumns, exported_columns
 from .design import TreeDesign
 from .estimator import LeafwiseEstimator, SymmetricEstimator, TreesEstimator
-from .forests import MAX_DEPTH, MAX_LEAVES, LeafwiseForest, LeafwiseModule, SymmetricForest, SymmetricModule
 
 FIRST_DESIGNS = (
     TreeDesign(),

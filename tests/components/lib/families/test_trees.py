@@ -8,18 +8,19 @@ import pytest
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.trees import columns
-from shapeline.components.lib.families.trees.columns import encoded_targets, fit_target_encoding, look_up
+from shapeline.components.lib.families.trees.columns import encoded_targets
 from shapeline.components.lib.families.trees.design import TreeDesign
-from shapeline.components.lib.families.trees.forests import (
+from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
+from shapeline.components.lib.training.estimator import Budget, StopCause, TrainingFailed
+from shapeline.components.lib.training.forests import (
     MAX_DEPTH,
     LeafwiseForest,
     LeafwiseModule,
     SymmetricForest,
     SymmetricModule,
 )
-from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
-from shapeline.components.lib.training.estimator import Budget, StopCause, TrainingFailed
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, RowStore, take
+from shapeline.components.lib.training.target_encoding import fit_target_encoding, look_up
 from shapeline.components.lib.training.training_data import Splits
 
 QUICK = TreeDesign(depth=4, duration=0.15, levels=True)

@@ -100,7 +100,7 @@ def test_held_out_rows_of_one_class_choose_nothing():
 def intervals_of(errors, level, weights=None):
     errors = np.array(errors, float).reshape(len(errors), -1)
     weights = np.ones(len(errors)) if weights is None else np.array(weights, float)
-    return choose_intervals(level, HeldOut(np.zeros_like(errors), errors, weights, were_fitted_to=False))
+    return choose_intervals(level, HeldOut(np.zeros_like(errors), errors, weights, were_fitted_to=False))[0]
 
 
 def test_the_margin_is_the_conformal_rank_of_each_targets_errors():
