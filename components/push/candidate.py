@@ -54,7 +54,9 @@ class Candidate:
         for part in set(self.model.names()) - _NOT_COPIED:
             (self.model / part).copy_to(content / part)
         private_folder(self.model).copy_to(private)
-        (private / _HELD_OUT_FILE).remove()
+        # They hold values of real rows, and a refitted model has those of its judged fit too.
+        for file in (file for file in private.files() if file.name == _HELD_OUT_FILE):
+            file.remove()
         write_reference(content, self.schema, self.statistics)
         (self.evaluation / Metrics.file_name).copy_to(content / Metrics.file_name)
         if self.report:

@@ -2,10 +2,12 @@
 
 Version 1 was trained by the demo; its four rows are Palmer penguins (CC0; Gorman, Horst and Hill). Version 2 was
 trained on 80 random rows with decimal commas, day-first dates and the marker -999. Version 3 is a pushed
-version of 300 random orders, split by time and refitted, with class weights. All are from TensorFlow 2.16.
+version of 300 random orders, split by time and refitted, with class weights; its second archive has a model and
+its pickle, with a transform, a Poisson loss, scaled intervals and a background. All are from TensorFlow 2.16.
 """
 
 import json
+import pickle
 import tarfile
 from pathlib import Path
 
@@ -80,3 +82,16 @@ def test_its_lineage_history_and_row_hashes_are_read(version_3, shapeline):
 
     ended = shapeline("evaluate", models, version_3 / "orders.csv", "--out", version_3 / "out")
     assert ended.status == 3 and "all of the 300" in ended.stderr
+
+
+def test_a_version_3_model_with_a_transform_predicts_and_explains_as_it_did_and_so_does_its_pickle(tmp_path, shapeline):
+    with tarfile.open(Path(__file__).with_name("version_3_transform.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    orders = pd.read_csv(tmp_path / "orders.csv")
+    predictions, explanations = (pd.read_csv(tmp_path / name) for name in ("predictions.csv", "explanations.csv"))
+    for model in (load_model(tmp_path / "model"), pickle.loads((tmp_path / "model.pickle").read_bytes())):
+        pd.testing.assert_frame_equal(model.predict(orders[:4]), predictions, rtol=1e-4)
+        pd.testing.assert_frame_equal(model.explain(orders[:4]), explanations, atol=1e-2, check_names=False)
+
+    orders.assign(items=[0, *orders["items"][1:]]).to_csv(tmp_path / "new.csv", index=False)
+    assert "'price_per_item' is infinite" in shapeline("validate", tmp_path / "model", tmp_path / "new.csv").stderr

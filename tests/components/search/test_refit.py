@@ -69,6 +69,7 @@ def test_the_rows_of_each_fit_are_known_and_not_served(folder):
     assert SeenRows.of(judged_fit(version)).contains(rows).tolist() == [True] * 850 + [False] * 150
     arrays = [file.name for file in version.files() if file.name.endswith((".parquet", ".npy", ".npz"))]
     assert arrays == ["background.parquet"]
+    assert not list((folder / "models").rglob("held_out.npz"))
 
 
 def test_a_rerun_with_no_new_rows_trains_and_pushes_nothing(folder):
