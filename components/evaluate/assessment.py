@@ -31,8 +31,10 @@ from .gates import check_settings, check_thresholds
 from .guessing import label_shift, learnt_nothing
 from .importance import permutation_importance
 from .metrics import Ranking, RunningMetrics, areas, mean_areas, running_metrics
+from .naive_forecasts import naive_forecasts
 from .recurring_ids import id_columns, recurring_id
 from .scored_rows import Reservoir, ScoredRows
+from .series_keys import key_columns
 from .settings import EvaluationSettings
 
 OUTPUT_SAMPLE_BYTES = 64 << 20
@@ -50,6 +52,8 @@ class Training:
     held_out: HeldOut | None = None
     table: Location | None = None
     leaks: Sequence[Leak] = ()
+    records: Location | None = None
+    """Those rows themselves, and the scored split."""
 
 
 def assess_saved_model(
@@ -75,10 +79,10 @@ def assess_saved_model(
             done += len(rows)
             progress.advance(f"scoring the {split} rows", done, manifest.rows(split))
 
-    training = Training(leaks=notes.leaks)
+    training = Training(leaks=notes.leaks, records=records if split == "eval" else None)
     if split == "test":
         held_out = HeldOut.read(model) if HeldOut.file_in(model).is_file() else None
-        training = Training(SeenRows.of(model), held_out, table, notes.leaks)
+        training = Training(SeenRows.of(model), held_out, table, notes.leaks, records)
     challenger = load_to_assess(model, rivals.champion if rivals else None)
     metrics, diagnostics = assess(challenger, tables(), split, settings, training, rivals)
     warn_of_concerns(metrics)
@@ -139,6 +143,11 @@ def assess(
         metrics.champion, metrics.best_recent = rivals.comparisons(metrics)
     diagnostics = assessor.diagnostics(rows)
     metrics.recurring_id = assessor.recurring_id(diagnostics)
+    if training.records and assessor.contract.split_time:
+        sample = assessor.feature_sample
+        metrics.last_value, metrics.previous_value = naive_forecasts(
+            training.records, assessor.contract, metrics, sample.features(), sample.scored(), settings.seed
+        )
     return metrics, diagnostics
 
 
@@ -156,6 +165,8 @@ class _Assessor:
         self.totals: dict[tuple[str, ...], RunningMetrics] = {}
         features = [*self.contract.inputs, *(id_columns(self.contract) if training.table else ())]
         features += map(self.contract.feature, settings.slices or ())
+        if training.records and self.contract.split_time:
+            features += key_columns(self.contract)
         # New data has no derived columns, so `diagnostics` adds them to the sample.
         columns = dict.fromkeys(feature.name for feature in features if not feature.derived)
         self.output_sample = Reservoir(OUTPUT_SAMPLE_BYTES, (), self.random)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, WITH_TARGETS, Comparison, Difference, Metrics
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Difference, Metrics
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.schema_notes import Leak
 from shapeline.components.lib.artifacts.versions import usable_versions
@@ -30,7 +30,6 @@ from shapeline.components.lib.tasks import task_of
 
 from . import uncertainty
 from .gates import check_champion
-from .metrics import score
 from .scored_rows import Reservoir, ScoredRows
 
 _SAMPLE_BYTES = 32 << 20
@@ -165,18 +164,8 @@ class _PairedTest:
         )
 
     def _paired(self) -> dict[str, Difference]:
-        both = [sample.scored() for sample in self._samples]
-        scores = [score(rows) for rows in both]
-        spreads = [uncertainty.deviations(rows, len(rows), self._seed) for rows in both]
-        differences = {}
-        for name in METRIC_INFO:
-            new, old = (each.get(name) for each in scores)
-            if new is not None and old is not None and name not in WITH_TARGETS:
-                ends = None
-                if all(name in each for each in spreads):
-                    ends = uncertainty.percentile_interval(new - old, spreads[0][name] - spreads[1][name])
-                differences[name] = Difference(challenger=new, champion=old, interval=ends or (new - old, new - old))
-        return differences
+        challenger, earlier = (sample.scored() for sample in self._samples)
+        return uncertainty.paired_differences(challenger, earlier, self._seed)
 
     def _against_record(self, metrics: Metrics) -> dict[str, Difference]:
         """Compare the loss with what the earlier model scored on its own test rows, taking the two as independent."""

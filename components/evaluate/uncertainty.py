@@ -9,9 +9,9 @@ Rows of one key, or close in time, have correlated errors. So groups are resampl
 import numpy as np
 from scipy import signal, sparse, stats
 
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Scores
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, WITH_TARGETS, Difference, Scores
 
-from .metrics import AREAS, Ranking, is_quick_to_rank, mean_areas, one_hot, running_metrics
+from .metrics import AREAS, Ranking, is_quick_to_rank, mean_areas, one_hot, running_metrics, score
 from .scored_rows import ScoredRows
 
 RESAMPLES = 400
@@ -100,6 +100,21 @@ def percentile_interval(value: float, changes: np.ndarray) -> tuple[float, float
     lows, highs = np.nanquantile(changes, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
     low, high = lows.min(), highs.max()
     return None if high - low <= 1e-12 * abs(value) else (float(value + low), float(value + high))
+
+
+def paired_differences(challenger: ScoredRows, rival: ScoredRows, seed: int) -> dict[str, Difference]:
+    """Compare two sets of outputs for the same rows, in every metric that ranks models."""
+    scores = [score(rows) for rows in (challenger, rival)]
+    spreads = [deviations(rows, len(rows), seed) for rows in (challenger, rival)]
+    differences = {}
+    for name in METRIC_INFO:
+        new, old = (each.get(name) for each in scores)
+        if new is not None and old is not None and name not in WITH_TARGETS:
+            ends = None
+            if all(name in each for each in spreads):
+                ends = percentile_interval(new - old, spreads[0][name] - spreads[1][name])
+            differences[name] = Difference(challenger=new, champion=old, interval=ends or (new - old, new - old))
+    return differences
 
 
 def _within_range(name: str, value: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from shapeline.components.lib.artifacts.findings import REJECTED_FILE
 from shapeline.components.lib.artifacts.manifest import Manifest
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Metrics
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Comparison, Metrics, NaiveForecast
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.artifacts.versions import PushResult
@@ -38,6 +38,11 @@ def _comparison_lines(comparison: Comparison) -> list[str]:
     return lines or [f"not compared. {comparison.obstacle}"]
 
 
+def _forecast_line(naive: NaiveForecast) -> str:
+    name, series = naive.judged_by, f", by {listed(naive.key)}" if naive.key else ""
+    return f"{name.replace('_', ' ')} {_score(name, naive.forecast[name])}{series}; this model: {naive.standing}"
+
+
 def _headline_metrics(metrics: Metrics) -> list[str]:
     wanted = {*task_of(metrics).headline_metrics, "coverage", *(check.metric for check in metrics.thresholds)}
     return [name for name in metrics.scores if name in wanted]
@@ -60,6 +65,9 @@ def _metric_lines(metrics: Metrics, names: Iterable[str]) -> list[Line]:
     for title, comparison in (("champion", metrics.champion), ("best recent", metrics.best_recent)):
         if comparison:
             lines += [(title, text) for text in _comparison_lines(comparison)]
+    for title, naive in (("last value", metrics.last_value), ("previous value", metrics.previous_value)):
+        if naive:
+            lines.append((title, _forecast_line(naive)))
     if metrics.seen_rows:
         lines.append(("left out", f"{counted(metrics.seen_rows, 'row')} that the model trained on"))
     if metrics.label_shift:

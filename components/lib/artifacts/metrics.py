@@ -122,6 +122,32 @@ class Comparison(BaseModel):
         return self.location.rstrip("/").rpartition("/")[2]
 
 
+class NaiveForecast(BaseModel):
+    """The model against repeating the last known label of a row's series, on the rows that have one."""
+
+    key: list[str]
+    """The columns that name a series. With none, the whole table is one."""
+    rows: int
+    rows_without_value: int
+    """How many more were left out because their series has no earlier label."""
+    model: dict[str, float]
+    forecast: dict[str, float]
+    judged_by: str
+    interval: tuple[float, float]
+    """Of the model's `judged_by` minus the forecast's: 95%, by a bootstrap."""
+
+    @property
+    def standing(self) -> str:
+        own, other = self.model[self.judged_by], self.forecast[self.judged_by]
+        return Difference(challenger=own, champion=other, interval=self.interval).standing(self.judged_by)
+
+    @property
+    def is_beaten(self) -> bool:
+        """Whether the model's figure is the better one, however narrowly."""
+        own, other = self.model[self.judged_by], self.forecast[self.judged_by]
+        return own > other if METRIC_INFO[self.judged_by].higher_is_better else own < other
+
+
 class RecurringId(BaseModel):
     """A column of ids that the scored rows share with the train rows, so that the metrics hold for known ids only."""
 
@@ -157,6 +183,10 @@ class Metrics(Stored):
     """The key and time columns whose groups of rows were resampled together."""
     baseline: Scores
     """Of giving every row the train split's class shares, or its targets' best constants."""
+    last_value: NaiveForecast | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Under a split by time: against repeating the last label in the training data."""
+    previous_value: NaiveForecast | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Likewise, but the forecast also knows the earlier labels of the scored split."""
     members: dict[str, Scores]
     mean_of_members: Scores
     outputs: dict[str, Scores]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shapeline.components.lib.artifacts.findings import FindingsIndex
-from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics
+from shapeline.components.lib.artifacts.metrics import METRIC_INFO, Metrics, NaiveForecast
 from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.predictions import Scoring
 from shapeline.components.lib.core.wording import counted, listed, quoted
@@ -117,6 +117,8 @@ def _model_headline(metrics: Metrics, card: ModelCard | None) -> Headline:
         return Headline("warning", f"{METRIC_INFO[loss].title} is no better than the baseline's", detail)
     if metrics.split != "test":
         return Headline("warning", "The model is untested", detail)
+    if no_better := _no_better_than_last_value(metrics):
+        return Headline("warning", "The model does no better than the last known value", f"{detail} {no_better}")
     if champion and champion.judged_by:
         first = champion.judged_by[0]
         is_better = champion.differences[first].standing(first) == "better"
@@ -135,7 +137,7 @@ def caveats(run: RunOutputs) -> list[str]:
             )
         elif metrics.rows < FEW_ROWS:
             notes.append(f"With only {counted(metrics.rows, 'test row')}, the metrics are noisy.")
-        in_headline = "" if metrics.reasons_not_to_push else _result(metrics)
+        in_headline = "" if metrics.reasons_not_to_push else _model_headline(metrics, run.card).detail
         notes += [note for note in metric_warnings(metrics) if note not in in_headline]
     if card := run.card:
         notes += card.warnings
@@ -158,6 +160,7 @@ def metric_warnings(metrics: Metrics) -> list[str]:
         *metrics.warnings,
         _seen_rows(metrics),
         _known_ids(metrics),
+        _no_better_than_last_value(metrics),
         _weak_comparison(metrics),
         _never_predicted(metrics),
         *_missed_goals(metrics),
@@ -192,6 +195,32 @@ def _known_ids(metrics: Metrics) -> str:
         else:
             text += f"On the {counted(found.unseen_rows, 'row')} with an unseen value, {scores}. "
     return f"{text}To test on unseen values only, set data.split.key: {found.column}."
+
+
+def _against_forecast(naive: NaiveForecast, value: str) -> str:
+    name = naive.judged_by
+    own, other = (numbers.metric(each[name], name) for each in (naive.model, naive.forecast))
+    series = f" for each {listed(naive.key)}" if naive.key else ""
+    return (
+        f"Repeating {value}{series} does at least as well: {METRIC_INFO[name].title} is {other}, and the model's {own}."
+    )
+
+
+def _no_better_than_last_value(metrics: Metrics) -> str:
+    if metrics.learnt_nothing or not (naive := metrics.last_value) or naive.is_beaten:
+        return ""
+    return f"{_against_forecast(naive, 'the last label in the training data')} Try earlier labels as features."
+
+
+def forecast_summary(metrics: Metrics) -> str:
+    """Say whether the model beats the naive forecasts, and what to try if it does not."""
+    last, previous = metrics.last_value, metrics.previous_value
+    if last and not last.is_beaten:
+        return "The model does no better than repeating the last label in the training data."
+    if previous and not previous.is_beaten:
+        advice = "If that label is known when you predict, add it as a feature."
+        return f"{_against_forecast(previous, 'the previous label')} {advice}"
+    return ""
 
 
 def _weak_comparison(metrics: Metrics) -> str:

@@ -22,7 +22,7 @@ from shapeline.components.lib.tasks import TASKS, task_of
 from . import charts, numbers
 from .effect_chart import STYLES, effect_chart
 from .feature_table import feature_rows
-from .headline import caveats, headline
+from .headline import caveats, forecast_summary, headline
 from .run_outputs import RunOutputs, read_if_complete, without_private_values
 
 
@@ -105,6 +105,7 @@ def _templates() -> jinja2.Environment:
         charts=charts,
         effect_chart=effect_chart,
         effect_styles=STYLES,
+        forecast_summary=forecast_summary,
         metric_info=METRIC_INFO,
         task_of=task_of,
         tasks=TASKS,
