@@ -24,11 +24,10 @@ def key_columns(contract: Contract) -> list[Feature]:
     if contract.split_key:
         return [contract.feature(contract.split_key)]
     declared = [contract.feature(contract.id)] if contract.id else []
-    plain = [each for each in contract.inputs if not each.shape]
-    categories = [each for each in plain if each.kind == "category"]
-    integers = [each for each in plain if each.kind == "number" and each.is_integer]
+    categories = [each for each in contract.inputs if each.kind == "category"]
+    integers = [each for each in contract.inputs if each.kind == "number" and each.is_integer]
     by_name = {each.name: each for each in (*declared, *id_columns(contract), *categories, *integers)}
-    return [each for name, each in by_name.items() if name != contract.split_time and not each.derived]
+    return [each for name, each in by_name.items() if name != contract.split_time and not (each.derived or each.shape)]
 
 
 def candidate_keys(contract: Contract, sample: pa.Table, times: np.ndarray, split_rows: int) -> list[Key]:

@@ -83,7 +83,7 @@ def test_a_panel_is_compared_by_its_store_with_both_forecasts(compared):
     assert (last.key, last.rows, last.judged_by, last.standing) == ([STORE], 18, "rmse", "better")
     assert last.forecast == pytest.approx({"rmse": np.sqrt((1 + 4 + 9) / 3), "mae": 2})
     assert (previous.forecast, previous.model) == ({"rmse": 1, "mae": 1}, {"rmse": 0.5, "mae": 0.5})
-    assert "Against naive forecasts" in report
+    assert "Naive forecasts" in report
     assert "at least as well" not in report
     assert STORE not in report
     assert f"rmse 2.160, by '{STORE}'; this model: better" in metrics_summary(metrics)
@@ -188,4 +188,4 @@ def test_test_rows_that_precede_every_other_row_get_no_comparison(compared):
     metrics, report = compared(rows, np.where(rows["day"] > 0, "train", "test"))
 
     assert "last_value" not in metrics.model_dump()
-    assert "Against naive forecasts" not in report
+    assert "Naive forecasts" not in report
