@@ -46,9 +46,11 @@ def search(
     from shapeline.components.lib.artifacts.model_card import ModelCard
     from shapeline.components.lib.checks.reference import write_reference
     from shapeline.components.lib.core import progress
+    from shapeline.components.lib.core.storage import Location
     from shapeline.components.lib.models.background import write_background
     from shapeline.components.lib.models.decide import apply_decisions
     from shapeline.components.lib.models.seen_rows import write_seen_rows
+    from shapeline.components.lib.training.jobs import MemberStore
 
     from .adanet import open_search
 
@@ -57,6 +59,8 @@ def search(
     if (card.decision or card.intervals) and not decisions.given_keys:
         progress.warn("The search exports a new model: repeat train's positive_class, decision or intervals for it.")
     replay = source_unless_empty("search.replay", replay, settings.allow_empty)
+    if workspace:
+        MemberStore(Location(workspace)).say_if_resuming()
     with open_search(records, trained, settings, known, workspace, replay) as adanet, model.local_output() as folder:
         adanet.grow()
         adanet.export(folder)

@@ -9,9 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import ModelError, ShapelineError
 from shapeline.components.lib.core.hashing import Checksums, find_damage
 from shapeline.components.lib.core.storage import Location
+from shapeline.components.lib.core.wording import counted
 
 from .estimator import Budget, Estimator, Outcome, TrainingFailed
 from .learner import Job, Learner, Member
@@ -50,12 +52,19 @@ class MemberStore:
         Checksums.of(member.folder).write(member.folder)
         return member
 
+    def _own_folders(self) -> list[Location]:
+        root = self.roots[0]
+        return [file.parent for file in root.files() if file.name == Outcome.file_name and file.parent.parent == root]
+
+    def say_if_resuming(self) -> None:
+        if fits := len(self._own_folders()):
+            progress.say(f"Resuming the search from {counted(fits, 'earlier fit')}. Any with other settings is redone.")
+
     def discard_unused(self) -> None:
         """Delete the first root's members that were never looked up: those of other settings or other code."""
-        root = self.roots[0]
-        for file in root.files():
-            if file.name == Outcome.file_name and file.parent.parent == root and file.parent.name not in self._used:
-                file.parent.remove()
+        for folder in self._own_folders():
+            if folder.name not in self._used:
+                folder.remove()
 
 
 def check_all(check: Callable[[Model], None], models: Iterable[Model]) -> None:
