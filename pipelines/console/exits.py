@@ -35,7 +35,7 @@ def _describe_os_error(error: OSError) -> str:
     return explain(subject, found=error.strerror or str(error), fix=fix)
 
 
-def _status_and_message(error: BaseException) -> tuple[int, str]:
+def status_and_message(error: BaseException) -> tuple[int, str]:
     if isinstance(error, ShapelineError):
         return error.exit_status, str(error)
     if isinstance(error, OSError):
@@ -70,7 +70,7 @@ def exiting_on_error(verbose: bool = False, when_stopped: str = "") -> Iterator[
             _print_to_stderr(f"Stopped. {when_stopped}".strip())
             # Their worker threads would keep an orderly exit waiting.
             os._exit(128 + signals[0])
-        status, message = _status_and_message(error)
+        status, message = status_and_message(error)
         if status == 1 or is_verbose():
             traceback.print_exception(error)
         text = "\n".join([message, *getattr(error, "__notes__", ())])

@@ -123,7 +123,7 @@ def _result_lines(out: Location) -> Iterator[Line]:
         yield "model", f"{counted(len(members), 'member')}, {sum(each.parameters for each in members):,} parameters"
     if PushResult.is_in(out):
         pushed = PushResult.read(out)
-        yield "pushed", _describe_push(pushed)
+        yield "pushed", describe_push(pushed)
         yield "serve", f"shapeline serve {shlex.quote(display_path(Location(pushed.location).parent))}"
     elif has_model:
         yield "serve", f"shapeline serve {shlex.quote(display_path(out))}"
@@ -143,7 +143,7 @@ def _result_lines(out: Location) -> Iterator[Line]:
             yield label, display_path(out / name)
 
 
-def _describe_push(pushed: PushResult) -> str:
+def describe_push(pushed: PushResult) -> str:
     version = display_path(Location(pushed.location))
     if pushed.is_new:
         return f"version {pushed.version}, {version}"

@@ -11,11 +11,11 @@ from kfp import dsl
 from kfp.dsl.graph_component import GraphComponent
 from kfp.dsl.pipeline_channel import PipelineChannel
 
-from shapeline.components.api.catalog import load_step
+from shapeline.components.api.catalog import STEPS, load_step
 from shapeline.components.lib.artifacts.types import Role
 from shapeline.components.lib.step_api.kfp_component import container_component
 from shapeline.components.lib.step_api.kfp_executor import BESIDE_OUTPUTS, PER_TASK
-from shapeline.components.lib.step_api.signature import settings_text
+from shapeline.components.lib.step_api.signature import Step, settings_text
 from shapeline.components.lib.training.decision_options import DecisionSettings
 from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.origin import origin_of, tracked_job
@@ -26,6 +26,8 @@ from .pods import Target, allow_late_retries, configure_pod, image_for, launcher
 _DESCRIPTION = "From data files to a validated, shape-checked AdaNet model."
 _SCORING_DESCRIPTION = "Check new rows against a model's training data, and score them."
 _NO_LIMIT = 2**53
+_RUN_ID = {"run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+"""Kubeflow fills in this placeholder only where it is a parameter's whole value."""
 _OUTPUT_TYPES = {
     "records": dsl.Dataset,
     "model": dsl.Model,
@@ -73,11 +75,12 @@ class _Graph:
             arguments |= {port.name: workspace for port in step.ports_of(Role.WORKSPACE)}
         artifacts = [*(port.name for port in step.ports_of(Role.INPUT)), *queried, *outputs]
         image = image_for(options, has_gpu=gpus > 0)
-        component = container_component(step, image, len(known), artifacts, self._tracking)
+        extra, is_on_kubeflow = dict(self._tracking), self.target is Target.KUBEFLOW
+        if is_on_kubeflow and _is_never_cached(step, self._spec):
+            extra |= _RUN_ID
+        component = container_component(step, image, len(known), artifacts, extra, with_outcome=is_on_kubeflow)
         spec = self._spec if step.settings_type is DecisionSettings else self._spec.without_decisions()
-        task = component(
-            **arguments, **self._tracking, settings=settings_text(spec.settings_for(step, **settings or {}))
-        )
+        task = component(**arguments, **extra, settings=settings_text(spec.settings_for(step, **settings or {})))
         # KFP keys its cache on the data's location, so it would miss new data at the same path.
         task.set_caching_options(False)
         configure_pod(task, name, pod_like or name, gpus, options, self.target)
@@ -104,13 +107,24 @@ def _add_queries(graph: _Graph, spec: Spec) -> None:
         graph.channels[name] = task.outputs["rows"]
 
 
+def _last_step(spec: Spec) -> str:
+    return "predict" if spec.predict else "write_tfrecords" if not spec.label else "push" if spec.push else "model_gate"
+
+
+def _is_never_cached(step: Step, spec: Spec) -> bool:
+    """Say whether a step must run even if a run is started with Kubeflow's cache on. The run's id keeps it out.
+
+    The outcomes of the gates and of the last step lead to the outputs of all the cached tasks.
+    """
+    is_an_end = step.name.endswith("_gate") or step.name == _last_step(spec)
+    return is_an_end or step.writes_outside or not STEPS[step.name].is_reusable
+
+
 def _tracking_arguments(spec: Spec, target: Target) -> dict[str, str]:
     """Give what each of a cluster's tasks needs to log its part of the run. Our own runners log the whole of it."""
-    last = "predict" if spec.predict else "write_tfrecords" if not spec.label else "push" if spec.push else "model_gate"
-    if target is Target.OWN_RUNNER or not (job := tracked_job(spec, target, last)):
+    if target is Target.OWN_RUNNER or not (job := tracked_job(spec, target, _last_step(spec))):
         return {}
-    # Kubeflow fills in this placeholder only where it is a parameter's whole value.
-    return {"tracking": job.model_dump_json(), "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+    return {"tracking": job.model_dump_json(), **_RUN_ID}
 
 
 def _add_steps(graph: _Graph, spec: Spec, ends_at_train: bool, may_push: bool) -> None:

@@ -14,6 +14,7 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.step_api.kfp_component import DEFAULT_IMAGE
 from shapeline.pipelines.spec.kubeflow import KubeflowOptions, Placement, PodOptions
+from shapeline.pipelines.spec.secrets import SECRET_PLACES_VARIABLE, secret_places
 
 _GATE_SIZE = PodOptions(cpu="250m", memory="512Mi")
 _RETRY_SECONDS = 30 * 86400
@@ -54,6 +55,8 @@ def configure_pod(
     _set_resources(task, [own, inherited, *small, options], target)
     _set_placement(task, [options, options.gpu, inherited, own] if gpus else [options, own])
     _add_variables_and_mounts(task, options)
+    if target is Target.KUBEFLOW and (places := secret_places(options)):
+        task.set_env_variable(SECRET_PLACES_VARIABLE, places)
     if gpus:
         task.set_accelerator_type(options.gpu.type).set_accelerator_limit(1)
         # KFP 2.13's setter takes only powers of two, though Kubernetes and the IR take any count.

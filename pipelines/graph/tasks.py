@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shapeline.components.api.catalog import STEPS, load_step
 from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
 from shapeline.components.lib.step_api.signature import Step
+from shapeline.components.lib.step_api.task_outcome import OUTCOME
 
 if TYPE_CHECKING:
     from kfp.dsl.graph_component import GraphComponent
@@ -28,6 +29,7 @@ class CompiledTask:
     """For each input artifact: the task that makes it, and the name of that task's output."""
     outputs: tuple[str, ...]
     after: frozenset[str]
+    writes_outcome: bool
 
     def command_for(self, executor: ExecutorInput) -> list[str]:
         return [executor.to_json() if word == _EXECUTOR_INPUT_PLACEHOLDER else word for word in self.command]
@@ -59,6 +61,7 @@ def _read_task(name: str, ir: dict[str, Any]) -> CompiledTask:
         inputs={key: (at["producerTask"].replace("-", "_"), at["outputArtifactKey"]) for key, at in producers.items()},
         outputs=tuple(port.name for port in step.ports if port.name in declared),
         after=frozenset(each.replace("-", "_") for each in task.get("dependentTasks", ())),
+        writes_outcome=OUTCOME in declared,
     )
 
 

@@ -1,7 +1,7 @@
 """`shapeline fetch`: a Kubeflow run's results, as a local run's folder."""
 
-import datetime
 import json
+from contextlib import ExitStack
 from typing import Any
 
 from kfp_server_api import V2beta1Run
@@ -11,7 +11,7 @@ from shapeline.components.lib.artifacts.model_card import ModelCard
 from shapeline.components.lib.artifacts.versions import PushResult
 from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.disk import full_disk_explained
-from shapeline.components.lib.core.errors import SpecError, StorageError
+from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.storage import Location, display_path
 from shapeline.pipelines.console.summary import closing_summary
 from shapeline.pipelines.run_folder.publish import RESULTS, RunFolder, report_in, with_reports
@@ -20,9 +20,20 @@ from shapeline.pipelines.spec.model import Spec
 from shapeline.pipelines.spec.sections import SOURCES
 
 from .client import Client, Cluster
-from .remote_run import RemoteRun, find_output
+from .remote_run import FINAL_STATES, RemoteRun, RunStatus
 
-_ACCESS_FIX = "give this shell the store's credentials and, unless it is AWS's or Google's, AWS_ENDPOINT_URL"
+_PUBLISHED_OUTPUTS = {output for output, _ in RESULTS.values()}
+_STEP_STATUS: dict[str, Any] = {"succeeded": "ran", "cached": "reused"}
+
+
+def _with_its_schedule(client: Client, run: V2beta1Run) -> V2beta1Run:
+    """Fill in what a scheduled run may leave to its recurring run."""
+    has_pipeline = run.pipeline_spec or run.pipeline_version_reference
+    if run.recurring_run_id and not has_pipeline:
+        schedule = client.get_recurring_run(run.recurring_run_id)
+        run.pipeline_spec, run.pipeline_version_reference = schedule.pipeline_spec, schedule.pipeline_version_reference
+        run.runtime_config = run.runtime_config or schedule.runtime_config
+    return run
 
 
 def _compiled_pipeline(client: Client, run: V2beta1Run) -> dict[str, Any]:
@@ -33,7 +44,7 @@ def _compiled_pipeline(client: Client, run: V2beta1Run) -> dict[str, Any]:
     return (content or {}).get("pipeline_spec", content or {})
 
 
-def _spec_of(run: RemoteRun) -> Spec:
+def _spec_of(run: RemoteRun, answer: V2beta1Run) -> Spec:
     """Put the spec together again from the steps' settings and the run's parameters."""
     values: dict[str, Any] = {}
     for task in run.tasks:
@@ -46,7 +57,7 @@ def _spec_of(run: RemoteRun) -> Spec:
                 values.setdefault("name" if key == "title" else key, value)
     declared = run.ir["root"]["inputDefinitions"]["parameters"]
     parameters = {name: each.get("defaultValue") for name, each in declared.items()}
-    parameters |= (run.run.runtime_config and run.run.runtime_config.parameters) or {}
+    parameters |= (answer.runtime_config and answer.runtime_config.parameters) or {}
     for name, location in parameters.items():
         if location:
             *sections, key = SOURCES[name].path
@@ -54,88 +65,98 @@ def _spec_of(run: RemoteRun) -> Spec:
     return Spec.model_validate({"name": run.ir["pipelineInfo"]["name"]} | values)
 
 
-def _outputs(run: RemoteRun) -> dict[str, Location]:
-    """Find the latest output of each name, among those of the tasks that succeeded."""
-    states = run.states()
-    producers = {
-        output: task.name for task in run.tasks if states.get(task.name) == "succeeded" for output in task.outputs
-    }
-    if not producers:
-        return {}
-    try:
-        folder = run.folder
-    except StorageError as error:
-        raise StorageError(
-            f"Cannot read {' or '.join(run.roots)}.", found=str(error.__cause__), fix=_ACCESS_FIX
-        ) from error
-    if not folder:
+def _final_outputs(status: RunStatus, unwanted: set[str]) -> dict[str, Location]:
+    """Find a succeeded run's outputs. Each must be that of the pipeline's last task to make one, and be whole."""
+    run = status.run
+    if not (folder := run.files.folder()):
+        raise run.files.not_found()
+    producers = run.final_producers
+    found = {name: _whole_output(status, task, name) for name, task in producers.items()}
+    if gone := [name for name in producers if name in _PUBLISHED_OUTPUTS - unwanted and not found[name]]:
         raise SpecError(
-            f"The run's outputs are not below {' or '.join(run.roots)}.",
-            fix=f"name the cluster's pipeline root in --root; also {_ACCESS_FIX}",
+            f"The run succeeded, but some of its results are missing from {folder}, so nothing was fetched.",
+            found="\n".join(f"{name}, of the task {producers[name]}" for name in gone),
+            fix="restore them, or start the run again; check whether the bucket has a rule that deletes old files",
         )
-    found = {output: find_output(folder, task, output) for output, task in producers.items()}
-    if gone := sorted({output for output, _ in RESULTS.values() if output in found and not found[output]}):
-        raise SpecError(f"Some of the run's outputs are no longer in {folder}.", found=", ".join(gone))
-    return {output: location for output, location in found.items() if location}
+    return {name: location for name, location in found.items() if location}
 
 
-def _seconds(start: datetime.datetime | None, end: datetime.datetime | None) -> float:
-    return max((end - start).total_seconds(), 0) if start and end else 0
+def _outputs_before_failure(status: RunStatus) -> dict[str, Location]:
+    """Find the latest output of each name, among the tasks that a failed run completed."""
+    done = [task for task in status.run.tasks if status.states.get(task.name) in _STEP_STATUS]
+    if any(task.outputs for task in done) and not status.run.files.folder():
+        raise status.run.files.not_found()
+    producers = {name: task.name for task in done for name in task.outputs}
+    if "evaluation" not in producers:
+        # It may be only the search's starting model, which the report would present as the run's.
+        producers.pop("model", None)
+    return {name: found for name, task in producers.items() if (found := _whole_output(status, task, name))}
 
 
-def _record(run: RemoteRun, spec: Spec, model: Location | None) -> RunRecord:
-    states, succeeded = run.states(), run.run.state == "SUCCEEDED"
-    steps = [
-        StepRecord(
-            name=name,
-            status="ran" if states[name] == "succeeded" else "failed",
-            seconds=_seconds(node.start_time, node.end_time),
-        )
-        for name, node in run.steps.items()
-    ]
+def _whole_output(status: RunStatus, task: str, name: str) -> Location | None:
+    return status.attempts[task].whole_output(name) if task in status.attempts else None
+
+
+def _step_record(status: RunStatus, task: str) -> StepRecord:
+    record = StepRecord(name=task, status=_STEP_STATUS.get(status.states[task], "failed"), seconds=0)
+    if attempt := status.attempts.get(task):
+        record.seconds, record.warnings = attempt.outcome.seconds, attempt.outcome.warnings
+        record.metadata = {name: each.metadata for name, each in attempt.outcome.outputs.items() if each.metadata}
+    return record
+
+
+def _record(status: RunStatus, spec: Spec, model: Location | None) -> RunRecord:
+    start, end = status.answer.created_at, status.answer.finished_at
     return RunRecord(
-        status="succeeded" if succeeded else "failed",
-        failure="" if succeeded else spec.hide_secrets(run.failure()),
+        status="succeeded" if status.has_succeeded else "failed",
+        failure="" if status.has_succeeded else spec.hide_secrets(status.failure()),
         spec={key: value for key, value in spec.for_recording().items() if key != "kubeflow"},
         runner="kubeflow",
         until=None,
-        started=run.run.created_at.isoformat(timespec="seconds"),
-        seconds=_seconds(run.run.created_at, run.run.finished_at),
-        steps=steps,
-        versions={},
-        platform=run.page,
+        started=start.isoformat(timespec="seconds"),
+        seconds=max((end - start).total_seconds(), 0) if end else 0,
+        steps=[_step_record(status, task) for task in status.states],
+        versions={name: at for each in status.attempts.values() for name, at in each.outcome.versions.items()},
+        platform=status.run.page,
         devices=ModelCard.read(model).devices if model else None,
     )
 
 
-def _ended_run(cluster: Cluster, run_id: str, root: str | None) -> tuple[RemoteRun, Spec]:
+def _ended_run(cluster: Cluster, run_id: str, root: str | None) -> tuple[RunStatus, Spec]:
     client = cluster.connect(needs_namespace=False)
     with cluster.requesting(f"show the run {run_id}", if_absent="give the id that ends the address of the run's page"):
-        found = client.get_run(run_id)
-        run = RemoteRun(cluster, client, found, _compiled_pipeline(client, found), root)
-    if not run.has_ended:
-        raise SpecError(f"The run has not ended: it is {(found.state or 'pending').lower()}.", fix=f"see {run.page}")
+        answer = client.get_run(run_id)
+    if answer.state not in FINAL_STATES:
+        page = cluster.page(f"runs/details/{run_id}")
+        raise SpecError(f"The run has not ended: it is {(answer.state or 'pending').lower()}.", fix=f"see {page}")
+    elsewhere = "its outputs' addresses are in Kubeflow's UI, and `shapeline predict` reads a model there"
+    with cluster.requesting(f"show the pipeline of the run {run_id}", if_absent=elsewhere):
+        answer = _with_its_schedule(client, answer)
+        ir = _compiled_pipeline(client, answer)
     try:
-        return run, _spec_of(run)
+        run = RemoteRun(cluster, client, answer, ir, root)
+        spec = _spec_of(run, answer)
     except (KeyError, ValueError, SpecError):
-        raise SpecError(
-            f"The run {run_id} is not of a pipeline that this Shapeline compiles from a spec.",
-            fix="its outputs' addresses are in Kubeflow's UI, and `shapeline predict` reads a model there",
-        ) from None
+        summary = f"The run {run_id} is not of a pipeline that this Shapeline compiles from a spec."
+        raise SpecError(summary, fix=elsewhere) from None
+    return RunStatus(run, answer, run.files.attempts()), spec
 
 
 def fetch(cluster: Cluster, run_id: str, out: Location, root: str | None, with_records: bool) -> str:
     """Copy a run's results to a folder, in place of those that it holds, and return what to tell the user."""
     folder = RunFolder(out)
     folder.refuse_if_foreign()
-    run, spec = _ended_run(cluster, run_id, root)
-    made = _outputs(run)
-    record = _record(run, spec, made.get("model"))
-    with full_disk_explained(out), folder.locked():
+    status, spec = _ended_run(cluster, run_id, root)
+    unwanted = {"records"} if spec.label and not with_records else set()
+    made = _final_outputs(status, unwanted) if status.has_succeeded else _outputs_before_failure(status)
+    record = _record(status, spec, made.get("model"))
+    with full_disk_explained(out), folder.locked(), ExitStack() as copies:
         results = with_reports(made, spec, record, folder.scratch)
-        if spec.label and not with_records:
-            results.pop("records", None)
+        results = {name: results[name] for name in (results.keys() & _PUBLISHED_OUTPUTS) - unwanted}
         if not record.failure:
+            if out.is_remote:
+                # A bucket's results are replaced in place, so a download must not be able to fail midway.
+                results = {name: Location(copies.enter_context(at.local_copy())) for name, at in results.items()}
             folder.publish(results, [], record)
             return closing_summary(record, out)
         shown = folder.publish_failure(results, record)

@@ -105,7 +105,7 @@ def submit(spec: Spec, cluster: Cluster, request: Request, show_page: Callable[[
     progress.say(f"Started {run.display_name}.")
     show_page(cluster.page(f"runs/details/{run.run_id}"))
     if request.wait:
-        wait_for(cluster, client, run.run_id, MessageToDict(pipeline.pipeline_spec))
+        wait_for(cluster, client, run, MessageToDict(pipeline.pipeline_spec))
 
 
 def _dotted(version: Version) -> str:

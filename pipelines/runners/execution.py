@@ -12,7 +12,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.locks import Lock
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.step_api.kfp_executor import ExecutorInput
+from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, scalar_metadata
 from shapeline.pipelines.console.display import PlainDisplay
 from shapeline.pipelines.graph.tasks import CompiledTask
 from shapeline.pipelines.run_folder.fingerprints import Fingerprints, program_digest
@@ -126,15 +126,6 @@ class Execution:
         answer = Location(given.output_file)
         listed = json.loads(answer.read_bytes())["artifacts"]
         answer.remove()
-        metadata = {name: each["artifacts"][0].get("metadata", {}) for name, each in listed.items()}
-        record.metadata = _scalar_metadata(metadata)
+        metadata = {name: scalar_metadata(each["artifacts"][0].get("metadata", {})) for name, each in listed.items()}
+        record.metadata = {name: values for name, values in metadata.items() if values}
         return CachedResult.save(entry, record, given.outputs, reusable)
-
-
-def _scalar_metadata(metadata: dict[str, dict[str, object]]) -> dict[str, dict[str, object]]:
-    """Leave out the curves and matrices, which are there for Kubeflow's UI to draw."""
-    scalars = {
-        name: {key: value for key, value in values.items() if not isinstance(value, dict | list)}
-        for name, values in metadata.items()
-    }
-    return {name: values for name, values in scalars.items() if values}

@@ -15,6 +15,8 @@ from shapeline.components.lib.step_api.kfp_executor import ExecutorInput, task_w
 from shapeline.components.lib.step_api.signature import SETTINGS_FIX, Step
 from shapeline.pipelines.tracking.track import tracked_task
 
+from .outcome_writer import outcome_written
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -80,17 +82,29 @@ def _clear_outputs(step: Step, locations: Mapping[str, Sequence[str]], overwrite
             output.remove()
 
 
-def _call_as_task(
-    step: Step, locations: dict[str, list[str]], settings: Settings, executor: ExecutorInput
-) -> dict[str, Artifact]:
-    with tracked_task(step, settings, locations, executor.parameters), ExitStack() as stack:
-        workspaces = {
-            port.name: [stack.enter_context(task_workspace(given, executor)) for given in locations[port.name]]
-            for port in step.ports_of(Role.WORKSPACE)
-        }
-        outputs = step.call(locations | workspaces, settings)
-        executor.write_output(outputs)
+def _run_as_task(step: Step, executor: ExecutorInput, parser: _Parser) -> dict[str, Artifact]:
+    with outcome_written(executor) as outputs:
+        settings = read_settings(step, executor.parameters.get("settings") or "{}")
+        locations = executor.locations(step, settings)
+        _check_given(step, locations, parser)
+        # An orchestrator chooses its own output paths, and gives a retry the same ones.
+        _clear_outputs(step, locations, overwrite=True)
+        with tracked_task(step, settings, locations, executor.parameters), ExitStack() as stack:
+            workspaces = {
+                port.name: [stack.enter_context(task_workspace(given, executor)) for given in locations[port.name]]
+                for port in step.ports_of(Role.WORKSPACE)
+            }
+            outputs.update(step.call(locations | workspaces, settings))
+            executor.write_output(outputs)
     return outputs
+
+
+def _run_with_flags(step: Step, flags: argparse.Namespace, parser: _Parser) -> dict[str, Artifact]:
+    settings = read_settings(step, flags.settings)
+    locations = {port.name: [path for path in getattr(flags, port.name) if path] for port in step.ports}
+    _check_given(step, locations, parser)
+    _clear_outputs(step, locations, flags.overwrite)
+    return step.call(locations, settings)
 
 
 def run_step(name: str, arguments: Sequence[str]) -> dict[str, Any]:
@@ -99,15 +113,6 @@ def run_step(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     parser = _parser(step)
     flags = parser.parse_args(arguments)
     executor = ExecutorInput.parse(flags.executor_input) if flags.executor_input else None
-    if executor:
-        settings = read_settings(step, executor.parameters.get("settings") or "{}")
-        locations = executor.locations(step, settings)
-    else:
-        settings = read_settings(step, flags.settings)
-        locations = {port.name: [path for path in getattr(flags, port.name) if path] for port in step.ports}
-    _check_given(step, locations, parser)
-    # An orchestrator chooses its own output paths, and gives a retry the same ones.
-    _clear_outputs(step, locations, overwrite=flags.overwrite or executor is not None)
-    outputs = _call_as_task(step, locations, settings, executor) if executor else step.call(locations, settings)
+    outputs = _run_as_task(step, executor, parser) if executor else _run_with_flags(step, flags, parser)
     uris = {name: executor.outputs[name][0]["uri"] if executor else each.uri for name, each in outputs.items()}
     return {name: {"uri": uris[name], "metadata": without_non_finite(each.metadata)} for name, each in outputs.items()}

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .wording import aligned
 
@@ -50,7 +50,28 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.pop()
 
 
+@dataclass
+class Recording:
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+_recordings: list[Recording] = []
+
+
+@contextmanager
+def recording() -> Iterator[Recording]:
+    """Keep a copy of what is said and warned of, whoever listens."""
+    _recordings.append(Recording())
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
 def say(text: str) -> None:
+    for each in _recordings:
+        each.notes.append(text)
     _listeners[-1].say(text)
 
 
@@ -60,6 +81,8 @@ def detail(text: str) -> None:
 
 
 def warn(text: str) -> None:
+    for each in _recordings:
+        each.warnings.append(text)
     _listeners[-1].warn(text)
 
 

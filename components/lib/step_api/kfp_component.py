@@ -15,6 +15,7 @@ from shapeline.components.lib.artifacts.types import Role
 from shapeline.components.lib.core.errors import SpecError
 
 from .signature import SETTINGS_HELP, Port, Step
+from .task_outcome import OUTCOME
 
 DEFAULT_IMAGE = f"shapeline:{version('shapeline')}"
 
@@ -52,6 +53,7 @@ def container_component(
     fan_in: int = 0,
     artifacts: Collection[str] = (),
     extra_parameters: Collection[str] = (),
+    with_outcome: bool = False,
 ) -> ContainerComponent:
     """Declare a step to KFP.
 
@@ -62,7 +64,8 @@ def container_component(
     optional artifact is declared only then: KFP has no optional output, and 2.13 cannot leave out an input when it
     runs a component locally.
 
-    `extra_parameters` are text for the command that runs the step, which the step itself does not take.
+    `extra_parameters` are text for the command that runs the step, which the step itself does not take. `with_outcome`
+    adds the output in which that command records how the step ended.
     """
 
     def declare(*_placeholders: object) -> dsl.ContainerSpec:
@@ -76,6 +79,10 @@ def container_component(
     ports = [port for port in step.ports if not port.is_optional_artifact or port.name in artifacts]
     parameters = [parameter for port in ports for parameter in _parameters(port, fan_in, port.name in artifacts)]
     parameters += [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=str) for name in extra_parameters]
+    if with_outcome:
+        parameters.append(
+            inspect.Parameter(OUTCOME, inspect.Parameter.KEYWORD_ONLY, annotation=dsl.Output[dsl.Artifact])
+        )
     parameters.append(inspect.Parameter("settings", inspect.Parameter.KEYWORD_ONLY, annotation=str, default="{}"))
     descriptions = {port.name: port.help for port in ports} | {"settings": SETTINGS_HELP}
     declare.__name__ = step.name

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,6 +17,7 @@ from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.core.versioned_json import map_leaves
 
 from .signature import Step
+from .task_outcome import OUTCOME
 
 _LAUNCHER_FOLDERS = {"gs": "/gcs/", "s3": "/s3/", "minio": "/minio/"}
 
@@ -36,15 +37,17 @@ def _has_remote_workers(settings: Settings) -> bool:
     return any(option.startswith("--runner") and "Direct" not in option for option in options)
 
 
-def _path_in_pod(uri: str, settings: Settings) -> str:
+def launcher_path(uri: str) -> str:
     """Give the path that KFP's launcher downloads an artifact to, or uploads it from."""
     scheme, separator, rest = uri.partition("://")
-    if not separator or scheme not in _LAUNCHER_FOLDERS:
-        return uri
+    return _LAUNCHER_FOLDERS[scheme] + rest if separator and scheme in _LAUNCHER_FOLDERS else uri
+
+
+def _path_in_pod(uri: str, settings: Settings) -> str:
     if _has_remote_workers(settings):
         # Beam's workers cannot see this pod's disk. MinIO speaks S3, at the endpoint in AWS_ENDPOINT_URL.
-        return f"s3://{rest}" if scheme == "minio" else uri
-    return _LAUNCHER_FOLDERS[scheme] + rest
+        return uri.replace("minio://", "s3://", 1)
+    return launcher_path(uri)
 
 
 def address_of(location: Location) -> str:
@@ -58,6 +61,11 @@ def address_of(location: Location) -> str:
 def without_non_finite(value: Any) -> Any:
     """Replace NaN and infinity, which JSON and protobuf's Struct cannot hold, with null."""
     return map_leaves(lambda each: None if isinstance(each, float) and not math.isfinite(each) else each, value)
+
+
+def scalar_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the curves and matrices, which are there for Kubeflow's UI to draw."""
+    return {key: value for key, value in metadata.items() if not isinstance(value, dict | list)}
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,7 @@ class ExecutorInput:
 
     def write_output(self, outputs: Mapping[str, Artifact]) -> None:
         """Write the executor output. KFP takes an artifact that is not listed there for one that was not made."""
-        listed = {}
+        listed = {OUTCOME: {"artifacts": self.outputs[OUTCOME]}} if OUTCOME in self.outputs else {}
         for name, artifact in outputs.items():
             given = self.outputs[name][0]
             values = without_non_finite(given.get("metadata", {}) | artifact.metadata)
@@ -123,13 +131,17 @@ def _first_uri(artifacts: dict[str, list[dict[str, str]]]) -> str:
     return min(each["uri"] for listed in artifacts.values() for each in listed)
 
 
-def _why_unwritable(folder: Location, known: Location | None) -> str:
-    """Say why this pod cannot keep files in a folder. `known` must exist in the same store."""
+def _mark_started(folder: Location) -> None:
+    (folder / "started").write_text("")
+
+
+def why_unwritable(folder: Location, known: Location | None, write: Callable[[Location], None]) -> str:
+    """Try to write in a folder, and say why this pod cannot. `known` must exist in the same store."""
     try:
         # The launcher may have an endpoint that the step lacks, and then the same bucket name is another bucket.
         if known and not known.exists():
             return f"{known} is not in the store that this pod reaches"
-        (folder / "started").write_text("")
+        write(folder)
     except StorageError as error:
         return str(error.__cause__ or error).splitlines()[0]
     except (OSError, SpecError) as error:
@@ -141,10 +153,10 @@ def _open_workspace(given: str, executor: ExecutorInput) -> Location | None:
     outputs = Location(_first_uri(executor.outputs)).parent
     if given != BESIDE_OUTPUTS:
         folder = Location(given.replace(PER_TASK, digest(outputs.uri)[:20]))
-        if problem := _why_unwritable(folder, None):
+        if problem := why_unwritable(folder, None, _mark_started):
             raise SpecError(f"Cannot write to {folder}.", found=problem, fix="check kubeflow.workspace")
         return folder
-    if problem := _why_unwritable(outputs / "workspace", Location(_first_uri(executor.inputs))):
+    if problem := why_unwritable(outputs / "workspace", Location(_first_uri(executor.inputs)), _mark_started):
         progress.say(
             f"A retry would start this step from the beginning, as it cannot write to the pipeline root: {problem}\n"
             "Give the pods access with kubeflow.env and kubeflow.secrets, or name a volume in kubeflow.workspace."

@@ -42,7 +42,7 @@ def failure_deferred_to(verdict: Verdict | None, report: Location | None) -> Ite
         if verdict is None:
             raise
         result.failure = str(error)
-        progress.warn(f"{error}\nThe gate after this step will stop the run.")
+        progress.detail(f"{error}\nThe gate after this step will stop the run.")
     if verdict:
         result.write(verdict)
         verdict.metadata["passed"] = not result.failure

@@ -70,7 +70,9 @@ def test_the_gpu_example_reaches_every_pod(compiled):
     for task in pipeline.tasks:
         container, pod, has_gpu = pipeline.container(task), pipeline.pod(task), task in pipeline.gpus()
         assert container.image == "registry.example.com/ml/shapeline:0.1.0" + ("-gpu" if has_gpu else "")
-        assert [(each.name, each.value) for each in container.env] == [("AWS_REGION", "eu-west-1")]
+        variables = {each.name: each.value for each in container.env}
+        assert variables.pop("SHAPELINE_SECRET_PLACES").startswith("AWS_REGION:AWS_ACCESS_KEY_ID:")
+        assert variables == {"AWS_REGION": "eu-west-1"}
         assert pipeline.tasks[task].retry_policy.max_retry_count == 1
         assert pipeline.tasks[task].retry_policy.backoff_max_duration.ToTimedelta().days == 30
         assert dict(pod.node_selector.labels) == ({"nvidia.com/gpu.product": "NVIDIA-L4"} if has_gpu else {})

@@ -2,6 +2,7 @@
 
 import email
 import json
+import re
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -9,6 +10,8 @@ import kfp_server_api as api
 import yaml
 from google.protobuf.json_format import ParseDict
 from kfp.pipeline_spec import pipeline_spec_pb2 as protos
+
+from tests.pipelines.kubeflow.workflow import NAMESPACE, Workflow
 
 TOKEN = "t0ken-of.the_test"
 REMOTE = ("--set=data.train=s3://bucket/train.csv", "--set=kubeflow.image=r.example/s:1")
@@ -35,22 +38,25 @@ def parsed_pipeline(content):
     return ParseDict(content.get("pipeline_spec", content), protos.PipelineSpec())
 
 
-def state(overall, *nodes, history=(), **steps):
-    """Describe a run. Each step has a driver and an executor, and neither the run nor any node has an `error`."""
-    details = list(nodes)
-    for name, each in steps.items():
-        task = name.replace("_", "-")
-        details += [(f"{task}-driver", "SUCCEEDED"), (task, "RUNNING" if each == "PENDING" else each)]
-        details.append(("executor", each))
-    times = {"start_time": "2026-01-05T03:00:00Z", "end_time": "2026-01-05T03:00:07Z"}
+def state(overall, history=(), **pods):
+    """Describe a run by its tasks' pods. Neither the run nor any of its details has an `error`."""
+    workflow = Workflow(pods)
     return {
-        "run_id": "r1",
         "state": overall,
         "created_at": "2026-01-05T03:00:00Z",
         "finished_at": "2026-01-05T03:02:00Z",
         "state_history": [{"state": each} for each in (*history, overall)],
-        "run_details": {"task_details": [{"display_name": name, "state": each, **times} for name, each in details]},
+        "run_details": {"task_details": workflow.task_details},
+        "workflow": workflow,
     }
+
+
+def put_outcome(bucket, task, state, attempt="1f", **fields):
+    """Store an outcome as a task of the run r1 would, and give the task's folder."""
+    folder = f"penguins/r1/{task}/{attempt}".rstrip("/")
+    outcome = {"format_version": 1, "state": state, "started": "2026-01-05T03:00:00Z"} | fields
+    bucket.put(f"{folder}/outcome/outcome.json", json.dumps(outcome).encode())
+    return folder
 
 
 class RefusalError(Exception):
@@ -63,25 +69,28 @@ class Kubeflow(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/pipeline"
         self.health, self.refusal, self.polls = {"multi_user": False, "apiServerTagName": "2.17.0"}, None, []
         self.requests, self.tokens, self.experiments, self.pipelines, self.schedules = [], set(), [], [], []
-        self.argo_nodes, self.pod_logs = {}, {}
+        self.run_id, self.workflow, self.workflow_is_deleted, self.is_ui = "r1", None, False, False
 
     def posted(self, path):
         return [(query, body) for method, at, query, body in self.requests if (method, at) == ("POST", path)]
 
-    def add_pod(self, task, phase, message="", log=None, node="executor"):
-        """Put a pod in Argo's record of the run, which the server then shows through version 1 of its API."""
-        number, template = 4000 + len(self.argo_nodes), "system-container-impl"
-        self.argo_nodes[f"wf-x-{number}"] = {
-            "id": f"wf-x-{number}",
-            "name": f"wf-x.root.{task}.{node}",
-            "type": "Pod",
-            "templateName": template,
-            "phase": phase,
-            "message": message,
-            "startedAt": f"2026-01-05T03:00:{len(self.argo_nodes):02}Z",
-        }
-        if log is not None:
-            self.pod_logs[f"wf-x-{template}-{number}", "team"] = log
+    def next_poll(self):
+        """Answer with the next of `polls`, and with the last for ever. None is an outage, and a function gives one."""
+        if (poll := self.polls.pop(0) if self.polls[1:] else self.polls[0]) is None:
+            raise RefusalError(503, "upstream connect error")
+        poll = dict(poll() if callable(poll) else poll)
+        self.workflow = poll.pop("workflow")
+        started = self.posted("runs")[-1][1] if self.posted("runs") else {"recurring_run_id": "c1"}
+        return started | {"run_id": self.run_id} | poll
+
+    def log_of(self, pod):
+        return None if self.workflow_is_deleted else self.workflow.logs.get(pod)
+
+    def api_log_of(self, pod):
+        """The API server blanks the lines that are JSON objects, and reports a missing log with status 200."""
+        if (log := self.log_of(pod)) is None:
+            return {"error_message": "Failed to read logs", "error_details": f'pods "{pod}" not found'}
+        return re.sub(r"(?m)^\{.*\}$", "", log)
 
     def answer(self, method, path, query, body):
         """Give the name of the answer's model, if it has one, and its content."""
@@ -95,16 +104,19 @@ class Kubeflow(HTTPServer):
                 self.experiments.append(body | {"experiment_id": f"e{len(self.experiments) + 1}"})
                 return "V2beta1Experiment", self.experiments[-1]
             case "POST", "runs":
-                return "V2beta1Run", body | {"run_id": "r1"}
-            case "GET", "runs", "r1":
-                if (poll := self.polls.pop(0) if self.polls[1:] else self.polls[0]) is None:
-                    raise RefusalError(503, "upstream connect error")
-                return "V2beta1Run", self.posted("runs")[-1][1] | poll
-            case "GET", "", "apis", "v1beta1", "runs", "r1" if self.argo_nodes:
-                workflow = {"metadata": {"name": "wf-x", "namespace": "team"}, "status": {"nodes": self.argo_nodes}}
-                return "", {"pipeline_runtime": {"workflow_manifest": json.dumps(workflow)}}
-            case "GET", "", "k8s", "pod", "logs" if (query["podname"], query["podnamespace"]) in self.pod_logs:
-                return "", self.pod_logs[query["podname"], query["podnamespace"]]
+                return "V2beta1Run", body | {"run_id": self.run_id}
+            case "GET", "runs", self.run_id:
+                return "V2beta1Run", self.next_poll()
+            case "GET", "", "apis", "v1beta1", "runs", self.run_id if not self.workflow_is_deleted:
+                return "", {"pipeline_runtime": {"workflow_manifest": self.workflow.manifest()}}
+            case "GET", "", "k8s", "pod", "logs" if self.is_ui and query["podnamespace"] == NAMESPACE:
+                if (log := self.log_of(query["podname"])) is None:
+                    raise RefusalError(500, "Could not get main container logs")
+                return "", log
+            case "GET", "", "apis", "v1alpha1", "runs", self.run_id, "nodes", pod, "log":
+                return "", self.api_log_of(pod)
+            case "GET", "recurringruns", "c1":
+                return "V2beta1RecurringRun", self.schedules[0]
             case "POST", "recurringruns":
                 return "V2beta1RecurringRun", self.schedule(body)
             case "GET", "recurringruns":

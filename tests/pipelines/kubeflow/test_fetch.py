@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from shapeline.components.lib.core.storage import Location
-from shapeline.pipelines.kubeflow.remote_run import find_output
-from tests.pipelines.kubeflow.stand_in import REMOTE, state
+from tests.pipelines.kubeflow.stand_in import REMOTE, put_outcome, state
+from tests.pipelines.kubeflow.workflow import Pod
 
 pytestmark = pytest.mark.slow
 
@@ -25,8 +24,8 @@ def fetch(shapeline, submit, kubeflow, tmp_path):
     ("run_id", "poll", "words"),
     [
         ("r2", state("SUCCEEDED"), "the id that ends the address"),
-        ("r1", state("RUNNING", ingest="RUNNING"), "has not ended: it is running"),
-        ("r1", state("SUCCEEDED", ingest="SUCCEEDED"), "AWS_ENDPOINT_URL"),
+        ("r1", state("RUNNING"), "has not ended: it is running"),
+        ("r1", state("SUCCEEDED"), "AWS_ENDPOINT_URL"),
         ("r1", state("SUCCEEDED") | {"pipeline_spec": {"pipelineInfo": {"name": "other"}}}, "not of a pipeline"),
     ],
 )
@@ -41,26 +40,27 @@ def test_a_folder_of_the_users_is_left_alone(fetch, tmp_path):
     assert "did not write" in fetch(state("SUCCEEDED")).stderr
 
 
-def test_outputs_that_are_elsewhere_or_gone_are_not_taken_for_a_run(fetch, bucket):
-    done = state("SUCCEEDED", search="SUCCEEDED")
-    assert "name the cluster's pipeline root in --root" in fetch(done, "--root", bucket.uri).stderr
-    bucket.put("penguins/r1/search/1f/executor-logs-0", b"")
-    ended = fetch(done, "--root", bucket.uri)
-    assert ended.status == 2 and "no longer in" in ended.stderr and "model" in ended.stderr
+@pytest.mark.parametrize("attempt", ["1f", ""], ids=["launcher of 2.17", "older launcher"])
+def test_the_train_steps_model_is_not_taken_for_the_searchs(fetch, bucket, attempt):
+    assert "name the cluster's pipeline root in --root" in fetch(state("SUCCEEDED"), "--root", bucket.uri).stderr
+    for task, output in (("train", "model"), ("infer-schema", "schema")):
+        folder = put_outcome(bucket, task, "succeeded", attempt, outputs={output: {"uri": output, "files": 1}})
+        bucket.put(f"{folder}/{output}/file", b"")
+    ended = fetch(state("SUCCEEDED"), "--root", bucket.uri)
+    assert ended.status == 2 and "model, of the task search" in ended.stderr and "infer_schema" not in ended.stderr
 
 
-def test_a_cancelled_run_of_an_uploaded_version_is_recorded_with_the_data_that_it_was_given(fetch, tmp_path):
+def test_an_outcome_of_a_newer_release_is_refused(fetch, bucket):
+    put_outcome(bucket, "ingest", "succeeded", format_version=2)
+    assert "upgrade Shapeline" in fetch(state("SUCCEEDED"), "--root", bucket.uri).stderr
+
+
+def test_a_cancelled_run_of_an_uploaded_version_is_recorded_with_the_data_that_it_was_given(fetch, bucket, tmp_path):
     from_ui = {
         "pipeline_spec": {},
         "pipeline_version_reference": {"pipeline_id": "p1", "pipeline_version_id": "v1"},
-        "runtime_config": {"parameters": {"train_data": "s3://bucket/other.csv"}},
+        "runtime_config": {"parameters": {"train_data": "s3://bucket/other.csv"}, "pipeline_root": bucket.uri},
     }
-    assert fetch(state("FAILED", history=["CANCELING"], ingest="FAILED") | from_ui).status == 0
+    assert fetch(state("FAILED", history=["CANCELING"], ingest=Pod("Failed")) | from_ui).status == 0
     record = json.loads((tmp_path / "here" / "run.json").read_text())
     assert (record["failure"], record["spec"]["data"]["train"]) == ("The run was cancelled.", "s3://bucket/other.csv")
-
-
-@pytest.mark.parametrize("path", ["write-tfrecords/records", "write-tfrecords/0c9d/records"])
-def test_outputs_are_found_as_old_and_new_launchers_lay_them_out(tmp_path, path):
-    (Location(tmp_path) / path / "manifest.json").write_text("{}")
-    assert find_output(Location(tmp_path), "write_tfrecords", "records") == Location(tmp_path / path)

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 from tests.fixtures.databases import PASSWORD
-from tests.pipelines.kubeflow.launcher import Launcher
 
 URL = "data.database=postgresql://ml:$DB_PASSWORD@db/loans"
 SECRET = "kubeflow.secrets=[{name: db, env: {DB_PASSWORD: password}}]"
@@ -46,9 +45,8 @@ def test_a_sqlite_file_must_be_on_a_volume(submit):
 
 
 def test_a_scoring_job_queries_once_in_a_pod_and_is_fetched(
-    kubeflow, bucket, shapeline, monkeypatch, tmp_path, local_run, in_sqlite
+    kubeflow, launcher, shapeline, tmp_path, local_run, in_sqlite
 ):
-    launcher = Launcher(kubeflow, bucket, shapeline, monkeypatch, tmp_path, {})
     in_sqlite.load("penguins", local_run.parent / "penguins.csv")
     (tmp_path / "new.sql").write_text("SELECT * FROM penguins")
     volumes = [{"claim": "models", "mount": str(local_run)}, {"claim": "work", "mount": str(tmp_path)}]
@@ -66,3 +64,17 @@ def test_a_scoring_job_queries_once_in_a_pod_and_is_fetched(
     fetched = shapeline("fetch", "r1", "--host", kubeflow.url, "--out", tmp_path / "here")
     assert fetched.status == 0, fetched.stderr
     assert json.loads((tmp_path / "here" / "run.json").read_text())["spec"]["data"]["database"] == in_sqlite.url
+
+
+def test_a_pod_logs_in_with_its_secret_and_its_failure_is_stored_without_it(
+    on_cluster, launcher, postgres, bucket, tmp_path
+):
+    launcher.secrets = {"password": PASSWORD}
+    (tmp_path / "rows.sql").write_text("SELECT * FROM absent")
+    database = f"data.database=postgresql://ml:$DB_PASSWORD@127.0.0.1:{postgres}/postgres"
+
+    waited = on_cluster(f"data.train={tmp_path}/rows.sql", database, SECRET)
+
+    assert "The run failed in query." in waited.stderr and 'relation "absent" does not exist' in waited.stderr
+    [outcome] = [bucket.get(name) for name in bucket.names() if name.endswith("outcome.json")]
+    assert b"absent" in outcome and b"s3cr" not in outcome

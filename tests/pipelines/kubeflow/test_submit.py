@@ -180,7 +180,7 @@ def test_a_scoring_job_is_submitted_with_its_local_model_and_data(submit, kubefl
     spec_file.write_text(f"name: nightly\npredict: {{model: {pushed_versions}, data: penguins.csv, out: scores}}")
     staging = f"--set=kubeflow.staging={bucket.uri}/staged"
     assert "cannot write to this machine's files" in submit(staging).stderr
-    kubeflow.polls = [state("SUCCEEDED", validate_new_data="SUCCEEDED", predict="SUCCEEDED")]
+    kubeflow.polls = [state("SUCCEEDED")]
 
     ended = submit(staging, f"--set=predict.out={bucket.uri}/scores", "--wait")
 
