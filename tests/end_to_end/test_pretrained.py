@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -14,9 +15,11 @@ from scipy.special import erf, softmax
 from sklearn.datasets import load_sample_image
 
 from shapeline.components import load_model
+from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.pretrained.backbones import encoder_of, import_keras_hub
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
+from shapeline.components.lib.pretrained.files import with_encoder
 from shapeline.pipelines import run
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -117,7 +120,7 @@ print(json.dumps(serve(note=note, photo=photo)["logits"].numpy().tolist()))
     np.testing.assert_allclose(json.loads(served.stdout), ran.model.logits(pd.DataFrame(rows)), atol=1e-4)
 
 
-def _minilm_in_numpy(weights, ids):
+def _minilm_in_numpy(weights, ids, layers=6, first_pooled=0):
     def dense(values, name):
         return values @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
@@ -128,7 +131,7 @@ def _minilm_in_numpy(weights, ids):
     places = {"word": ids, "position": np.arange(len(ids)), "token_type": 0}
     states = sum(weights[f"embeddings.{name}_embeddings.weight"][rows] for name, rows in places.items())
     states = normed(states, "embeddings.LayerNorm")
-    for layer in (f"encoder.layer.{index}" for index in range(6)):
+    for layer in (f"encoder.layer.{index}" for index in range(layers)):
         query, key, value = (
             dense(states, f"{layer}.attention.self.{name}").reshape(-1, 12, 32).swapaxes(0, 1)
             for name in ("query", "key", "value")
@@ -138,7 +141,8 @@ def _minilm_in_numpy(weights, ids):
         inner = dense(states, f"{layer}.intermediate.dense")
         inner = inner * (1 + erf(inner / np.sqrt(2))) / 2
         states = normed(states + dense(inner, f"{layer}.output.dense"), f"{layer}.output.LayerNorm")
-    return states.mean(axis=0) / np.linalg.norm(states.mean(axis=0))
+    mean = states[first_pooled:].mean(axis=0)
+    return mean / np.linalg.norm(mean)
 
 
 def test_a_text_gets_the_models_embedding_whatever_stands_beside_it(ran, minilm):
@@ -156,6 +160,31 @@ def test_a_text_gets_the_models_embedding_whatever_stands_beside_it(ran, minilm)
     encodings = tokenizer.encode_batch(texts, padding=None, truncation=Truncation(256))
     # KerasHub's BERT approximates the GELU.
     np.testing.assert_allclose(together[:-1], [_minilm_in_numpy(weights, each.ids) for each in encodings], atol=1e-3)
+
+
+def test_a_bert_with_a_prompt_one_token_type_and_no_pooler(minilm, tmp_path):
+    from safetensors.numpy import load_file, save_file
+    from tokenizers import Tokenizer
+
+    folder = shutil.copytree(minilm, tmp_path / "bert", ignore=shutil.ignore_patterns("*.safetensors"))
+    weights = {key: value for key, value in load_file(minilm / "model.safetensors").items() if "pooler" not in key}
+    weights["embeddings.token_type_embeddings.weight"] = weights["embeddings.token_type_embeddings.weight"][:1]
+    save_file(weights, folder / "model.safetensors")
+    for name, changes in {
+        "config.json": {"num_hidden_layers": 1, "type_vocab_size": 1},
+        "config_sentence_transformers.json": {"prompts": {"query": "the query: "}, "default_prompt_name": "query"},
+        "1_Pooling/config.json": {"include_prompt": False},
+    }.items():
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | changes))
+
+    feature = with_encoder(Feature(name="note", dtype="string"), str(folder), None)
+    found, missing = encoder_of(feature).embed(tf.constant(["My card is lost.", ""])).numpy()
+
+    tokenizer = Tokenizer.from_file(str(minilm / "tokenizer.json")).compile()
+    [encoding] = tokenizer.encode_batch(["the query: My card is lost."], padding=None)
+    expected = _minilm_in_numpy(weights, encoding.ids, layers=1, first_pooled=len(["[CLS]", "the", "query", ":"]))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    assert np.isnan(missing).all()
 
 
 def test_a_picture_is_scaled_cropped_and_normalised_as_the_model_expects(ran, resnet):

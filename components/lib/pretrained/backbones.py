@@ -1,6 +1,7 @@
 """KerasHub's backbones as functions from raw text or images to embeddings, in TensorFlow's own operations."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -51,7 +52,11 @@ def _where_present(embed: Embed, values: tf.Tensor) -> tf.Tensor:
 class _TextEmbedder:
     def __init__(self, backbone: keras.Model, config: TextConfig) -> None:
         self._backbone, self._config = backbone, config
-        self.tokenizer = WordPiece(config.vocabulary, config.max_tokens)
+        self.tokenizer = WordPiece(config.vocabulary, config.max_tokens, config.prompt)
+        self._first_pooled = 0
+        if config.prompt and not config.pools_prompt:
+            # Sentence Transformers leaves out [CLS] with the prompt, and keeps [SEP].
+            self._first_pooled = int(self.tokenizer(tf.constant([""])).row_lengths()[0]) - 1
 
     def __call__(self, texts: tf.Tensor) -> tf.Tensor:
         max_tokens = self._config.max_tokens
@@ -81,13 +86,14 @@ class _TextEmbedder:
             states = self._backbone(inputs | {"segment_ids": tf.zeros_like(ids)}, training=False)["sequence_output"]
         else:
             states = self._backbone(inputs, training=False)
+        is_pooled = (is_token & (tf.range(tf.shape(ids)[1]) >= self._first_pooled))[..., None]
         if self._config.pooling == "cls":
             pooled = states[:, 0]
         elif self._config.pooling == "max":
-            pooled = tf.reduce_max(tf.where(is_token[..., None], states, -np.inf), axis=1)
+            pooled = tf.reduce_max(tf.where(is_pooled, states, -np.inf), axis=1)
         else:
-            mask = tf.cast(is_token[..., None], tf.float32)
-            pooled = tf.reduce_sum(states * mask, axis=1) / tf.reduce_sum(mask, axis=1)
+            mask = tf.cast(is_pooled, tf.float32)
+            pooled = tf.reduce_sum(states * mask, axis=1) / tf.maximum(tf.reduce_sum(mask, axis=1), 1)
         return tf.math.l2_normalize(pooled, axis=1) if self._config.unit_length else pooled
 
 
@@ -137,10 +143,33 @@ def import_keras_hub() -> ModuleType:
     return import_quietly("keras_hub")
 
 
+def _bert(folder: Path) -> keras.Model:
+    """Load BERT without its pooler, which no embedding reads and many checkpoints lack. KerasHub would insist on it."""
+    from keras_hub.src.utils.transformers import convert_bert, safetensor_utils
+
+    class LoaderWithoutPooler(safetensor_utils.SafetensorLoader):
+        def port_weight(self, keras_variable: keras.Variable, hf_weight_key: str, hook_fn: object = None) -> None:
+            if not hf_weight_key.startswith("pooler."):
+                super().port_weight(keras_variable, hf_weight_key, hook_fn)
+
+    config = json.loads((folder / "config.json").read_bytes())
+    backbone = convert_bert.backbone_cls(
+        **convert_bert.convert_backbone_config(config), num_segments=config.get("type_vocab_size", 2), dtype="float32"
+    )
+    # Random weights would make two exports of one model differ.
+    for weight in backbone.get_layer("pooled_dense").weights:
+        weight.assign(tf.zeros(weight.shape))
+    with LoaderWithoutPooler(str(folder)) as loader:
+        convert_bert.convert_weights(backbone, loader, config)
+    return backbone
+
+
 def _backbone(folder: Path, source: str, config: TextConfig | ImageConfig) -> keras.Model:
     keras_hub = import_keras_hub()
     options = {"image_shape": (*config.size, 3)} if isinstance(config, ImageConfig) and config.takes_any_size else {}
     try:
+        if isinstance(config, TextConfig) and config.is_bert:
+            return _bert(folder)
         return keras_hub.models.Backbone.from_preset(str(folder), dtype="float32", **options)
     # safetensors raises an error of its own, whose only base is Exception.
     except Exception as error:

@@ -9,8 +9,15 @@ from typing import Any
 
 from shapeline.components.lib.core.errors import SpecError
 
+PROMPTS_FILE = "config_sentence_transformers.json"
+
 _TEXT_MODELS = ("bert", "distilbert")
 _IMAGE_MODELS = ("vit", "dinov2")
+_RESNETS = (
+    "resnet18", "resnet26", "resnet34", "resnet50", "resnet101", "resnet152",
+    "resnetv2_50", "resnetv2_101", "resnetv2_152",
+)  # fmt: skip
+"""Those that KerasHub converts."""
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls", "pooling_mode_max_tokens": "max"}
 _BICUBIC_IN_PILLOW = 3
 
@@ -38,6 +45,11 @@ class TextConfig:
     max_tokens: int
     pooling: str
     unit_length: bool
+    prompt: str
+    """What is put before every text."""
+    pools_prompt: bool
+    is_bert: bool
+    """False for DistilBERT."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,13 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     )
 
 
+def _default_prompt(folder: Path) -> str:
+    """Give the prompt that Sentence Transformers applies unasked."""
+    settings = _read(folder, PROMPTS_FILE, {})
+    name = settings.get("default_prompt_name")
+    return (settings["prompts"][name] or "") if name else ""
+
+
 def _text_config(folder: Path, config: dict[str, Any]) -> TextConfig:
     # KerasHub builds these two as it sees fit, whatever the configuration says.
     _require("the activation", config.get("hidden_act", config.get("activation", "gelu")), ["gelu", "gelu_new"])
@@ -115,10 +134,20 @@ def _text_config(folder: Path, config: dict[str, Any]) -> TextConfig:
     limit = _read(folder, "sentence_bert_config.json", {}).get("max_seq_length")
     limit = limit or _read(folder, "tokenizer_config.json", {}).get("model_max_length") or math.inf
     max_tokens = int(min(limit, config["max_position_embeddings"]))
-    return TextConfig(read_vocabulary(folder), max_tokens, mode, unit_length="Normalize" in modules)
+    return TextConfig(
+        vocabulary=read_vocabulary(folder),
+        max_tokens=max_tokens,
+        pooling=mode,
+        unit_length="Normalize" in modules,
+        prompt=_default_prompt(folder),
+        pools_prompt=pooling.get("include_prompt", True),
+        is_bert=config["model_type"] == "bert",
+    )
 
 
 def _timm_config(config: dict[str, Any]) -> ImageConfig:
+    if config["architecture"] not in _RESNETS:
+        raise _Unsupported(f"one of {', '.join(_RESNETS)}", f"the architecture {config['architecture']}")
     settings = config["pretrained_cfg"]
     channels, height, width = settings["input_size"]
     _require("a number of channels of", channels, [3])

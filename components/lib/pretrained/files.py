@@ -16,21 +16,21 @@ from shapeline.components.lib.core.errors import SpecError
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
 
-from .config import TextConfig, read_config
+from .config import PROMPTS_FILE, TextConfig, read_config
 
 CONFIGURATION = (
     "config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json",
-    "modules.json", "sentence_bert_config.json", "1_Pooling/config.json",
+    "modules.json", "sentence_bert_config.json", "1_Pooling/config.json", PROMPTS_FILE,
 )  # fmt: skip
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors")
 EVERYTHING = CONFIGURATION + WEIGHTS
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", re.ASCII)
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?", re.ASCII)
 _EXTRA = ("keras_hub", "huggingface_hub", "safetensors")
 
 
 def is_hub_name(source: str) -> bool:
-    """Tell `owner/name` or `owner/name@revision` from a folder."""
+    """Tell `name` or `owner/name`, with any `@revision`, from a folder. The spec marks a folder of such a name."""
     return bool(_HUB_NAME.fullmatch(source))
 
 
@@ -56,7 +56,13 @@ def files_in(folder: Location, patterns: Sequence[str] = EVERYTHING) -> list[Loc
 
 
 def content_digest(folder: Location) -> str:
-    return digest([(file.relative_to(folder), file.xxh128()) for file in files_in(folder)])
+    """Hash the files that decide the embeddings. Stored contracts hold this, and embeddings are shared by it."""
+    files = [file for file in files_in(folder) if file.name != PROMPTS_FILE or _has_default_prompt(file)]
+    return digest([(file.relative_to(folder), file.xxh128()) for file in files])
+
+
+def _has_default_prompt(file: Location) -> bool:
+    return bool(re.search(rb'"default_prompt_name"\s*:\s*"', file.read_bytes()))
 
 
 def _download(source: str, patterns: Sequence[str]) -> Path:
@@ -64,21 +70,22 @@ def _download(source: str, patterns: Sequence[str]) -> Path:
     from huggingface_hub.utils import disable_progress_bars
 
     name, _, revision = source.partition("@")
+    at_revision = f" --revision {revision}" if revision else ""
     try:
         with disable_progress_bars():
             return Path(snapshot_download(name, revision=revision or None, allow_patterns=list(patterns)))
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
         raise SpecError(
             f"The Hugging Face Hub has no model {source!r} that you may read.",
-            fix=f"check the name, and set HF_TOKEN for a private or gated model; write a folder as ./{name}",
+            fix=f"check the name, and set HF_TOKEN for a private or gated model; write a folder as ./{source}",
         ) from error
     # The client lets errors of its own HTTP library through, which share no base with the others.
     except Exception as error:
         raise SpecError(
             f"{source!r} is not in the Hugging Face cache, and could not be downloaded.",
             found=str(error.__cause__ or error).strip().partition("\n")[0],
-            fix=f"check the name and the network, or run `hf download {name} --local-dir FOLDER` elsewhere\n"
-            "and name that folder in `pretrained`",
+            fix=f"check the name and the network, or run `hf download {name}{at_revision} --local-dir FOLDER`\n"
+            f"elsewhere and name that folder in `pretrained`; if you meant a folder, there is no ./{source}",
         ) from error
 
 

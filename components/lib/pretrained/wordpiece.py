@@ -49,9 +49,9 @@ def _table(pairs: Mapping[str, str] | Mapping[str, int], default: bytes | int) -
 
 
 class WordPiece(tf.Module):
-    def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, max_tokens: int, prompt: str = "") -> None:
         super().__init__()
-        self._vocabulary, self.max_tokens = vocabulary, max_tokens
+        self._vocabulary, self.max_tokens, self._prompt = vocabulary, max_tokens, prompt
         self._replacements = _table(_replacements(vocabulary), _NO_UTF8)
         self._ids = _table(vocabulary.ids, -1)
         self._longest_piece = max(len(piece.encode()) for piece in vocabulary.ids)
@@ -59,7 +59,7 @@ class WordPiece(tf.Module):
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Return int32 [rows, (tokens)], from `[CLS]` to `[SEP]`."""
         room = self.max_tokens - 2
-        words = self._words(texts)[:, :room]
+        words = self._words(self._prompt + texts if self._prompt else texts)[:, :room]
         distinct, positions = tf.unique(words.flat_values)
         ids = words.with_values(tf.gather(self._pieces(distinct), positions)).merge_dims(1, 2)[:, :room]
         column = tf.ones([tf.shape(texts)[0], 1], tf.int32)

@@ -29,9 +29,16 @@ def test_a_folder_is_relative_to_the_spec_and_wins_over_a_hub_name(spec_with, en
     assert spec_with("models/mine").encoders() == {"note": "models/mine"}
     folder = encoder_folder("text", name="models/mine")
     assert spec_with("models/mine").encoders() == {"note": str(folder)}
+    assert spec_with("./mine").encoders() == {"note": f"{tmp_path}/mine"}
+    encoder_folder("text", name="mine")
     assert spec_with("mine").encoders() == {"note": f"{tmp_path}/mine"}
     assert spec_with("s3://bucket/mine").encoders() == {"note": "s3://bucket/mine"}
     assert spec_with("models/mine", kind="ignore").encoders() == {}
+
+
+@pytest.mark.parametrize("name", ["bert-base-uncased", "bert-base-uncased@v1.0", "owner/name@refs/pr/1"])
+def test_every_form_of_hub_name_stays_as_written(spec_with, name):
+    assert spec_with(name).encoders() == {"note": name}
 
 
 def test_a_kind_that_no_encoder_reads_is_refused_with_the_spec(spec_with):

@@ -48,6 +48,8 @@ def test_a_feature_that_the_encoder_cannot_read_is_refused(encoder_folder, featu
     ("changes", "found"),
     [
         ({"config.json": {"model_type": "gpt2"}}, "the architecture gpt2"),
+        ({"config.json": {"model_type": None, "architecture": "resnet50d"}}, "the architecture resnet50d"),
+        ({"config_sentence_transformers.json": {"default_prompt_name": "gone"}}, "a configuration that is damaged"),
         ({"config.json": {"hidden_act": "relu"}}, "relu"),
         ({"config.json": {"position_embedding_type": "relative_key"}}, "relative_key"),
         ({"tokenizer.json": {"model": {"type": "Unigram"}}}, "Unigram"),
@@ -75,6 +77,17 @@ def test_pooling_and_length_follow_the_configuration(encoder_folder):
     }
     tuned = read_config(encoder_folder("text", changes), "tuned")
     assert (tuned.pooling, tuned.unit_length, tuned.max_tokens) == ("cls", True, 128)
+
+
+def test_only_a_default_prompt_is_applied_and_changes_the_digest(encoder_folder):
+    def read(name, default=None):
+        prompts = {"prompts": {"query": "query: "}, "default_prompt_name": default}
+        folder = encoder_folder("text", {} if name == "plain" else {"config_sentence_transformers.json": prompts}, name)
+        return read_config(folder, name).prompt, with_encoder(NOTE, str(folder), None).pretrained.digest
+
+    plain, offered, applied = read("plain"), read("offered"), read("applied", "query")
+    assert plain == offered and plain[0] == ""
+    assert applied[0] == "query: " and applied[1] != plain[1]
 
 
 def test_pixels_follow_the_configuration(encoder_folder):
@@ -128,8 +141,8 @@ def test_with_no_network_the_error_says_how_to_bring_the_files(hub_at):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         hub_at(deaf.getsockname()[1])
-        with pytest.raises(SpecError, match=r"could not be downloaded[\s\S]*hf download some/model --local-dir"):
-            with_encoder(NOTE, "some/model", None)
+        with pytest.raises(SpecError, match=r"could not be downloaded[\s\S]*hf download model --revision refs/pr/1"):
+            with_encoder(NOTE, "model@refs/pr/1", None)
 
 
 def test_a_folder_in_object_storage_is_the_same_encoder(encoder_folder, bucket):
