@@ -21,10 +21,10 @@ from shapeline.components.lib.artifacts.versions import (
 )
 from shapeline.components.lib.compat import folders
 from shapeline.components.lib.core import progress
-from shapeline.components.lib.core.errors import StorageError
+from shapeline.components.lib.core.errors import SpecError, StorageError
 from shapeline.components.lib.core.hashing import Checksums
 from shapeline.components.lib.core.locks import Lock, open_lock
-from shapeline.components.lib.core.storage import Location, map_files
+from shapeline.components.lib.core.storage import CANNOT_RENAME_FOLDERS, Location, map_files
 from shapeline.components.lib.core.wording import listed
 
 WriteVersion = Callable[[Location, Location], None]
@@ -125,9 +125,8 @@ def _commit(target: LockedFolder, version: Location) -> None:
     staged, private = target.staging / "version", version.parent / PRIVATE / version.name
     if not version.is_remote:
         if (target.staging / "private").files():
-            os.makedirs(private.parent.uri, exist_ok=True)
-            os.rename((target.staging / "private").uri, private.uri)
-        os.rename(staged.uri, version.uri)
+            (target.staging / "private").move_to(private)
+        _rename_atomically(staged, version)
         return
     # A server takes a numbered folder for a version as soon as it sees it, so the slow work comes first.
     _copy_in_bucket((target.staging / "private").files(), target.staging / "private", private)
@@ -141,6 +140,20 @@ def _commit(target: LockedFolder, version: Location) -> None:
             (version / GRAPH_FILE).remove()
             version.remove()
         raise
+
+
+def _rename_atomically(staged: Location, version: Location) -> None:
+    """A mounted bucket is refused: it would show half a version, and its file locks do not reach other machines."""
+    try:
+        os.rename(staged.uri, version.uri)
+    except OSError as error:
+        if error.errno not in CANNOT_RENAME_FOLDERS:
+            raise
+        (version.parent / PRIVATE / version.name).remove()
+        raise SpecError(
+            f"Cannot push to {version.parent}: its file system cannot rename a folder, as on a mounted bucket.",
+            fix="give push.to the bucket's own gs:// or s3:// address",
+        ) from error
 
 
 def _copy_in_bucket(files: list[Location], source: Location, target: Location) -> None:

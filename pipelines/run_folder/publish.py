@@ -67,15 +67,6 @@ def _copy(source: Location, target: Location) -> None:
         shutil.copytree(source.uri, target.uri, copy_function=_link_or_copy)
 
 
-def _move(source: Location, target: Location) -> None:
-    if source.is_remote:
-        source.copy_to(target)
-        source.remove()
-    else:
-        Path(target.parent.uri).mkdir(parents=True, exist_ok=True)
-        os.rename(source.uri, target.uri)
-
-
 def _link_keeping_symlinks(file: Location, target: Location) -> None:
     Path(target.parent.uri).mkdir(parents=True, exist_ok=True)
     try:
@@ -251,7 +242,7 @@ class RunFolder:
         if not any(each == file or _is_below(each, file) for each in new):
             return file
         renamed = file.parent / f"kept-{uuid.uuid4().hex[:6]}-{file.name}"
-        _move(file, renamed)
+        file.move_to(renamed)
         progress.warn(f"{display_path(file)} is not this run's, and is kept as {display_path(renamed)}.")
         return renamed
 
@@ -267,9 +258,9 @@ class RunFolder:
             # Not moved, since the next run clears the scratch folder if this one is killed.
             _link_keeping_symlinks(file, new / file.relative_to(result))
         if os.path.lexists(result.uri):
-            _move(result, self.scratch / "old" / result.name)
+            result.move_to(self.scratch / "old" / result.name)
         if staged or kept:
-            _move(new, result)
+            new.move_to(result)
 
     def _back_up_edited_schema(self, unedited: Collection[str]) -> None:
         schema = self.root / _SCHEMA
@@ -288,7 +279,7 @@ class RunFolder:
             moves = {file: previous / file.relative_to(self.root) for file in self._files.within(self.root / name)}
             self._files.add(moves.values())
             for file, moved in moves.items():
-                (_copy if name == _SCHEMA else _move)(file, moved)
+                (_copy if name == _SCHEMA else Location.move_to)(file, moved)
             self._files.forget(moves if name != _SCHEMA else ())
         progress.say(f"The earlier model was made from other data or settings. It is now in {display_path(previous)}.")
 

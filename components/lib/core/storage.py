@@ -31,6 +31,8 @@ _CREDENTIALS = re.compile(r"[^/]*(:.*)?@")
 """A secret key may hold a slash."""
 _COPY_BYTES = 1 << 20
 _MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EAGAIN)
+CANNOT_RENAME_FOLDERS = (errno.EMFILE, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV)
+"""What a mounted bucket answers. gcsfuse says EMFILE, for more files than its --rename-dir-limit, which is 0."""
 
 
 def raise_if_disk_failed(error: BaseException, path: str = "") -> None:
@@ -50,6 +52,19 @@ def _mode(path: str) -> int:
     except (OSError, ValueError) as error:
         raise_if_disk_failed(error)
         return 0
+
+
+def _rename(source: str, target: str) -> None:
+    """Rename a file or a folder. On a mounted bucket, such as Vertex AI's /gcs, a folder moves file by file."""
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno not in CANNOT_RENAME_FOLDERS or not stat.S_ISDIR(os.lstat(source).st_mode):
+            raise
+        os.mkdir(target)
+        for name in os.listdir(source):
+            _rename(os.path.join(source, name), os.path.join(target, name))
+        os.rmdir(source)
 
 
 class Location:
@@ -220,6 +235,15 @@ class Location:
             with file.open_read() as source, copy.open_write() as sink:
                 shutil.copyfileobj(source, sink, _COPY_BYTES)
 
+    def move_to(self, target: "Location") -> None:
+        """Move this file or folder within its disk or its store. Only a disk does so atomically."""
+        if self.is_remote:
+            self.copy_to(target)
+            self.remove()
+        else:
+            os.makedirs(target.parent.uri, exist_ok=True)
+            _rename(self.uri, target.uri)
+
     def link_to(self, target: "Location") -> None:
         """Make this local path a symbolic link."""
         os.makedirs(self.parent.uri, exist_ok=True)
@@ -265,7 +289,7 @@ class Location:
         try:
             yield partial
             self.remove()
-            partial.rename(self.uri)
+            Location(partial).move_to(self)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

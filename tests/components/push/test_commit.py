@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shapeline.components import StorageError
+from shapeline.components import SpecError, StorageError
 from shapeline.components.lib.artifacts.versions import Version, damaged_file, newest_version, usable_versions
 from shapeline.components.lib.core import locks
 from shapeline.components.lib.core.storage import Location
@@ -136,6 +136,13 @@ def test_leftovers_on_disk_are_cleared_and_nothing_else(tmp_path):
         file.write_text("")
     assert push(folder, "first") == folder / "2"
     assert [file for file in left + others if file.exists()] == others
+
+
+def test_a_mounted_bucket_is_refused_and_gets_no_half_version(tmp_path, mounted_bucket):
+    folder = Location(tmp_path) / "models"
+    with pytest.raises(SpecError, match="own gs://"):
+        push(folder, "first")
+    assert served(folder) == served(folder / ".private") == (folder / ".staging").names() == []
 
 
 def test_no_file_of_a_version_appears_in_a_bucket_until_all_are_uploaded(each_bucket, proxy, impatient):

@@ -25,6 +25,18 @@ def test_a_failed_write_leaves_the_earlier_file_and_folder_whole(tmp_path):
     assert (Location(tmp_path).files(), file.read_text()) == ([file], "earlier")
 
 
+def test_a_folder_is_replaced_on_a_mounted_bucket(tmp_path, mounted_bucket):
+    model, mine = Location(tmp_path / "model"), Location(tmp_path / "mine/file")
+    (model / "earlier").write_text("")
+    mine.write_text("")
+    with model.local_output() as folder:
+        Location(folder / "saved_model/variables/index").write_text("new")
+        Location(folder / "link").link_to(mine.parent)
+    assert (Location(tmp_path).names(), model.names()) == (["mine", "model"], ["link", "saved_model"])
+    assert (model / "saved_model/variables/index").read_text() == "new"
+    assert (model / "link/file").resolved() == mine.resolved()
+
+
 def test_an_unknown_scheme_is_refused():
     with pytest.raises(SpecError, match="local path"):
         Location("ftp://127.0.0.1/data.csv")
