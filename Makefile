@@ -2,7 +2,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PENGUINS := pipelines/examples/penguins.csv
 
-.PHONY: help install demo test test-quick lint images test-images generate lock
+.PHONY: help install demo test test-quick test-gpu lint images test-images generate lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -25,6 +25,19 @@ test: $(INSTALLED) ## Run the tests; ARGS goes to pytest
 
 test-quick: ## Run the tests that need no training run, server or container
 	@$(MAKE) --no-print-directory test ARGS='-m "not slow" $(ARGS)'
+
+test-gpu: ## Train, search and export on this machine's NVIDIA GPUs; installs CUDA's libraries into .venv
+	@nvidia-smi --list-gpus || { \
+		echo "No NVIDIA GPU was found. This needs Linux on x86-64, and driver 525 or later with its nvidia-smi." >&2; \
+		echo "In a container, add --gpus all. Without a GPU, make test runs these tests on logical devices." >&2; \
+		exit 1; }
+	@$(MAKE) --no-print-directory $(INSTALLED)-gpu
+	SHAPELINE_TEST_GPU=1 $(BIN)/python -m pytest tests/gpu --verbose $(ARGS)
+
+$(INSTALLED)-gpu: $(INSTALLED) requirements/gpu.txt
+	@echo "Installing CUDA's libraries into .venv, which takes a few gigabytes." >&2
+	@sh requirements/install.sh requirements/gpu.txt
+	@touch $@
 
 lint: $(INSTALLED) ## Check style, layers and types
 	$(BIN)/ruff check .

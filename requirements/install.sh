@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs this checkout into .venv from the locks. PYTHON names the interpreter, if the one it finds will not do.
+# Its arguments are further locks, such as requirements/gpu.txt.
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -53,10 +54,10 @@ MESSAGE
 fi
 
 pins=.venv/pins.txt
-cat requirements/runtime.txt requirements/dev.txt >"$pins"
+cat requirements/runtime.txt requirements/dev.txt "$@" >"$pins"
 if [ "$(fitness .venv/bin/python)" = partial ]; then
     # No environment marker tells glibc's version, so the lock cannot leave these out by itself.
-    cat requirements/runtime.txt requirements/dev.txt | grep -vE '^(tensorflow-data-validation|tfx-bsl)==' >"$pins"
+    cat requirements/runtime.txt requirements/dev.txt "$@" | grep -vE '^(tensorflow-data-validation|tfx-bsl)==' >"$pins"
     echo "TFDV has no wheel for this Python here, so reports will chart no distributions." >&2
 fi
 

@@ -108,6 +108,13 @@ def test_the_installer_says_what_to_do_without_a_usable_python(tmp_path):
     assert not (tmp_path / ".venv").exists()
 
 
+@pytest.mark.skipif(not shutil.which("make") or bool(shutil.which("nvidia-smi")), reason="needs make, and no GPU")
+def test_without_a_gpu_its_tests_say_so_and_fail_before_any_install(tmp_path):
+    ended = subprocess.run(["make", "-f", ROOT / "Makefile", "test-gpu"], capture_output=True, text=True, cwd=tmp_path)
+    assert (ended.returncode, "No NVIDIA GPU was found" in ended.stderr) == (2, True)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_the_workers_boot_program_is_of_the_locked_beam():
     [version] = re.findall(r"beam_python3\.13_sdk:(\S+)", (ROOT / "docker/Dockerfile").read_text())
     assert f"apache-beam=={version} ; python_full_version >= '3.12'" in (ROOT / "requirements/runtime.txt").read_text()

@@ -26,6 +26,7 @@ from shapeline.components.lib.models.explainer import Explainer
 from shapeline.components.lib.models.snapshot import Snapshot
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 from shapeline.components.lib.tasks import task_of
+from shapeline.components.lib.training.devices import use_full_float32
 from shapeline.components.lib.training.heads import mix_logits
 
 _BATCH_BYTES = 2 << 20
@@ -66,6 +67,7 @@ class TrainedModel:
         self._inputs, self._ragged = PackedInputs(inputs), [each for each in inputs if each.is_ragged]
         # A batch costs Python time for each input, which the rows of a wide table must outweigh.
         self._batch_size = min(8192, max(32, len(inputs) // 2, rows_within(inputs, _BATCH_BYTES)))
+        use_full_float32()
         # A pushed version is the SavedModel itself.
         saved_model = folder if (folder / GRAPH_FILE).is_file() else folder / SAVED_MODEL
         with saved_model.local_copy() as path:

@@ -42,6 +42,13 @@ def plan_gpus(settings: GpuSettings, found: int, totals: Sequence[int] = ()) -> 
     return GpuPlan(indices, [int(totals[index] * settings.memory) for index in indices], shortfall)
 
 
+def use_full_float32() -> None:
+    """From Ampere on, TensorFlow rounds a float32 product's inputs to 10 bits, so a CPU would predict otherwise."""
+    from shapeline.components.lib.core.frameworks import tf
+
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+
+
 @functools.cache
 def configure(settings: GpuSettings) -> DeviceReport:
     """Make TensorFlow use the GPUs and the memory that the settings give, and report what it will use."""
@@ -51,6 +58,7 @@ def configure(settings: GpuSettings) -> DeviceReport:
     os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "true")
     from shapeline.components.lib.core.frameworks import tf
 
+    use_full_float32()
     gpus = tf.config.list_physical_devices("GPU")
     plan = plan_gpus(settings, len(gpus), cuda.total_mebibytes() if gpus and isinstance(settings.memory, float) else ())
     if plan.shortfall:

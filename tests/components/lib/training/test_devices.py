@@ -1,7 +1,5 @@
-import json
-import subprocess
-import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -11,11 +9,12 @@ from shapeline.components import SpecError, load_model
 from shapeline.components.lib.core import cuda
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.gpu_diagnosis import Machine, diagnose, why_no_gpu
-from shapeline.components.lib.training.devices import configure, plan_gpus
+from shapeline.components.lib.training.devices import configure, plan_gpus, precision_policy
 from shapeline.components.lib.training.options import GpuSettings, TrainOptions
 
 pytestmark = pytest.mark.slow
 
+STORED_MODEL = Path(__file__).parents[3] / "promises/version_2/model"
 HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
 
 
@@ -97,94 +96,41 @@ def test_a_gpu_that_is_missing_is_an_error_only_if_required():
         configure(GpuSettings(required=True))
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-@pytest.mark.parametrize("mixed_precision", [False, True])
-def test_training_on_the_gpu(rings, trained, mixed_precision):
-    records, held_out = rings
-    model = load_model(trained(records, epochs=30, gpu={"required": True, "mixed_precision": mixed_precision}))
-    assert model.card.devices.devices[0] == "GPU:0"
-    assert tf.config.experimental.get_memory_growth(tf.config.list_physical_devices("GPU")[0])
-    assert (model.outputs(held_out).argmax(axis=1) == held_out["y"].to_numpy()).mean() > 0.85
+@pytest.mark.parametrize(
+    ("settings", "visible", "grows", "caps"),
+    [
+        ({}, "0,1", True, []),
+        ({"devices": [1]}, "1", True, []),
+        ({"devices": [1], "memory": 0.25}, "1", False, [[4000]]),
+        ({"memory": "2GiB"}, "0,1", False, [[2048], [2048]]),
+    ],
+)
+def test_tensorflow_is_told_which_gpus_to_start_and_with_what_memory(monkeypatch, settings, visible, grows, caps):
+    gpus, new = (
+        [tf.config.PhysicalDevice(f"/physical_device:GPU:{index}", "GPU") for index in (0, 1)],
+        context.Context(),
+    )
+    new._pluggable_devices, new._physical_devices = [], [*tf.config.list_physical_devices("CPU"), *gpus]
+    new._visible_device_list, new._memory_growth_map = list(new._physical_devices), dict.fromkeys(gpus)
+    with monkeypatch.context() as patch:
+        patch.setattr(context, "context", lambda: new)
+        patch.setattr(tf.config, "list_logical_devices", lambda kind: [])
+        patch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {})
+        patch.setattr(cuda, "total_mebibytes", lambda: [8000, 16000])
+        configure.__wrapped__(GpuSettings(**settings))
+    options = new.config.gpu_options
+    assert (options.visible_device_list, options.allow_growth) == (visible, grows)
+    assert [list(each.memory_limit_mb) for each in options.experimental.virtual_devices] == caps
 
 
-TWO_DEVICES = """
-import json, sys
-import numpy as np
-from shapeline.components.lib.core.frameworks import tf
-from tensorflow.python.eager import context
-[cpu] = tf.config.list_physical_devices("CPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from shapeline.components.lib.core.storage import Location
-from shapeline.components.search.placement import train_in_parallel
-from shapeline.components.lib.training import devices
-from shapeline.components.lib.training.training_data import open_training_data
-from shapeline.components.lib.families.networks.learner import NetworkLearner
-from shapeline.components.lib.families.networks.design import FitConfig
-from shapeline.components.lib.training.estimator import Budget
-from shapeline.components.lib.training.learner import Job
-from shapeline.components.lib.training.jobs import MemberStore, train_job
-from shapeline.components.lib.training.options import GpuSettings, TrainOptions
-from shapeline.components.lib.families.networks.user_model import user_model_at
-from shapeline.components.lib.families.networks.design import Design
-
-store = MemberStore(Location(sys.argv[2]))
-with open_training_data(Location(sys.argv[1]), TrainOptions(), GpuSettings(count=0, mirror=True)) as data:
-    placed, build = [], NetworkLearner.build
-    def recording(learner, data):
-        network = build(learner, data)
-        variable = network.model.weights[0].value
-        placed.append([each.device[-5:] for each in getattr(variable, "values", [variable])])
-        return network
-    NetworkLearner.build = recording
-    def job(source=Design(width=16), name="net"):
-        # 800 rows leave a last batch of one row, so one replica is idle.
-        config = FitConfig(epochs=6, batch_size=47, learning_rate=0.02, patience=9)
-        return Job(name, NetworkLearner(source, config), 0, name)
-    def curve(*arguments, device=None):
-        outcome = train_job(data, job(*arguments), store, Budget(), device).outcome
-        assert not outcome.failure, outcome.failure
-        return outcome.history.eval_loss
-    result = {"mirrored": curve(), "single": curve(device="CPU:0")}
-    train_in_parallel(data, [job(name="a"), job(name="b")], store, "")
-    result["placed"] = list(placed)
-    placed.clear()
-    data.mirror = None
-    curve()
-    result["by_default"] = placed[-1]
-    data.mirror = True
-    step = job().learner.estimator(data, 0, None)._step
-    block = {key: tf.constant(data.prepared.held_out[key]) for key in step.keys}
-    context.enable_run_metadata()
-    step.train(block, 50, 0, np.ones(4), 0, 1)
-    result["received"] = [
-        node.attr["tensor_name"].s.decode()
-        for function in context.export_run_metadata().function_graphs
-        for graph in function.partition_graphs
-        for node in graph.node
-        if node.op == "_Recv" and node.device.endswith("CPU:1")
-    ]
-    result["normalised"] = curve(user_model_at(sys.argv[3]))
-    for policy in ("mixed_float16", "mixed_bfloat16"):
-        devices.precision_policy = lambda report: policy
-        result[policy] = curve(Design(width=16, dropout=0.05, numbers="piecewise", resolution=4))
-print(json.dumps(result))
-"""
+@pytest.mark.parametrize(("capability", "policy"), [((7, 0), "mixed_float16"), ((8, 0), "mixed_bfloat16")])
+def test_mixed_precision_is_bfloat16_from_ampere_on(started_gpu, monkeypatch, capability, policy):
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: {"compute_capability": capability})
+    assert precision_policy(configure.__wrapped__(GpuSettings(mixed_precision=True))) == policy
 
 
-def test_two_logical_devices_mirror_one_model_and_share_out_candidates(rings, tmp_path, user_code):
-    normalised = user_code("""
-    from keras.layers import BatchNormalization, Dense, Dropout
-    def build(inputs, outputs):
-        return keras.Sequential([Dense(16, "relu"), BatchNormalization(momentum=0.8), Dropout(0.1), Dense(outputs)])
-    """)
-    command = [sys.executable, "-c", TWO_DEVICES, str(rings[0]), tmp_path / "store", normalised]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert finished.returncode == 0, finished.stderr
-    result = json.loads(finished.stdout)
-    assert result["placed"][:2] == [["CPU:0", "CPU:1"], ["CPU:0"]]
-    assert sorted(result["placed"][2:]) == [["CPU:0"], ["CPU:1"]]
-    assert result["by_default"] == ["CPU:0"], "so small a model gains nothing from a mirror"
-    assert sum("strided_slice" in name for name in result["received"]) == 2, "its rows' features and their targets"
-    assert result["mirrored"] == pytest.approx(result["single"], rel=1e-3)
-    for name in ("mirrored", "normalised", "mixed_float16", "mixed_bfloat16"):
-        assert result[name][-1] < 0.7, name
+def test_training_and_loading_a_model_turn_tensor_float_32_off():
+    for start in (lambda: configure.__wrapped__(GpuSettings()), lambda: load_model(STORED_MODEL)):
+        tf.config.experimental.enable_tensor_float_32_execution(True)
+        start()
+        assert not tf.config.experimental.tensor_float_32_execution_enabled()

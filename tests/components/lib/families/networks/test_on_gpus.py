@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from shapeline.components import ModelError, load_model
+from shapeline.components import ModelError
 from shapeline.components.lib.core.frameworks import keras, tf
 from shapeline.components.lib.families.networks.design import Design, fit_config_for, scaled_for_gpus
 from shapeline.components.lib.families.networks.hardware import multiplications_per_row, nodes_of, should_mirror
@@ -54,11 +54,14 @@ def trains_on_a_gpu(monkeypatch):
     monkeypatch.setattr(devices, "is_gpu", lambda device: True)
 
 
-def test_recurrent_layers_are_exported_without_cudnn(steps, trained, user_code, keras_sees_a_gpu):
+def traces_cudnn(network):
+    traced = tf.function(lambda batch: network.logits(batch, training=True)).get_concrete_function(network.specs)
+    return any(node.op == "CudnnRNNV3" for node in nodes_of(traced))
+
+
+def test_nested_and_insistent_recurrent_layers_are_built_without_cudnn(data, user_code, keras_sees_a_gpu):
     layers = "L.Bidirectional(L.GRU(2, return_sequences=True)), L.LSTM(4, use_cudnn=True)"
-    folder = trained(steps[0], model=user_code(MODEL.format(layers)), epochs=1)
-    assert b"CudnnRNN" not in (folder / "saved_model" / "saved_model.pb").read_bytes()
-    assert np.isfinite(load_model(folder).logits(steps[1])).all()
+    assert not traces_cudnn(NetworkLearner(user_model_at(user_code(MODEL.format(layers)))).build(data))
 
 
 @pytest.mark.parametrize(
@@ -78,9 +81,7 @@ def test_a_gpu_trains_with_cudnn_unless_there_is_a_mask(
         FitOptions(), data.summary, 0, 0
     )
     monkeypatch.setattr(DataSummary, "has_images", True)  # Or the step would be set up for one CPU core.
-    network = learner.estimator(data, 0, None)._step.network
-    traced = tf.function(lambda batch: network.logits(batch, training=True)).get_concrete_function(network.specs)
-    assert any(node.op == "CudnnRNNV3" for node in nodes_of(traced)) == uses_cudnn
+    assert traces_cudnn(learner.estimator(data, 0, None)._step.network) == uses_cudnn
 
 
 def test_an_operation_that_only_a_gpu_has_is_refused(data, user_code):
