@@ -24,7 +24,7 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.errors import SpecError, StorageError
 from shapeline.components.lib.core.hashing import Checksums
 from shapeline.components.lib.core.locks import Lock, open_lock
-from shapeline.components.lib.core.storage import CANNOT_RENAME_FOLDERS, Location, map_files
+from shapeline.components.lib.core.storage import Location, map_files
 from shapeline.components.lib.core.wording import listed
 
 WriteVersion = Callable[[Location, Location], None]
@@ -76,6 +76,7 @@ def open_for_push(folder: Location) -> Iterator[LockedFolder]:
 def add_version(target: LockedFolder, write: WriteVersion) -> Location:
     """Stage what `write` makes, add its checksums, and publish it as the next version."""
     try:
+        _refuse_mounted_bucket(target)
         _stage(target.staging, write)
         target.lock.check_held()
         version = _claim_next_number(target.folder)
@@ -88,6 +89,15 @@ def add_version(target: LockedFolder, write: WriteVersion) -> Location:
     with suppress(OSError, StorageError):
         _add_to_history(version)
     return version
+
+
+def _refuse_mounted_bucket(target: LockedFolder) -> None:
+    """It would show half a version, and its file locks do not reach other machines."""
+    if not target.folder.is_remote and not target.staging.renames_folders():
+        raise SpecError(
+            f"Cannot push to {target.folder}: its file system cannot rename a folder, as on a mounted bucket.",
+            fix="give push.to the bucket's own gs:// or s3:// address",
+        )
 
 
 def _stage(staging: Location, write: WriteVersion) -> None:
@@ -126,7 +136,7 @@ def _commit(target: LockedFolder, version: Location) -> None:
     if not version.is_remote:
         if (target.staging / "private").files():
             (target.staging / "private").move_to(private)
-        _rename_atomically(staged, version)
+        os.rename(staged.uri, version.uri)
         return
     # A server takes a numbered folder for a version as soon as it sees it, so the slow work comes first.
     _copy_in_bucket((target.staging / "private").files(), target.staging / "private", private)
@@ -140,20 +150,6 @@ def _commit(target: LockedFolder, version: Location) -> None:
             (version / GRAPH_FILE).remove()
             version.remove()
         raise
-
-
-def _rename_atomically(staged: Location, version: Location) -> None:
-    """A mounted bucket is refused: it would show half a version, and its file locks do not reach other machines."""
-    try:
-        os.rename(staged.uri, version.uri)
-    except OSError as error:
-        if error.errno not in CANNOT_RENAME_FOLDERS:
-            raise
-        (version.parent / PRIVATE / version.name).remove()
-        raise SpecError(
-            f"Cannot push to {version.parent}: its file system cannot rename a folder, as on a mounted bucket.",
-            fix="give push.to the bucket's own gs:// or s3:// address",
-        ) from error
 
 
 def _copy_in_bucket(files: list[Location], source: Location, target: Location) -> None:

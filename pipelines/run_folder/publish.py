@@ -64,7 +64,7 @@ def _copy(source: Location, target: Location) -> None:
     if source.is_remote or target.is_remote or source.is_file():
         source.copy_to(target)
     else:
-        shutil.copytree(source.uri, target.uri, copy_function=_link_or_copy)
+        shutil.copytree(source.uri, target.uri, copy_function=_link_or_copy, dirs_exist_ok=True)
 
 
 def _link_keeping_symlinks(file: Location, target: Location) -> None:
@@ -248,7 +248,8 @@ class RunFolder:
 
     def _replace(self, result: Location, staged: Location | None, kept: Collection[Location]) -> None:
         """Put a new result, or none, in the place of an earlier one. `kept` are the user's files inside that."""
-        if result.is_remote:
+        # The user's files must not pass through the scratch folder one by one.
+        if result.is_remote or (kept and not self.scratch.renames_folders()):
             remove_all_but(result, kept)
             if staged:
                 _copy(staged, result)

@@ -31,7 +31,7 @@ _CREDENTIALS = re.compile(r"[^/]*(:.*)?@")
 """A secret key may hold a slash."""
 _COPY_BYTES = 1 << 20
 _MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.ECONNABORTED, errno.EAGAIN)
-CANNOT_RENAME_FOLDERS = (errno.EMFILE, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV)
+_CANNOT_RENAME_FOLDERS = (errno.EMFILE, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV)
 """What a mounted bucket answers. gcsfuse says EMFILE, for more files than its --rename-dir-limit, which is 0."""
 
 
@@ -59,7 +59,7 @@ def _rename(source: str, target: str) -> None:
     try:
         os.rename(source, target)
     except OSError as error:
-        if error.errno not in CANNOT_RENAME_FOLDERS or not stat.S_ISDIR(os.lstat(source).st_mode):
+        if error.errno not in _CANNOT_RENAME_FOLDERS or not stat.S_ISDIR(os.lstat(source).st_mode):
             raise
         os.mkdir(target)
         for name in os.listdir(source):
@@ -243,6 +243,22 @@ class Location:
         else:
             os.makedirs(target.parent.uri, exist_ok=True)
             _rename(self.uri, target.uri)
+
+    def renames_folders(self) -> bool:
+        """Try whether a folder within this one can be moved in one step, which a bucket cannot do, mounted or not."""
+        if self.is_remote:
+            return False
+        trial = self / f".{uuid.uuid4().hex[:8]}.partial"
+        try:
+            (trial / "before/file").write_text("")
+            os.rename((trial / "before").uri, (trial / "after").uri)
+        except OSError as error:
+            if error.errno not in _CANNOT_RENAME_FOLDERS:
+                raise
+            return False
+        finally:
+            trial.remove()
+        return True
 
     def link_to(self, target: "Location") -> None:
         """Make this local path a symbolic link."""

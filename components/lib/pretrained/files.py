@@ -85,7 +85,7 @@ def _download(source: str, patterns: Sequence[str]) -> Path:
             f"{source!r} is not in the Hugging Face cache, and could not be downloaded.",
             found=str(error.__cause__ or error).strip().partition("\n")[0],
             fix=f"check the name and the network, or run `hf download {name}{at_revision} --local-dir FOLDER`\n"
-            f"elsewhere and name that folder in `pretrained`; if you meant a folder, there is no ./{source}",
+            "elsewhere and set `pretrained: ./FOLDER`",
         ) from error
 
 

@@ -21,8 +21,10 @@ def are_kept(out, names):
     return [(Location(out) / name).read_text() for name in names] == list(names)
 
 
-@pytest.mark.parametrize("has_cache", [True, False])
-def test_a_new_model_replaces_only_what_a_run_wrote(finished, has_cache):
+@pytest.mark.parametrize(("has_cache", "is_mounted_bucket"), [(True, True), (False, False)])
+def test_a_new_model_replaces_only_what_a_run_wrote(finished, has_cache, is_mounted_bucket, request):
+    if is_mounted_bucket:
+        request.getfixturevalue("mounted_bucket")
     add_files(finished.out, MINE)
     (finished.out / "model/data").symlink_to(finished.folder)
     earlier_logs = list(finished.out.glob("model/tensorboard/*/*"))
