@@ -140,7 +140,7 @@ def _text_config(folder: Path, config: dict[str, Any]) -> TextConfig:
         pooling=mode,
         unit_length="Normalize" in modules,
         prompt=_default_prompt(folder),
-        pools_prompt=pooling.get("include_prompt", True),
+        pools_prompt=bool(pooling.get("include_prompt", True)),
         is_bert=config["model_type"] == "bert",
     )
 
