@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import csv
 
 VECTOR_WIDTH = 768
 VECTOR_CLASSES = 93
@@ -30,6 +31,28 @@ def flights_csv(folder: Path, rows: int) -> Path:
     with path.open("w", encoding="utf-8") as file:
         file.write(header + "\n")
         file.writelines(islice(cycle(lines), rows))
+    return path
+
+
+def _orders(rows: int, random: np.random.Generator) -> pa.Table:
+    effects = np.random.default_rng(0).normal(size=(3, 50_000))
+    customer, product = ((size * random.random(rows) ** 3).astype(int) for size in (50_000, 2000))
+    shop, channel = random.integers(40, size=rows), random.integers(4, size=rows)
+    price, income, weight, distance = np.exp(random.normal([[3], [7], [0], [4]], 0.7, (4, rows))).round(2)
+    logit = 0.7 * effects[0, customer] + 0.5 * effects[1, product] + 0.5 * effects[2, 4 * product + channel]
+    logit += np.log(price / income) + np.sin(weight * (1 + shop % 3)) + 2.5
+    columns = {"customer": 100_003 + 17 * customer, "product": product, "shop": np.char.add("s", shop.astype("U2"))}
+    columns |= {"channel": np.array(["app", "web", "phone", "store"])[channel], "items": 1 + random.poisson(1, rows)}
+    columns |= {"price": price, "income": income, "weight": weight, "distance": distance}
+    return pa.table(columns | {"returned": (random.logistic(size=rows) < logit).astype(int)})
+
+
+def orders_csv(folder: Path, rows: int, seed: int) -> Path:
+    """Write made-up orders. Whether one is returned depends on two codes, two crosses and a ratio."""
+    path, random = folder / f"orders-{rows}-{seed}.csv", np.random.default_rng(seed)
+    with csv.CSVWriter(path, _orders(1, random).schema) as writer:
+        for start in range(0, rows, 200_000):
+            writer.write(_orders(min(200_000, rows - start), random))
     return path
 
 

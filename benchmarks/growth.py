@@ -1,11 +1,12 @@
 """How the cost from files to validated records grows with their number and width: `python -m benchmarks.growth files`.
 
-Each run is a new process, so its time includes its imports. `images --bucket s3://BUCKET/PREFIX` writes the images
-there and reads them back, by the AWS variables that are set.
+`rows` measures the whole default pipeline instead. Each run is a new process, so its time includes its imports.
+`images --bucket s3://BUCKET/PREFIX` writes the images there and reads them back, by the AWS variables that are set.
 """
 
 import argparse
 import io
+import json
 import tempfile
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from PIL import Image
 
 from shapeline.components.lib.core.storage import Location, map_files
 
-from .data_sets import flights_csv
-from .measuring import report, run_to_records
+from .data_sets import flights_csv, orders_csv
+from .measuring import report, run_spec, run_to_records
 
 FILE_ROWS = 10
 CELLS = 4_000_000
@@ -53,6 +54,18 @@ def columns(folder: Path, count: int) -> None:
                 )
 
 
+def rows(folder: Path, count: int) -> None:
+    """The whole default pipeline on made-up orders, beside a tenth as many. Both have the same test file."""
+    runs, test = [], orders_csv(folder, 100_000, seed=1)
+    for size in (count // 10, count):
+        data, out = {"train": str(orders_csv(folder, size, seed=2)), "test": str(test)}, folder / f"run-{size}"
+        used = run_spec(json.dumps({"name": "orders", "data": data, "label": "returned"}), out)
+        steps = {step["name"]: step["seconds"] for step in json.loads((out / "run.json").read_text())["steps"]}
+        runs.append(used | {"log_loss": json.loads((out / "metrics.json").read_text())["test"]["log_loss"]})
+        print(json.dumps({"rows": size, **runs[-1], "steps": steps}), flush=True)
+    report(f"{count:,} rows", tenth=runs[0], whole=runs[1])
+
+
 def _noise(file: Location) -> None:
     pixels = np.random.default_rng(int(Path(file.name).stem)).integers(256, size=(28, 28), dtype=np.uint8)
     Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
@@ -72,8 +85,8 @@ def images(folder: Path, count: int, bucket: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dimension", choices=["files", "columns", "images"])
-    parser.add_argument("--count", type=int, help="by default 1,000 files, 2,000 columns or 100,000 images")
+    parser.add_argument("dimension", choices=["files", "columns", "rows", "images"])
+    parser.add_argument("--count", type=int, help="by default 1,000 files, 2,000 columns, 10 million rows or 100,000 images")
     parser.add_argument("--bucket", help="a folder in object storage, which keeps the images for the next time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -81,6 +94,8 @@ def main() -> None:
             files(Path(scratch), arguments.count or 1000)
         elif arguments.dimension == "columns":
             columns(Path(scratch), arguments.count or 2000)
+        elif arguments.dimension == "rows":
+            rows(Path(scratch), arguments.count or 10_000_000)
         else:
             images(Path(scratch), arguments.count or 100_000, arguments.bucket)
 

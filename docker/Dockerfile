@@ -35,8 +35,8 @@ RUN --mount=type=bind,from=tools,source=/tools,target=/tools --mount=type=secret
     && /tools/bin/install-locked --requirement /opt/locks/runtime.txt \
     && rm -rf /opt/shapeline/lib/python*/site-packages/tensorflow/include \
     && python -c 'import apache_beam.runners.portability.fn_api_runner, catboost, fastapi, jinja2, keras, kfp, \
-PIL.Image, prometheus_client, pyarrow.dataset, pydantic.main, rich.progress, scipy.optimize, sklearn.ensemble, \
-sklearn.metrics, tensorflow, typer, uvicorn, yaml' \
+PIL.Image, prometheus_client, pyarrow.dataset, pydantic.main, rich.progress, scipy.optimize, sklearn.linear_model, \
+sklearn.metrics, tensorflow, typer, uvicorn, xgboost, yaml' \
     && if [ "$(uname -m)" = x86_64 ]; then python -c 'import tensorflow_data_validation'; fi \
     && rm -rf /root/.keras
 # EXTRA=pretrained adds what pretrained encoders need.

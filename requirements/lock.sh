@@ -13,7 +13,9 @@ lock() {
 
 cat requirements/*.txt >"$scratch/all.txt"
 lock --group dev --extra gpu --extra pretrained --output-file "$scratch/all.txt" "$@"
-lock --constraints "$scratch/all.txt" >requirements/runtime.txt
-lock --constraints "$scratch/all.txt" --group dev --extra pretrained | grep -vxFf requirements/runtime.txt >requirements/dev.txt
+# XGBoost asks for NCCL, which is large, but loads it only to train on several machines.
+without_nccl="--no-emit-package nvidia-nccl-cu12"
+lock --constraints "$scratch/all.txt" $without_nccl >requirements/runtime.txt
+lock --constraints "$scratch/all.txt" $without_nccl --group dev --extra pretrained | grep -vxFf requirements/runtime.txt >requirements/dev.txt
 lock --constraints "$scratch/all.txt" --extra gpu | grep -vxFf requirements/runtime.txt >requirements/gpu.txt
-lock --constraints "$scratch/all.txt" --extra pretrained | grep -vxFf requirements/runtime.txt >requirements/pretrained.txt
+lock --constraints "$scratch/all.txt" $without_nccl --extra pretrained | grep -vxFf requirements/runtime.txt >requirements/pretrained.txt

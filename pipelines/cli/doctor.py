@@ -21,6 +21,7 @@ _MODULES = {
     "tensorflow": "shapeline.components.lib.core.frameworks",
     "keras": "keras",
     "catboost": "catboost",
+    "xgboost": "xgboost",
     "tensorflow-data-validation": "tensorflow_data_validation",
 }
 

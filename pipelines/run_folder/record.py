@@ -12,7 +12,7 @@ from shapeline.components.lib.core.versioned_json import Stored
 
 LIBRARIES = (
     "shapeline", "tensorflow", "keras", "tensorflow-data-validation", "apache-beam", "kfp", "pyarrow", "numpy",
-    "catboost", "scipy",
+    "catboost", "xgboost", "scipy",
 )  # fmt: skip
 
 

@@ -49,6 +49,9 @@ class DataSummary:
     outputs: int
     values: int
     """The size of one prepared row."""
+    number_columns: int = 0
+    id_columns: int = 0
+    """Categories, and the numbers that may be read as categories."""
 
     @property
     def main_modality(self) -> Modality:
@@ -118,6 +121,8 @@ class FeatureEncoder(ABC):
     """The name of its main prepared tensor."""
     vocabulary_sizes: Sequence[int] = ()
     """The number of ids in each of its vocabularies."""
+    common_sizes: Sequence[int] = ()
+    """For numbers: how many ids of each vocabulary, which come first, have enough rows to learn an embedding from."""
     quantile_counts: Sequence[int] = ()
     """For numbers: how many distinct quantiles each column is ranked by."""
     steps: TimeSteps | None = None

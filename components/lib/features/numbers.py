@@ -11,11 +11,13 @@ from shapeline.components.lib.core.frameworks import tf
 from .dates import DATE_PARTS, date_parts
 from .encoder import Modality, TableEncoder, UserInput, is_numeric, value_count
 from .raw import Specs, Tensors
-from .transforms import Vocabularies, frequent, keys_of, soft_clip, value_counts
+from .transforms import Vocabularies, frequent, keys_of, soft_clip, soft_unclip, value_counts
 
 _MAX_QUANTILES = 256
 _MAX_LEVELS = 255
 _MIN_PER_LEVEL = 8
+_MAX_CODES, _MAX_CODES_IN_ALL = 50_000, 200_000
+_MIN_SHARE_OF_CODES = 0.5
 
 
 def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
@@ -39,11 +41,18 @@ def _distinct_quantiles(ordered: np.ndarray) -> np.ndarray:
     return quantiles[np.linspace(0, len(quantiles) - 1, min(len(quantiles), _MAX_QUANTILES)).round().astype(int)]
 
 
+def _may_be_code(ordered: np.ndarray) -> bool:
+    """Tell whether the values are whole numbers of which most recur, whatever they stand for."""
+    counts = value_counts(ordered)[1]
+    return bool((ordered % 1 == 0).all() and counts[counts > 1].sum() > _MIN_SHARE_OF_CODES * len(ordered))
+
+
 class NumberEncoder(TableEncoder):
     """Numbers, short vectors and the parts of dates, prepared in four ways for a network to choose from.
 
     `numbers` are robustly scaled. `ranks` run from 0 to 1 along the quantiles. `gaps` flag missing values in the
-    columns that had any. `levels` give an id to each exact value that recurs, as a price or a code would.
+    columns that had any. `levels` give an id to each exact value that is common, as a price may be. In a column that
+    may be a code, they give one to every value that recurs.
     """
 
     modality = Modality.NUMBERS
@@ -75,10 +84,17 @@ class NumberEncoder(TableEncoder):
         self.quantile_counts = [len(each) for each in quantiles]
         self._quantiles = np.stack([np.pad(each, (0, _MAX_QUANTILES + 1 - len(each)), "edge") for each in quantiles])
         keys = np.hstack([keys_of(tf.constant(each)).numpy() for each in by_column])
-        levels = [frequent(column, _MIN_PER_LEVEL, _MAX_LEVELS) for column in keys]
-        self._with_levels = [index for index, known in enumerate(levels) if len(known) > 2]
+        dates = [self._slices[each.name] for each in features if each.kind == "datetime"]
+        # A moment in time never comes again, so its level would mean nothing for new rows.
+        may_have_levels = sorted(set(range(len(columns))) - {each.start for each in dates})
+        codes = {index for index in may_have_levels if _may_be_code(columns[index])}
+        common = {index: frequent(keys[index], _MIN_PER_LEVEL, _MAX_LEVELS) for index in may_have_levels}
+        most_codes = int(np.clip(_MAX_CODES_IN_ALL // max(1, len(codes)), _MAX_LEVELS, _MAX_CODES))
+        levels = common | {index: frequent(keys[index], 2, most_codes) for index in codes}
+        self._with_levels = [index for index, known in levels.items() if len(known) > 2]
         self._levels = Vocabularies([levels[index] for index in self._with_levels])
         self.vocabulary_sizes = self._levels.sizes
+        self.common_sizes = [1 + len(common[index]) for index in self._with_levels]
 
     def _ranks(self, values: tf.Tensor) -> tf.Tensor:
         """Rank [columns, rows]."""
@@ -105,8 +121,12 @@ class NumberEncoder(TableEncoder):
         prepared = {key: tf.transpose(values) for key, values in by_column.items()}
         if self._with_levels:
             keys = tf.transpose(keys_of(tf.gather(matrix, self._with_levels)))
-            prepared["levels"] = tf.cast(self._levels(keys), tf.uint8)
+            prepared["levels"] = tf.cast(self._levels(keys), tf.uint16)
         return prepared
+
+    def unscaled(self, prepared: Tensors) -> tf.Tensor:
+        """Give float64 [rows, columns] in their own units again. A blank is the median, and an outlier is clipped."""
+        return soft_unclip(tf.cast(prepared[self.key], tf.float64)) * self._scales + self._centres
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
         """Return the ranks, with a missing value below them all."""

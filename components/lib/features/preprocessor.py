@@ -10,8 +10,9 @@ from shapeline.components.lib.pretrained.backbones import encoder_of, warn_of_cu
 from shapeline.components.lib.pretrained.cache import EmbeddingCache
 
 from . import ENCODERS, encoder_class_for
-from .encoder import FeatureEncoder, Modality, TableEncoder, TensorEncoder, UserInput
+from .encoder import DataSummary, FeatureEncoder, Modality, TableEncoder, TensorEncoder, UserInput
 from .image import ImageFiles
+from .numbers import NumberEncoder
 from .raw import PackedInputs, Specs, Tensors, raw_spec
 
 
@@ -68,6 +69,7 @@ class Preprocessor:
         )
         outputs = self._traced.structured_outputs
         self.specs = {key: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for key, tensor in outputs.items()}
+        self.id_keys = [key for key in ("categories", "levels") if key in self.specs]
 
     def prepare(self, raw: Tensors, embeddings: Tensors | None = None) -> dict[str, tf.Tensor]:
         """`embeddings` are those of the features that have a pretrained encoder, if the caller has them."""
@@ -84,6 +86,27 @@ class Preprocessor:
         """Return float32 [rows, columns] of all that trees can split on."""
         parts = [part for encoder in self._encoders if (part := encoder.columns(prepared)) is not None]
         return tf.concat(parts, axis=1)
+
+    def category_ids(self, prepared: Tensors) -> tf.Tensor:
+        """Return int32 [rows, columns] of the categories' ids."""
+        return self._ids(prepared, ["categories"])
+
+    def ids(self, prepared: Tensors) -> tf.Tensor:
+        """Return the same, and then the ids of the numbers that may be read as categories."""
+        return self._ids(prepared, self.id_keys)
+
+    def _ids(self, prepared: Tensors, keys: Sequence[str]) -> tf.Tensor:
+        none = tf.zeros([tf.shape(next(iter(prepared.values())))[0], 0], tf.int32)
+        return tf.concat([none, *(tf.cast(prepared[key], tf.int32) for key in keys if key in self.specs)], axis=1)
+
+    def numbers(self, prepared: Tensors) -> tf.Tensor:
+        """Return float64 [rows, columns] of the table's numbers in their own units. There must be some."""
+        return next(each for each in self.table_encoders if isinstance(each, NumberEncoder)).unscaled(prepared)
+
+    def summary(self, rows: int, outputs: int) -> DataSummary:
+        numbers = self.specs["numbers"].shape[1] if "numbers" in self.specs else 0
+        ids = sum(self.specs[key].shape[1] for key in self.id_keys)
+        return DataSummary(rows, self.modalities, outputs, values_per_row(self.specs), numbers, ids)
 
     @property
     def spellings(self) -> dict[str, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""Losses. Each owns its link, gradient, valid labels and intercept, and its name in CatBoost and scikit-learn.
+"""Losses. Each owns its link, gradient, valid labels and intercept, and its name in CatBoost and XGBoost.
 
 A model gives logits [rows, width], and is fitted to targets: the labels, scaled as the loss asks. The methods on
 tensors import TensorFlow when they are called, since most steps use the rest without it.
@@ -61,10 +61,6 @@ class Loss(ABC):
     def inverse_link(self, logits: Tensor) -> Tensor:
         """Turn logits into probabilities, or into predicted targets."""
 
-    def link(self, predicted: np.ndarray) -> np.ndarray:
-        """Turn a regressor's predicted targets into logits."""
-        return predicted
-
     @abstractmethod
     def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor: ...
 
@@ -99,30 +95,23 @@ class Loss(ABC):
         return {"boost_from_average": width == 1}
 
     @abstractmethod
-    def scikit_learn_options(self) -> dict[str, Any]: ...
+    def xgboost_options(self, width: int) -> dict[str, Any]: ...
 
     def least_leaf_penalty(self, targets: np.ndarray) -> float:
-        """Give the L2 penalty that boosted trees need to be stable."""
+        """Give the L2 penalty that CatBoost's trees need to be stable."""
         return 0.0
 
     def from_catboost(self, value: float, width: int) -> float:
         """Turn the loss that CatBoost reports into the mean of `row_losses`."""
         return value
 
-    def from_scikit_learn(self, value: float) -> float:
-        """Turn the loss that scikit-learn's gradient boosting reports into the mean of `row_losses`."""
-        return value
-
     def omitted_terms(self, targets: np.ndarray) -> np.ndarray:
-        """Give the part of `row_losses` that no logit affects, and that those two libraries leave out."""
+        """Give the part of `row_losses` that no logit affects, and that CatBoost leaves out."""
         return np.zeros(len(targets))
 
 
 class CrossEntropy(Loss):
     title, metric = "log loss", "log_loss"
-
-    def scikit_learn_options(self) -> dict[str, Any]:
-        return {"loss": "log_loss"}
 
     def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if labels.ndim == 1:
@@ -169,6 +158,9 @@ class SigmoidCrossEntropy(CrossEntropy):
 
     def catboost_name(self, width: int) -> str:
         return "CrossEntropy" if width == 1 else "MultiCrossEntropy"
+
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "binary:logistic"}
 
 
 class SoftmaxCrossEntropy(CrossEntropy):
@@ -218,6 +210,9 @@ class SoftmaxCrossEntropy(CrossEntropy):
 
     def catboost_name(self, width: int) -> str:
         return "MultiClass"
+
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "multi:softprob", "num_class": width}
 
 
 def _clipped(shares: np.ndarray) -> np.ndarray:

@@ -72,11 +72,8 @@ class SquaredError(RegressionLoss):
     def from_catboost(self, value: float, width: int) -> float:
         return value**2 / width
 
-    def scikit_learn_options(self) -> dict[str, Any]:
-        return {"loss": "squared_error"}
-
-    def from_scikit_learn(self, value: float) -> float:
-        return 2 * value
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "reg:squarederror"}
 
 
 class Quantile(RegressionLoss):
@@ -118,8 +115,8 @@ class Quantile(RegressionLoss):
     def catboost_options(self, width: int) -> dict[str, Any]:
         return {"boost_from_average": False}
 
-    def scikit_learn_options(self) -> dict[str, Any]:
-        return {"loss": "quantile", "quantile": self.quantile}
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "reg:quantileerror", "quantile_alpha": self.quantile}
 
 
 class AbsoluteError(Quantile):
@@ -161,9 +158,6 @@ class Deviance(RegressionLoss):
 
         return tf.exp(tf.clip_by_value(logits, -_MAX_LOG, _MAX_LOG))
 
-    def link(self, predicted: np.ndarray) -> np.ndarray:
-        return np.log(predicted.clip(np.finfo(float).tiny, np.finfo(float).max))
-
     def row_losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         from shapeline.components.lib.core.frameworks import tf
 
@@ -191,9 +185,6 @@ class Deviance(RegressionLoss):
     def from_catboost(self, value: float, width: int) -> float:
         return 2 * value
 
-    def from_scikit_learn(self, value: float) -> float:
-        return 2 * value
-
 
 class Poisson(Deviance):
     name, title, metric, power = "poisson", "Poisson deviance", "poisson_deviance", 1.0
@@ -211,8 +202,8 @@ class Poisson(Deviance):
         """Newton's step for a leaf is about its target, where its logarithm is wanted, so a huge one overshoots."""
         return float(targets.max()) / 10
 
-    def scikit_learn_options(self) -> dict[str, Any]:
-        return {"loss": "poisson"}
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "count:poisson"}
 
 
 class Tweedie(Deviance):
@@ -227,8 +218,5 @@ class Tweedie(Deviance):
     def catboost_name(self, width: int) -> str:
         return f"Tweedie:variance_power={self.power}"
 
-    def scikit_learn_options(self) -> dict[str, Any]:
-        # Its boosted trees take this loss, but have no name for it.
-        from sklearn._loss import HalfTweedieLoss
-
-        return {"loss": HalfTweedieLoss(power=self.power)}
+    def xgboost_options(self, width: int) -> dict[str, Any]:
+        return {"objective": "reg:tweedie", "tweedie_variance_power": self.power}

@@ -104,3 +104,11 @@ def precision_policy(report: DeviceReport) -> str:
     details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
     has_bfloat16 = all(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)
     return "mixed_bfloat16" if has_bfloat16 else "mixed_float16"
+
+
+def cuda_device(settings: GpuSettings) -> str | None:
+    """Name the first GPU in use as other libraries do. None if its memory is capped, since they would not heed that."""
+    from shapeline.components.lib.core.frameworks import tf
+
+    gpus = tf.config.get_visible_devices("GPU")
+    return f"cuda:{gpus[0].name.rpartition(':')[2]}" if gpus and settings.memory == "grow" else None

@@ -115,39 +115,45 @@ class LeafwiseForest(NamedTuple):
     leaf_nodes: np.ndarray
     """int32 [trees, leaves]: each leaf's place among the nodes. A smaller tree is padded with the place after them."""
     leaves: np.ndarray
-    """float32 [trees, leaves, 1]. The number of leaves is a power of 2."""
+    """float32 [trees, leaves, logits]. The number of leaves is a power of 2."""
     bias: np.ndarray
 
     @classmethod
-    def from_scikit_learn(cls, trees: Sequence[np.ndarray], bias: float) -> Self:
-        """Read its records of nodes, which give each child's place in its own tree."""
-        records, sizes = np.concatenate(trees), [len(tree) for tree in trees]
-        roots, is_leaf = np.cumsum([0, *sizes[:-1]]), records["is_leaf"].astype(bool)
-        children = np.stack([records["left"], records["right"]]) + np.repeat(roots, sizes)
+    def from_xgboost(cls, json_text: bytes, bias: np.ndarray) -> Self:
+        """Read its JSON format, in which each tree serves one logit and lists its own nodes."""
+        model = orjson.loads(json_text)["learner"]["gradient_booster"]["model"]
+        left, right, features, conditions = (
+            np.concatenate([tree[key] for tree in model["trees"]])
+            for key in ("left_children", "right_children", "split_indices", "split_conditions")
+        )
+        sizes = [len(tree["left_children"]) for tree in model["trees"]]
+        roots, is_leaf = np.cumsum([0, *sizes[:-1]]), left < 0
+        children = np.stack([left, right]) + np.repeat(roots, sizes)
         levels = [roots]
         while len(levels[-1]):
             levels.append(children[:, levels[-1][~is_leaf[levels[-1]]]].ravel())
         order = np.concatenate(levels)
 
-        # A float32 is above a threshold exactly when it is above that threshold rounded down.
-        exact = records["num_threshold"]
-        nearest = exact.astype(np.float32)
-        rounded = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
-        pairs = np.column_stack([records["feature_idx"], rounded])[order]
+        # A row goes right from the condition on, which is to be above the float32 before it. TensorFlow takes a
+        # subnormal number for 0, so the one before 0 must not be that.
+        conditions = conditions.astype(np.float32)
+        before = np.minimum(np.nextafter(conditions, np.float32(-np.inf)), conditions - np.finfo(np.float32).tiny)
+        pairs = np.column_stack([features, before])[order]
         distinct, numbers = np.unique(np.where(is_leaf[order, None], 0, pairs), axis=0, return_inverse=True)
         nodes = np.where(is_leaf[order], -1, numbers.ravel())
 
         counts = np.add.reduceat(is_leaf.astype(int), roots)
         is_filled = np.arange(max(2, 1 << int(counts.max() - 1).bit_length())) < counts[:, None]
-        leaf_nodes, leaves = np.full(is_filled.shape, len(nodes), np.int32), np.zeros(is_filled.shape, np.float32)
-        leaf_nodes[is_filled], leaves[is_filled] = np.argsort(order)[is_leaf], records["value"][is_leaf]
+        leaf_nodes, values = np.full(is_filled.shape, len(nodes), np.int32), np.zeros(is_filled.shape, np.float32)
+        # A leaf's value stands in the place of its condition.
+        leaf_nodes[is_filled], values[is_filled] = np.argsort(order)[is_leaf], conditions[is_leaf]
+        leaves = values[:, :, None] * np.eye(len(bias), dtype=np.float32)[model["tree_info"], None]
         columns, thresholds = distinct[:, 0].astype(np.int32), distinct[:, 1].astype(np.float32)
-        biases = np.array([bias], np.float32)
-        return cls(columns, thresholds, nodes.astype(np.int32), leaf_nodes, leaves[..., None], biases)
+        return cls(columns, thresholds, nodes.astype(np.int32), leaf_nodes, leaves, bias.astype(np.float32))
 
 
 class LeafwiseModule(tf.Module):
-    """Maps float32 [rows, columns] to one logit.
+    """Maps float32 [rows, columns] to logits.
 
     Each node has a bit for each row, which says whether the row reaches it. So one operation moves 64 rows a level.
     """
@@ -169,7 +175,7 @@ class LeafwiseModule(tf.Module):
         size = _parts(rows, blocks)
         padded = tf.reshape(tf.pad(values, [[0, blocks * size - rows], [0, 0]]), [blocks, size, values.shape[1]])
         totals = tf.map_fn(self._score_block, padded, parallel_iterations=1)
-        return tf.reshape(totals, [-1, 1])[:rows] + self._bias
+        return tf.reshape(totals, [-1, len(self._bias)])[:rows] + self._bias
 
     def _score_block(self, values: tf.Tensor) -> tf.Tensor:
         rows = tf.shape(values)[0]

@@ -14,8 +14,6 @@ from shapeline.components.lib.core import progress
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.core.hashing import digest
 from shapeline.components.lib.core.storage import Location
-from shapeline.components.lib.features.encoder import DataSummary
-from shapeline.components.lib.features.preprocessor import values_per_row
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.training import devices
 from shapeline.components.lib.training.folds import FoldGroups, Rows
@@ -48,6 +46,7 @@ class TrainingData:
         self.records, self._options, self._gpu, self._known = records, options, gpu, known
         self.scratch = scratch
         self.device_report, self.mirror = devices.configure(gpu), gpu.mirror
+        self.cuda_device = devices.cuda_device(gpu)
         self.manifest = manifest or Manifest.read(records)
         self.contract = self.manifest.contract
         require_task(self.contract)
@@ -64,9 +63,7 @@ class TrainingData:
                 progress.warn("The eval split is empty, so training is validated on rows that it has seen.")
                 held_out = train.buckets[0]()
         self.head, self.prepared = self.head.with_held_out(held_out), Splits(train, held_out)
-        self.summary = DataSummary(
-            train.count, self.preprocessor.modalities, self.head.width, values_per_row(self.preprocessor.specs)
-        )
+        self.summary = self.preprocessor.summary(train.count, self.head.width)
         self.fingerprint = digest(
             self.manifest.fingerprint, options.image_size, self.head.class_weights, gpu.mixed_precision
         )

@@ -19,6 +19,7 @@ from .estimator import MAX_VALUES, LinearEstimator, LinearModule
 from .feature_maps import FeatureMap, default_maps, max_sparse_columns
 from .kernels import BRANCHES, COLUMNS_PER_KERNEL, GROUP, KernelPlan, RandomKernels
 from .ngrams import CharacterNgrams, WordNgrams, text_features, texts_of, with_text_rows
+from .pairs import PairsMap
 from .solvers import Tuned
 
 _MAX_ROWS_FOR_CHARACTERS = 50_000
@@ -78,6 +79,8 @@ class LinearLearner(_LinearModelLearner):
     """How many of a text's characters those n-grams are taken from."""
     ramps: int = 6
     """How many linear pieces a number's effect may have, along its ranks."""
+    pairs: bool = False
+    """Whether it also has a coefficient for each pair of values in two categories or codes."""
 
     @classmethod
     def _by_preference(cls, search: SearchSoFar) -> Iterator[tuple[str, Self]]:
@@ -88,6 +91,8 @@ class LinearLearner(_LinearModelLearner):
             yield first
         elif set(modalities) - {Modality.IMAGE, Modality.SERIES}:
             yield "linear", cls()
+            if search.summary.is_tabular and search.summary.id_columns > 1 and search.summary.outputs == 1:
+                yield "linear-pairs", cls(pairs=True)
         if Modality.EMBEDDING in modalities:
             yield "embedding", cls(words=0, characters=0)
         if Modality.TOKENS in modalities and search.share_of(cls) >= _MIN_LINEAR_SHARE:
@@ -108,6 +113,8 @@ class LinearLearner(_LinearModelLearner):
             each for each in preprocessor.tensor_encoders if each.modality is Modality.TOKENS and is_text(each.feature)
         ]
         maps = default_maps(preprocessor, data.head.width, self.ramps, without=as_words)
+        if self.pairs and data.summary.id_columns:
+            maps.append(PairsMap(preprocessor, data.summary.id_columns, max_sparse_columns(data.head.width)))
         for feature in features:
             key, max_columns = preprocessor.raw_keys[feature.name], max_sparse_columns(data.head.width * len(features))
             if self.words:

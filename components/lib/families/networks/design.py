@@ -46,6 +46,8 @@ class Design(BaseModel):
     """How fine the numbers' encoding is: the number of bins, or the typical frequency."""
     levels: bool = False
     """Whether recurring values of numbers are also read as categories."""
+    interactions: int = 0
+    """The dimensions in which pairs of categories and codes interact, if they do."""
     sequences: Literal["pooled", "convolved", "recurrent", "dilated"] = "convolved"
     """Only `dilated` reads a plain vector as a series."""
     filters: int = 32
@@ -100,9 +102,11 @@ def _table_alternatives(summary: DataSummary) -> list[Changes]:
             {"numbers": "periodic", "resolution": 0.5},
         ]
     steadier: Changes = {"dropout": 0.1, "learning_rate": 0.01}
+    with_levels = steadier | {"numbers": "piecewise", "resolution": 32, "levels": True, "learning_rate": 3e-3}
     return [
-        steadier | {"numbers": "piecewise", "resolution": 32, "levels": True, "learning_rate": 3e-3},
+        with_levels,
         steadier | {"numbers": "periodic", "resolution": 1, "weight_decay": 0.3},
+        *([with_levels | {"interactions": 16}] if summary.id_columns > 1 else []),
         steadier | {"numbers": "plain", "resolution": 0, "width": 256, "depth": 3},
         steadier | {"numbers": "periodic", "resolution": 8, "weight_decay": 0.3},
         steadier | {"numbers": "piecewise", "resolution": 48},
@@ -154,6 +158,7 @@ def name_of(design: Design, summary: DataSummary) -> str:
     """Name a design for the leaderboard. Its seed derives from the name."""
     if summary.is_tabular:
         tower = f"{design.numbers}{design.resolution:g}" if design.resolution else design.numbers
+        tower += "-pairs" if design.interactions else ""
     elif summary.has_images:
         tower = f"conv{design.convolutions}x{design.filters}"
     else:

@@ -22,17 +22,32 @@ class _FixedWidth(keras.layers.Layer):
 
 
 class ColumnEmbedding(_FixedWidth):
-    """An embedding for each id of each column, from one table."""
+    """An embedding for each id of each column, from one table. An id past its column's size counts as 0."""
 
     def __init__(self, sizes: Sequence[int], dimensions: int, deviation: float) -> None:
         super().__init__()
         self.width = len(sizes) * dimensions
+        self._sizes = np.array(sizes, np.int32)
         self._offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
         self.table = self.add_weight((sum(sizes), dimensions), keras.initializers.RandomNormal(stddev=deviation))
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
-        vectors = tf.gather(tf.convert_to_tensor(self.table), tf.cast(ids, tf.int32) + self._offsets)
+        ids = tf.cast(ids, tf.int32)
+        vectors = tf.gather(tf.convert_to_tensor(self.table), tf.where(ids < self._sizes, ids, 0) + self._offsets)
         return tf.reshape(vectors, [-1, self.width])
+
+
+class PairInteractions(_FixedWidth):
+    """The sum over all pairs of columns of their embeddings' products, as in a factorization machine (Rendle, 2010)."""
+
+    def __init__(self, dimensions: int) -> None:
+        super().__init__()
+        self.width = dimensions
+
+    def call(self, embeddings: tf.Tensor) -> tf.Tensor:
+        # A matrix product sums over the columns far more quickly than a reduction does.
+        summing = tf.tile(tf.eye(self.width, dtype=embeddings.dtype), [embeddings.shape[1] // self.width, 1])
+        return (tf.square(embeddings @ summing) - tf.square(embeddings) @ summing) / 2
 
 
 class PiecewiseLinear(_FixedWidth):

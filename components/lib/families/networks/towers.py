@@ -11,11 +11,22 @@ from shapeline.components.lib.features.time_steps import TimeSteps
 from shapeline.components.lib.training.heads import Head
 
 from .design import Design
-from .layers import ColumnEmbedding, Dropout, InputGate, MaskedPooling, Periodic, PiecewiseLinear, SeriesPatches
+from .layers import (
+    ColumnEmbedding,
+    Dropout,
+    InputGate,
+    MaskedPooling,
+    PairInteractions,
+    Periodic,
+    PiecewiseLinear,
+    SeriesPatches,
+)
 from .network import Network
 
 _MAX_TABLE_WIDTH = 768
 """Wide tables get fewer bins, waves or dimensions per column, which bounds the first layer's cost."""
+_MAX_INTERACTING_IDS, _MIN_INTERACTING_IDS = 32_768, 16
+"""In all, and for one column. Every step updates every embedding, so the rarest ids share one."""
 _MAX_PATCHES = 64
 _MAX_STEPS = 1024
 """In a longer sequence, neighbouring steps are joined until there are no more than this."""
@@ -49,7 +60,7 @@ def _numbers_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -> l
     if design.numbers == "periodic":
         parts.append(Periodic(columns, min(24, per_column), min(8, per_column), design.resolution)(inputs["ranks"]))
     if design.levels and encoder.vocabulary_sizes:
-        parts.append(ColumnEmbedding(encoder.vocabulary_sizes, min(4, per_column), 0.01)(inputs["levels"]))
+        parts.append(ColumnEmbedding(encoder.common_sizes, min(4, per_column), 0.01)(inputs["levels"]))
     return parts
 
 
@@ -59,6 +70,21 @@ def _categories_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -
         return [keras.ops.one_hot(ids[:, index], size) for index, size in enumerate(sizes)]
     dimensions = min(8, max(2, _MAX_TABLE_WIDTH // len(sizes)))
     return [ColumnEmbedding(sizes, dimensions, 0.1)(ids)]
+
+
+def _interactions(preprocessor: Preprocessor, design: Design, inputs: Inputs) -> list[keras.KerasTensor]:
+    """Let the ids of all categories and codes interact in pairs."""
+    encoders = [each for each in preprocessor.table_encoders if each.vocabulary_sizes]
+    if not encoders or not design.interactions:
+        return []
+    most = max(_MIN_INTERACTING_IDS, _MAX_INTERACTING_IDS // sum(len(each.vocabulary_sizes) for each in encoders))
+    embeddings = [
+        ColumnEmbedding([min(size, most) for size in each.vocabulary_sizes], design.interactions, 0.05)(
+            inputs["levels" if each.modality is Modality.NUMBERS else each.key]
+        )
+        for each in encoders
+    ]
+    return [PairInteractions(design.interactions)(_concatenate(embeddings))]
 
 
 def _image_tower(encoder: FeatureEncoder, design: Design, inputs: Inputs) -> list[keras.KerasTensor]:
@@ -168,6 +194,7 @@ def build_design(
     parent_specs = {key: tf.TensorSpec([None, width]) for key, (_, width) in parent_layers.items()}
     inputs = Inputs(preprocessor.specs | parent_specs)
     parts = [part for each in preprocessor.table_encoders for part in TOWERS[each.modality](each, design, inputs)]
+    parts += _interactions(preprocessor, design, inputs)
     if parts and not design.classic:
         parts = [InputGate()(_concatenate(parts))]
     parts += [part for each in preprocessor.tensor_encoders for part in TOWERS[each.modality](each, design, inputs)]

@@ -1,1 +1,1 @@
-"""Gradient-boosted trees: CatBoost or scikit-learn trains them, and plain TensorFlow operations run them."""
+"""Gradient-boosted trees: CatBoost or XGBoost trains them, and plain TensorFlow operations run them."""

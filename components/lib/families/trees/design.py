@@ -48,12 +48,17 @@ class TreeDesign(BaseModel):
     """The L2 penalty on the leaves' values."""
     levels: bool = False
     """Whether recurring values of numbers are also read as categories."""
+    arithmetic: bool = False
+    """Whether it also reads sums, differences, products and ratios of two numbers."""
+    crosses: bool = False
+    """Whether it also reads the mean labels and counts of combinations of categories and codes."""
     duration: float = 1.0
     """Multiplies the trees, and divides the learning rate."""
 
     @property
     def name(self) -> str:
-        return f"trees-leaves{self.leaves}" if self.leaves else f"trees-depth{self.depth}"
+        shape = f"leaves{self.leaves}" if self.leaves else f"depth{self.depth}"
+        return f"trees-{shape}{'-arithmetic' * self.arithmetic}{'-crosses' * self.crosses}"
 
     @property
     def mean_depth(self) -> int:
@@ -73,7 +78,8 @@ class TreeDesign(BaseModel):
         """
         columns, allowance = len(distinct), _WORK * max(1, rows / _ROWS_FOR_MORE_WORK) ** 0.7
         if self.leaves:
-            affordable = _LEAFWISE_WORK * allowance / (self.leaves * (1e5 + 600 * columns) + rows * (3 * columns + 60))
+            work = head.width * (self.leaves * (2e4 + 1200 * columns) + rows * (2 * columns + 60))
+            affordable = _LEAFWISE_WORK * allowance / work
             trees = np.clip(affordable, _MIN_TREES, _MAX_LEAFWISE_TREES)
             rate = 0.05 * max(rows / 5000, 1) ** 0.3 * (_MAX_LEAFWISE_TREES / trees) ** 0.5
         else:

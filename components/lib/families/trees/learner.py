@@ -24,16 +24,24 @@ from shapeline.components.lib.training.heads import Head
 from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
 from shapeline.components.lib.training.training_data import TrainingData
 
-from .columns import TreeColumns, exported_columns
+from .columns import FittedColumns
 from .design import TreeDesign
-from .estimator import LeafwiseEstimator, SymmetricEstimator, TreesEstimator
+from .estimator import TreesEstimator
+from .leafwise import LeafwiseEstimator
+from .symmetric import SymmetricEstimator
 
 FIRST_DESIGNS = (
     TreeDesign(),
+    TreeDesign(arithmetic=True, crosses=True),
     TreeDesign(depth=4, randomness=0.3, levels=True),
-    TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1),
+    TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1, arithmetic=True, crosses=True),
 )
-_LEAFWISE = TreeDesign(leaves=MAX_LEAVES, column_share=0.3, penalty=0.01)
+"""Symmetric trees, one an iteration. Each keeps only the generated columns that may help."""
+LEAFWISE_DESIGNS = (
+    TreeDesign(leaves=MAX_LEAVES, column_share=0.3, penalty=0.1, arithmetic=True),
+    TreeDesign(leaves=MAX_LEAVES, column_share=0.15, penalty=5, crosses=True),
+)
+"""They are quick for one logit, and show in the first iteration which generated columns help."""
 _MAX_OUTPUTS = 50
 """A tree's cost grows with the logits, and beyond this no useful number of trees fits in a search's time."""
 _REFIT_TREES = 1.15
@@ -52,15 +60,32 @@ def _variant(design: TreeDesign, iteration: int) -> TreeDesign:
         randomness=random.choice([0.1, 1, 3]),
         penalty=random.choice([0.5, 3, 15]),
         levels=design.levels != (random.random() < 0.25),
+        arithmetic=design.arithmetic,
+        crosses=design.crosses,
         duration=min(4, 1 + iteration // 3),
     )
+
+
+def _with_useful_columns(design: TreeDesign, search: SearchSoFar) -> TreeDesign:
+    """Leave out the generated columns that the data cannot give, and those that were tried and earned little weight."""
+
+    def may_help(kind: str) -> bool:
+        def has_it(learner: Learner) -> bool:
+            return isinstance(learner, TreesLearner) and getattr(learner.design, kind)
+
+        weight = sum(search.weights[each.name] for each in search.ensemble if has_it(each.learner))
+        return not any(map(has_it, search.proposed)) or weight >= _MIN_SHARE * sum(search.weights.values())
+
+    arithmetic = design.arithmetic and search.summary.number_columns > 1 and may_help("arithmetic")
+    crosses = design.crosses and search.summary.id_columns > 0 and may_help("crosses")
+    return design.model_copy(update={"arithmetic": arithmetic, "crosses": crosses})
 
 
 class TreesModule(tf.Module):
     def __init__(self, design: TreeDesign, preprocessor: Preprocessor, state: Sequence[np.ndarray]) -> None:
         super().__init__()
-        of_columns, forest = state[: TreeColumns.STATE_SIZE], state[TreeColumns.STATE_SIZE :]
-        self._columns = functools.partial(exported_columns, design, preprocessor, of_columns)
+        columns, forest = FittedColumns.from_arrays(state)
+        self._columns = functools.partial(columns, design, preprocessor)
         self._forest = (
             LeafwiseModule(LeafwiseForest(*forest)) if design.leaves else SymmetricModule(SymmetricForest(*forest))
         )
@@ -85,12 +110,16 @@ class TreesLearner(Learner):
         proposed = [each.design for each in search.proposed if isinstance(each, cls)]
         if proposed and search.share_of(cls) < _MIN_SHARE:
             return []
-        design = next((each for each in FIRST_DESIGNS if each not in proposed), None)
+        symmetric = (_with_useful_columns(each, search) for each in FIRST_DESIGNS)
+        design = next((each for each in symmetric if each not in proposed), None)
         if design is None:
             in_ensemble = {each.name: each.learner for each in search.ensemble if isinstance(each.learner, cls)}
             heaviest = max(in_ensemble, key=lambda name: search.weights[name])
             design = _variant(in_ensemble[heaviest].design, search.iteration)
-        designs = [design, _LEAFWISE] if not proposed and search.summary.outputs == 1 else [design]
+        designs = [design]
+        if not proposed and search.summary.outputs == 1:
+            leafwise = [_with_useful_columns(each, search) for each in LEAFWISE_DESIGNS]
+            designs += [each for each in leafwise if each.arithmetic or each.crosses] or leafwise[:1]
         return [(each.name, cls(each)) for each in designs]
 
     @classmethod

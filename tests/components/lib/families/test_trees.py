@@ -8,7 +8,6 @@ import pytest
 
 from shapeline.components.lib.core.frameworks import tf
 from shapeline.components.lib.families.trees import columns
-from shapeline.components.lib.families.trees.columns import encoded_targets
 from shapeline.components.lib.families.trees.design import TreeDesign
 from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
 from shapeline.components.lib.training.estimator import Budget, StopCause, TrainingFailed
@@ -20,11 +19,11 @@ from shapeline.components.lib.training.forests import (
     SymmetricModule,
 )
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, RowStore, take
-from shapeline.components.lib.training.target_encoding import fit_target_encoding, look_up
+from shapeline.components.lib.training.target_encoding import encoded_targets, fit_target_encoding, look_up
 from shapeline.components.lib.training.training_data import Splits
 
 QUICK = TreeDesign(depth=4, duration=0.15, levels=True)
-LEAFWISE = TreeDesign(leaves=31, penalty=0.01, duration=0.15, levels=True)
+LEAFWISE = TreeDesign(leaves=31, penalty=0.1, duration=0.15, levels=True, arithmetic=True, crosses=True)
 both_shapes = pytest.mark.parametrize("design", [QUICK, LEAFWISE], ids=lambda design: design.name)
 RANDOM = np.random.default_rng(0)
 X, GAP, SHOP = RANDOM.normal(size=600), RANDOM.random(600) < 0.3, RANDOM.integers(40, size=600)
@@ -64,9 +63,8 @@ def assert_tensorflow_agrees(design, data, estimator):
         np.testing.assert_allclose(ours, estimator.logits(rows)[part], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("design", "name"), [*((QUICK, name) for name in TASKS), (LEAFWISE, "binary"), (LEAFWISE, "regression")]
-)
+@both_shapes
+@pytest.mark.parametrize("name", TASKS)
 def test_trees_learn_from_gaps_and_categories_and_tensorflow_agrees(design, name, make_records, open_data):
     labels, task, classes = TASKS[name]
     records, _ = make_records(FEATURES | labels, task, classes, tuple(labels), kinds={"shop": "category"})
@@ -105,38 +103,33 @@ def test_of_a_wide_table_trees_keep_the_columns_that_matter(design, make_records
         assert_tensorflow_agrees(design, data, estimator)
 
 
-def test_leafwise_trees_give_scikit_learns_values_on_either_side_of_each_threshold():
-    from sklearn.ensemble import HistGradientBoostingRegressor
+@pytest.mark.parametrize("width", [1, 3])
+def test_leafwise_trees_give_xgboosts_values_on_either_side_of_each_threshold(width):
+    import xgboost
 
     random = np.random.default_rng(3)
-    values = random.normal(size=(2000, 3)).astype(np.float32)
-    model = HistGradientBoostingRegressor(max_iter=30, min_samples_leaf=1).fit(values, np.exp(values).sum(axis=1) / 9)
-    nodes = [tree.nodes for [tree] in model._predictors]
-    forest = LeafwiseForest.from_scikit_learn(nodes, model._baseline_prediction.item())
-    assert forest.leaves.shape == (30, 32, 1)
-    edges = forest.thresholds.ravel()
+    # Whole numbers give a condition of 0.
+    values = np.c_[random.normal(size=(2000, 2)), random.integers(-1, 2, 2000)].astype(np.float32)
+    targets = np.exp(values) @ random.random((3, width)) / 9
+    options = {"grow_policy": "lossguide", "max_depth": 0, "max_leaves": 31, "base_score": 2, "nthread": 1}
+    booster = xgboost.train(options, xgboost.DMatrix(values, targets), 30)
+    forest = LeafwiseForest.from_xgboost(booster.save_raw("json"), np.full(width, 2))
+    assert forest.leaves.shape == (30 * width, 32, width)
+    edges = forest.thresholds[np.abs(forest.thresholds) > 1e-30]
     near = random.choice(np.concatenate([edges, np.nextafter(edges, np.float32(9))]), size=(5000, 3))
-    module, expected = LeafwiseModule(forest), model.predict(near)
+    near[::2, 2] = 0
+    module, expected = LeafwiseModule(forest), booster.inplace_predict(near, strict_shape=True)
     for rows in (0, 1, 9, 64, 65, 1024, 1025, 5000):
-        np.testing.assert_allclose(module(tf.constant(near[:rows]))[:, 0], expected[:rows], atol=1e-5)
+        np.testing.assert_allclose(module(tf.constant(near[:rows])), expected[:rows], atol=1e-5)
 
 
-def test_leafwise_trees_on_too_few_rows_to_split_give_the_prior_and_on_one_class_fail(binary):
-    rows, held_out = binary.prepared.train.whole(), binary.prepared.held_out
-    no, yes = (np.flatnonzero(rows[TARGET] == label) for label in (0, 1))
-    estimator = TreesLearner(LEAFWISE).estimator(binary, 0, None)
-    estimator.fit(Splits(RowStore.of(take(rows, np.append(yes[:3], no[0]))), held_out), Budget())
-    np.testing.assert_allclose(estimator.logits(held_out), np.log(3), atol=1e-5)
-    assert_tensorflow_agrees(LEAFWISE, binary, estimator)
-    with pytest.raises(TrainingFailed, match="of one class"):
-        estimator.fit(Splits(RowStore.of(take(rows, yes)), held_out), Budget())
-
-
-def test_leafwise_trees_replayed_on_several_classes_fail_alone(make_records, open_data):
-    labels, task, classes = TASKS["multiclass"]
-    records, _ = make_records({"x": X} | labels, task, classes)
-    with open_data(records) as data, pytest.raises(TrainingFailed, match="two classes or one target"):
-        TreesLearner(LEAFWISE).estimator(data, 0, None).fit(data.prepared, Budget())
+def test_leafwise_trees_on_rows_that_are_all_alike_give_a_constant(binary):
+    alike, held_out = take(binary.prepared.train.whole(), np.zeros(20, int)), binary.prepared.held_out
+    plain = TreeDesign(leaves=31, duration=0.15)
+    estimator = TreesLearner(plain).estimator(binary, 0, None)
+    estimator.fit(Splits(RowStore.of(alike), held_out), Budget())
+    assert np.ptp(estimator.logits(held_out)) == 0
+    assert_tensorflow_agrees(plain, binary, estimator)
 
 
 def test_a_forest_of_the_deepest_trees_gives_what_walking_them_gives():
@@ -207,7 +200,7 @@ def test_a_refit_grows_more_trees_and_ignores_the_held_out_rows(design, binary):
 def test_the_clock_and_ctrl_c_stop_a_fit(design, binary):
     estimator, cancelled = TreesLearner(design).estimator(binary, 0, None), threading.Event()
     outcome = estimator.fit(binary.prepared, Budget(seconds=0))
-    assert (outcome.stop_cause, outcome.history.steps) == (StopCause.TIME_LIMIT, 20 if design.leaves else 1)
+    assert (outcome.stop_cause, outcome.history.steps) == (StopCause.TIME_LIMIT, 1)
     assert 1 <= outcome.chosen["trees"] <= outcome.history.steps
     cancelled.set()
     with pytest.raises(KeyboardInterrupt):

@@ -8,12 +8,13 @@ import catboost
 import numpy as np
 import pytest
 import tensorflow as tf
+import xgboost
 from sklearn import metrics
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from shapeline.components.lib.core.contract import Contract, Feature
 from shapeline.components.lib.tasks import TASKS
 from shapeline.components.lib.training.heads import Head
+from shapeline.components.lib.training.row_store import TARGET, WEIGHT
 
 ROWS = 300
 FEATURES = np.random.default_rng(0).normal(size=(ROWS, 2))
@@ -116,18 +117,16 @@ def test_catboost_minimises_the_same_loss(task, outputs, loss):
     assert converted == pytest.approx(mean_loss(head, logits, targets), rel=1e-5)
 
 
-@pytest.mark.parametrize(("task", "outputs", "loss"), [("binary", 2, None), ("regression", 1, None), *CHOSEN])
-def test_scikit_learn_minimises_the_same_loss(task, outputs, loss):
+@pytest.mark.parametrize(("task", "outputs", "loss"), [*((*case, None) for case in CASES), *CHOSEN])
+def test_xgboost_minimises_the_same_loss(task, outputs, loss):
     head, targets = fitted(task, outputs, loss)
-    is_classifier, labels = head.task.is_classification, targets[:, 0]
-    booster = HistGradientBoostingClassifier if is_classifier else HistGradientBoostingRegressor
-    model = booster(**head.loss.scikit_learn_options(), max_iter=3, early_stopping=True, validation_fraction=None)
+    # With nothing to split on it finds the best constant, from any start.
+    rows = xgboost.DMatrix(np.zeros((ROWS, 1)), targets, weight=WEIGHTS, base_margin=np.ones((ROWS, head.width)))
 
-    reported = -model.fit(FEATURES, labels, WEIGHTS).train_score_[-1]
+    booster = xgboost.train(head.loss.xgboost_options(head.width) | {"reg_lambda": 0, "nthread": 1}, rows, 60)
 
-    logits = model.decision_function(FEATURES) if is_classifier else head.loss.link(model.predict(FEATURES))
-    converted = from_library(head, targets, head.loss.from_scikit_learn(reported))
-    assert converted == pytest.approx(mean_loss(head, logits, targets), rel=1e-5)
+    logits = booster.predict(rows, output_margin=True)
+    assert mean_loss(head, logits, targets) == pytest.approx(head.prior_loss({TARGET: targets, WEIGHT: WEIGHTS}), 1e-3)
 
 
 def test_tasks_load_without_tensorflow():
