@@ -221,6 +221,11 @@ class SearchSoFar:
         own = sum(self.weights[each.name] for each in self.ensemble if isinstance(each.learner, family))
         return own / (sum(self.weights.values()) or 1)
 
+    def share_with(self, option: str) -> float:
+        """Give the share of those weights that is held by members whose design turns an option on."""
+        own = sum(self.weights[each.name] for each in self.ensemble if (each.learner.to_design() or {}).get(option))
+        return own / (sum(self.weights.values()) or 1)
+
 
 @dataclass(frozen=True)
 class Ensemble:

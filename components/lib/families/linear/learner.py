@@ -26,6 +26,8 @@ _MAX_ROWS_FOR_CHARACTERS = 50_000
 """A text has ten times as many n-grams of characters as of words. Past this, more rows are worth more than those."""
 _MIN_LINEAR_SHARE, _MIN_KERNELS_SHARE = 0.1, 0.2
 """A family gets further designs only while it has this share of the ensemble's weights."""
+_MIN_CROSSES_SHARE = 0.6
+"""Pairs of values are tried once trees that read combinations have this share."""
 _MAX_KERNEL_OUTPUTS = 2e9
 """The total of kernel outputs over all rows. It limits the kernels, and then the positions."""
 _MIN_GROUPS = 2
@@ -91,7 +93,7 @@ class LinearLearner(_LinearModelLearner):
             yield first
         elif set(modalities) - {Modality.IMAGE, Modality.SERIES}:
             yield "linear", cls()
-            if search.summary.is_tabular and search.summary.id_columns > 1 and search.summary.outputs == 1:
+            if search.summary.id_columns > 1 and search.share_with("crosses") >= _MIN_CROSSES_SHARE:
                 yield "linear-pairs", cls(pairs=True)
         if Modality.EMBEDDING in modalities:
             yield "embedding", cls(words=0, characters=0)

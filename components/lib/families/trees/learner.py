@@ -48,6 +48,7 @@ _REFIT_TREES = 1.15
 """A refit has more rows, and gets this many times the trees."""
 _MIN_SHARE = 0.1
 """With less of the ensemble's weight, no more trees are proposed."""
+_MIN_SHARE_OF_COLUMNS = 0.2
 
 
 def _variant(design: TreeDesign, iteration: int) -> TreeDesign:
@@ -67,18 +68,17 @@ def _variant(design: TreeDesign, iteration: int) -> TreeDesign:
 
 
 def _with_useful_columns(design: TreeDesign, search: SearchSoFar) -> TreeDesign:
-    """Leave out the generated columns that the data cannot give, and those that were tried and earned little weight."""
-
-    def may_help(kind: str) -> bool:
-        def has_it(learner: Learner) -> bool:
-            return isinstance(learner, TreesLearner) and getattr(learner.design, kind)
-
-        weight = sum(search.weights[each.name] for each in search.ensemble if has_it(each.learner))
-        return not any(map(has_it, search.proposed)) or weight >= _MIN_SHARE * sum(search.weights.values())
-
-    arithmetic = design.arithmetic and search.summary.number_columns > 1 and may_help("arithmetic")
-    crosses = design.crosses and search.summary.id_columns > 0 and may_help("crosses")
-    return design.model_copy(update={"arithmetic": arithmetic, "crosses": crosses})
+    """Leave out the generated columns that the data cannot give, and those that earned little weight when tried."""
+    tried = [each.design for each in search.proposed if isinstance(each, TreesLearner)]
+    arithmetic = design.arithmetic and search.summary.number_columns > 1
+    crosses = design.crosses and search.summary.id_columns > 0
+    if any(each.arithmetic for each in tried):
+        arithmetic = arithmetic and search.share_with("arithmetic") >= _MIN_SHARE_OF_COLUMNS
+    if any(each.crosses for each in tried):
+        crosses = crosses and search.share_with("crosses") >= _MIN_SHARE_OF_COLUMNS
+    # Each logit multiplies their cost, and no leaf-wise trial has shown that they help.
+    duration = design.duration / (2 if (arithmetic or crosses) and search.summary.outputs > 1 else 1)
+    return design.model_copy(update={"arithmetic": arithmetic, "crosses": crosses, "duration": duration})
 
 
 class TreesModule(tf.Module):
