@@ -86,7 +86,9 @@ def images(folder: Path, count: int, bucket: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dimension", choices=["files", "columns", "rows", "images"])
-    parser.add_argument("--count", type=int, help="by default 1,000 files, 2,000 columns, 10 million rows or 100,000 images")
+    parser.add_argument(
+        "--count", type=int, help="by default 1,000 files, 2,000 columns, 10 million rows or 100,000 images"
+    )
     parser.add_argument("--bucket", help="a folder in object storage, which keeps the images for the next time")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -30,8 +30,8 @@ QUICK = {"train": START, "epochs": 6, "iterations": 1, "folds": 3}
 @pytest.fixture(autouse=True, scope="module")
 def few_trees():
     with pytest.MonkeyPatch.context() as patch:
-        short = [each.model_copy(update={"duration": 0.1}) for each in trees.FIRST_DESIGNS]
-        patch.setattr(trees, "FIRST_DESIGNS", short)
+        short = [each.model_copy(update={"duration": 0.1}) for each in trees.SYMMETRIC_DESIGNS]
+        patch.setattr(trees, "SYMMETRIC_DESIGNS", short)
         yield
 
 

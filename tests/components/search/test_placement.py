@@ -46,7 +46,7 @@ def test_parallel_tasks_count_the_same_gpus_whatever_their_machines_have():
 def test_trees_train_on_the_cpu_while_each_gpu_trains_a_network(monkeypatch):
     proposed = proposals(Modality.CATEGORIES, 2, families=["networks", "trees"])
     # A second design of trees would need a second core to start at once.
-    candidates = [(name, learner) for name, learner in proposed if name != "trees-leaves31"]
+    candidates = [(name, learner) for name, learner in proposed if not name.startswith("trees-leaves")]
     all_started = threading.Barrier(3, timeout=20)
 
     def train_job(data, job, store, budget, device, estimators):

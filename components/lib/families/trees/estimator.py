@@ -62,7 +62,6 @@ class TreesEstimator(ABC):
 
     def fit(self, splits: Splits, budget: Budget) -> Outcome:
         from catboost import CatBoostError
-        from xgboost.core import XGBoostError
 
         seed, self._ran_out_of_time = self._seed + splits.fold, False
         sample = splits.train.sample(self._columns.max_rows)
@@ -73,7 +72,8 @@ class TreesEstimator(ABC):
         held_out = splits.held_out if self._stops_early else None
         try:
             boosted = self._boost(self._columns.fit(rows, seed), rows, held_out, seed, budget)
-        except (CatBoostError, XGBoostError, ZeroDivisionError) as error:
+        # XGBoost's errors are ValueErrors, also when it cannot be imported for want of OpenMP.
+        except (CatBoostError, ValueError, ZeroDivisionError) as error:
             raise TrainingFailed("Trees could not be fitted to these rows.", found=str(error)) from error
         budget.report(1.0)
         self._state = [*self._columns.fitted.arrays(), *boosted.forest]

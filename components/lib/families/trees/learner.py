@@ -30,24 +30,23 @@ from .estimator import TreesEstimator
 from .leafwise import LeafwiseEstimator
 from .symmetric import SymmetricEstimator
 
-FIRST_DESIGNS = (
-    TreeDesign(),
-    TreeDesign(arithmetic=True, crosses=True),
-    TreeDesign(depth=4, randomness=0.3, levels=True),
-    TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1, arithmetic=True, crosses=True),
-)
-"""Symmetric trees, one an iteration. Each keeps only the generated columns that may help."""
 LEAFWISE_DESIGNS = (
     TreeDesign(leaves=MAX_LEAVES, column_share=0.3, penalty=0.1, arithmetic=True),
     TreeDesign(leaves=MAX_LEAVES, column_share=0.15, penalty=5, crosses=True),
 )
 """They are quick for one logit, and show in the first iteration which generated columns help."""
+SYMMETRIC_DESIGNS = (
+    TreeDesign(),
+    TreeDesign(arithmetic=True, crosses=True),
+    TreeDesign(depth=4, randomness=0.3, levels=True),
+    TreeDesign(depth=7, column_share=0.25, randomness=2, penalty=1, arithmetic=True, crosses=True),
+)
 _MAX_OUTPUTS = 50
 """A tree's cost grows with the logits, and beyond this no useful number of trees fits in a search's time."""
 _REFIT_TREES = 1.15
 """A refit has more rows, and gets this many times the trees."""
 _MIN_SHARE = 0.1
-"""With less of the ensemble's weight, no more trees are proposed."""
+"""With less of the ensemble's weight, no more trees are proposed once both shapes have been tried."""
 _MIN_SHARE_OF_COLUMNS = 0.2
 
 
@@ -81,6 +80,16 @@ def _with_useful_columns(design: TreeDesign, search: SearchSoFar) -> TreeDesign:
     return design.model_copy(update={"arithmetic": arithmetic, "crosses": crosses, "duration": duration})
 
 
+def _first_designs(search: SearchSoFar) -> list[TreeDesign]:
+    """Try each kind of generated column that the data can give, and plain symmetric trees if that leaves room."""
+    plain = SYMMETRIC_DESIGNS[0]
+    if search.summary.outputs > 1:
+        return [plain]
+    leafwise = [_with_useful_columns(each, search) for each in LEAFWISE_DESIGNS]
+    trials = [each for each in leafwise if each.arithmetic or each.crosses] or leafwise[:1]
+    return trials if len(trials) > 1 else [plain, *trials]
+
+
 class TreesModule(tf.Module):
     def __init__(self, design: TreeDesign, preprocessor: Preprocessor, state: Sequence[np.ndarray]) -> None:
         super().__init__()
@@ -108,19 +117,17 @@ class TreesLearner(Learner):
         if not search.summary.has_columns or search.summary.outputs > _MAX_OUTPUTS:
             return []
         proposed = [each.design for each in search.proposed if isinstance(each, cls)]
-        if proposed and search.share_of(cls) < _MIN_SHARE:
+        if not proposed:
+            return [(each.name, cls(each)) for each in _first_designs(search)]
+        if search.share_of(cls) < _MIN_SHARE and not all(each.leaves for each in proposed):
             return []
-        symmetric = (_with_useful_columns(each, search) for each in FIRST_DESIGNS)
-        design = next((each for each in symmetric if each not in proposed), None)
+        plain, generated, *others = (_with_useful_columns(each, search) for each in SYMMETRIC_DESIGNS)
+        design = next((each for each in (generated, plain, *others) if each not in proposed), None)
         if design is None:
             in_ensemble = {each.name: each.learner for each in search.ensemble if isinstance(each.learner, cls)}
             heaviest = max(in_ensemble, key=lambda name: search.weights[name])
             design = _variant(in_ensemble[heaviest].design, search.iteration)
-        designs = [design]
-        if not proposed and search.summary.outputs == 1:
-            leafwise = [_with_useful_columns(each, search) for each in LEAFWISE_DESIGNS]
-            designs += [each for each in leafwise if each.arithmetic or each.crosses] or leafwise[:1]
-        return [(each.name, cls(each)) for each in designs]
+        return [(design.name, cls(design))]
 
     @classmethod
     def why_loss_is_unsupported(cls, head: Head) -> str:

@@ -1,5 +1,7 @@
 """Crosses of categories and codes, and arithmetic of pairs: what is found, what is stored, and what is exported."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,9 @@ from shapeline.components.lib.families.trees.arithmetic import pair_columns, sel
 from shapeline.components.lib.families.trees.crosses import Cross, CrossTable, select_crosses
 from shapeline.components.lib.families.trees.design import TreeDesign
 from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
+from shapeline.components.lib.features.encoder import DataSummary, Modality
 from shapeline.components.lib.training.estimator import Budget
+from shapeline.components.lib.training.learner import SearchSoFar
 from shapeline.components.lib.training.options import FitOptions
 from shapeline.components.lib.training.screening import z_score
 
@@ -121,3 +125,46 @@ def test_arithmetic_is_finite_for_any_numbers():
 
 def test_flags_and_constants_are_not_combined():
     assert not len(select_pairs(np.c_[IDS[:, :3] % 2, np.ones(ROWS)], NOISE, NOISE))
+
+
+def names_proposed(family, summary, weights=None):
+    """Give a family's first candidates or, with the weights that the first trees earned, its next ones."""
+    search = SearchSoFar(1, summary, [], [], [], {}, 1.0)
+    if weights is not None:
+        first = [*TreesLearner.propose(search), *LinearLearner.propose(search)]
+        ensemble = [SimpleNamespace(name=name, learner=learner) for name, learner in first if name in weights]
+        search = SearchSoFar(2, summary, [learner for _, learner in first], [], ensemble, weights, 1.0)
+    return [name for name, _ in family.propose(search)]
+
+
+def table_summary(outputs=1, number_columns=5, id_columns=5):
+    return DataSummary(5000, (Modality.NUMBERS,), outputs, 20, number_columns, id_columns)
+
+
+@pytest.mark.parametrize(
+    ("summary", "names"),
+    [
+        (table_summary(), ["trees-leaves31-arithmetic", "trees-leaves31-crosses"]),
+        (table_summary(id_columns=0), ["trees-depth6", "trees-leaves31-arithmetic"]),
+        (table_summary(number_columns=1), ["trees-depth6", "trees-leaves31-crosses"]),
+        (table_summary(number_columns=1, id_columns=0), ["trees-depth6", "trees-leaves31"]),
+        (table_summary(outputs=4), ["trees-depth6"]),
+    ],
+)
+def test_the_first_trees_try_the_columns_that_the_data_can_give(summary, names):
+    assert names_proposed(TreesLearner, summary) == names
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "crosses", "trees", "linear"),
+    [
+        (0.4, 0.4, "trees-depth6-arithmetic-crosses", []),
+        (0.7, 0.1, "trees-depth6-arithmetic", []),
+        (0.0, 0.8, "trees-depth6-crosses", ["linear-pairs"]),
+        (0.0, 0.0, "trees-depth6", []),
+    ],
+)
+def test_later_candidates_keep_the_columns_that_earned_weight(arithmetic, crosses, trees, linear):
+    weights = {"trees-leaves31-arithmetic": arithmetic, "trees-leaves31-crosses": crosses, "linear": 0.2}
+    assert names_proposed(TreesLearner, table_summary(), weights) == [trees]
+    assert names_proposed(LinearLearner, table_summary(), weights) == linear
