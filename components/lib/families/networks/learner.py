@@ -35,6 +35,8 @@ from .towers import build_design
 from .user_model import UserModel, build_user_model, title_of
 
 _CLASSIC = Design(width=128, classic=True, weight_decay=0.0)
+_MIN_CROSSES_SHARE = 0.2
+"""Ids interact in pairs once trees that read combinations have this share of the ensemble's weight."""
 
 
 def _design_of(learner: Learner) -> Design | None:
@@ -269,7 +271,9 @@ def _adaptive_designs(search: SearchSoFar) -> list[Design]:
     """Try each design of the search space once; then vary the members that carry the most weight."""
     # On images no other family competes with them.
     seen, count = _designs_of(search.proposed), 2 if search.summary.has_images else 1
-    designs = [_shortened(each, search) for each in search_space(search.summary) if not _is_among(each, seen)][:count]
+    pairs_may_help = search.share_with("crosses") >= _MIN_CROSSES_SHARE
+    space = [each for each in search_space(search.summary) if pairs_may_help or not each.interactions]
+    designs = [_shortened(each, search) for each in space if not _is_among(each, seen)][:count]
     by_weight = sorted(search.trained, key=lambda each: (-search.weights.get(each.name, 0), each.loss))
     for member in by_weight * count:
         if len(designs) < count and (design := _design_of(member.learner)):
