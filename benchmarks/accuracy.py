@@ -57,9 +57,9 @@ def serving_figures(data: Problem, out: Path) -> dict[str, float]:
     return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def shapeline_scores(data: Problem, seed: int, scratch: Path) -> dict[str, float]:
+def shapeline_scores(data: Problem, seed: int, scratch: Path, keys: dict[str, object]) -> dict[str, float]:
     out = scratch / f"{data.name}-{seed}"
-    used = run_spec(data.spec(seed=seed), out)
+    used = run_spec(data.spec(seed=seed, **keys), out)
     metrics = json.loads((out / "metrics.json").read_text())
     if metrics["task"] != data.task:
         raise SystemExit(f"{data.name} was taken for a {metrics['task']} task.")
@@ -79,12 +79,14 @@ def main() -> None:
     parser.add_argument("data", nargs="*", default=list(PACKAGED))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peer", metavar="COMMAND")
+    parser.add_argument("--set", type=json.loads, default={}, metavar="JSON", help="more top-level keys for the spec")
     arguments, ratios = parser.parse_args(), []
     for name in arguments.data:
         with tempfile.TemporaryDirectory() as scratch:
             data, runs = problem(name, Path(scratch)), []
             for seed in range(arguments.seeds):
-                runs.append(shapeline_scores(data, seed, Path(scratch)) | {"lightgbm": lightgbm_score(data, seed)})
+                scores = shapeline_scores(data, seed, Path(scratch), arguments.set)
+                runs.append(scores | {"lightgbm": lightgbm_score(data, seed)})
                 print(json.dumps({"data": data.name, "seed": seed, **runs[-1]}), flush=True)
         means = pd.DataFrame(runs).mean().to_dict()
         peers = {"lightgbm": means["lightgbm"]} | ({"peer": peer_score(arguments.peer, data)} if arguments.peer else {})
