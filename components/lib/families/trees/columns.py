@@ -51,7 +51,7 @@ class FittedColumns(NamedTuple):
     def arrays(self) -> list[np.ndarray]:
         return [self.means, self.starts, self.selected, self.pairs, *self.crosses]
 
-    def __call__(self, design: TreeDesign, preprocessor: Preprocessor, prepared: Tensors) -> tf.Tensor:
+    def of_new_rows(self, design: TreeDesign, preprocessor: Preprocessor, prepared: Tensors) -> tf.Tensor:
         """Give the columns of rows that it was not fitted on, in TensorFlow alone."""
         encoded = look_up(_encoded_ids(design, preprocessor, prepared), self.means, self.starts)
         columns = tf.concat([preprocessor.columns(prepared), encoded], axis=1)
@@ -126,4 +126,4 @@ class TreeColumns:
         return np.hstack([*parts, crossed])
 
     def __call__(self, rows: Batch) -> np.ndarray:
-        return self._computed(lambda batch: self.fitted(self._design, self._preprocessor, batch), rows)
+        return self._computed(lambda batch: self.fitted.of_new_rows(self._design, self._preprocessor, batch), rows)

@@ -64,7 +64,7 @@ def select_crosses(ids: np.ndarray, targets: np.ndarray, residuals: np.ndarray) 
 
     for column in strongest:
         score((column,))
-    tried = list(itertools.combinations(strongest, 2))
+    tried: list[tuple[int, ...]] = list(itertools.combinations(strongest, 2))
     for order in range(2, _MAX_ORDER + 1):
         best = sorted(tried, key=score, reverse=True)[:_BEAM]
         extended = {tuple(sorted({*columns, more})) for columns in best for more in strongest}

@@ -50,7 +50,7 @@ class LeafwiseEstimator(TreesEstimator):
         import xgboost
 
         train = self._matrix(columns, rows)
-        validation = self._matrix(self._columns(held_out), held_out, train) if held_out else None
+        validation: Any = self._matrix(self._columns(held_out), held_out, train) if held_out else None
         booster = xgboost.Booster(self._options(columns, rows, seed), [train, validation] if held_out else [train])
 
         def loss(matrix: Any, rows: Batch) -> float:
@@ -69,7 +69,7 @@ class LeafwiseEstimator(TreesEstimator):
             if grown - kept >= self._patience // 2 or not self._may_grow(grown, budget):
                 break
         self._booster = booster[:kept]
-        forest = LeafwiseForest.from_xgboost(self._booster.save_raw("json"), self._head.prior_logits())
+        forest = LeafwiseForest.from_xgboost(bytes(self._booster.save_raw("json")), self._head.prior_logits())
         return Boosted(forest, kept, grown, train_losses, self._lowest_per_epoch(held_out_losses))
 
     def _predict(self, columns: np.ndarray) -> np.ndarray:

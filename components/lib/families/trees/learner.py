@@ -94,7 +94,7 @@ class TreesModule(tf.Module):
     def __init__(self, design: TreeDesign, preprocessor: Preprocessor, state: Sequence[np.ndarray]) -> None:
         super().__init__()
         columns, forest = FittedColumns.from_arrays(state)
-        self._columns = functools.partial(columns, design, preprocessor)
+        self._columns = functools.partial(columns.of_new_rows, design, preprocessor)
         self._forest = (
             LeafwiseModule(LeafwiseForest(*forest)) if design.leaves else SymmetricModule(SymmetricForest(*forest))
         )
