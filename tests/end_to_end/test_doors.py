@@ -71,7 +71,8 @@ def folder(tmp_path_factory):
     """A model's folder, away from its run."""
     project, rows = tmp_path_factory.mktemp("doors"), draw(400, 0)
     target = [(row["price"] or 0) / 3000 + 4 * (row["user_id"] == IDS[0]) + (row["code"] == "007") for row in rows]
-    pd.DataFrame(map(as_written, rows)).assign(y=np.rint(target).astype(int) * 10).to_csv(
+    # Far from 0, since predictions are cut off there.
+    pd.DataFrame(map(as_written, rows)).assign(y=np.rint(target).astype(int) * 10 + 100).to_csv(
         project / "train.csv", sep=";", index=False
     )
     spec = {

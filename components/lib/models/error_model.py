@@ -15,7 +15,7 @@ from shapeline.components.lib.tasks.regression_losses import Tweedie
 from shapeline.components.lib.training.forests import SymmetricForest, SymmetricModule
 from shapeline.components.lib.training.target_encoding import fit_target_encoding, look_up
 
-from .held_out import NoiseSample
+from .noise_columns import NoiseSample
 
 _FILE = "error_models.npz"
 _LOSS = Tweedie()

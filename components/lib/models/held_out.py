@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from shapeline.components.lib.training.prepare import raw_parser
 from shapeline.components.lib.training.row_store import TARGET, WEIGHT, size_of
 from shapeline.components.lib.training.training_data import TrainingData
 
-from .noise_columns import noise_columns, noise_features
+from .noise_columns import NoiseSample, noise_columns, noise_features
 
 _MOST_OUTPUTS = 1_000_000
 """A limit for tasks with no threshold or intervals to choose, whose rows only serve the test against guessing."""
@@ -24,43 +24,30 @@ _NOISE_ROWS, _NOISE_VALUES = 20_000, 1_000_000
 _NOISE_FOLDS = 5
 
 
-class NoiseSample(NamedTuple):
-    """Some held-out rows' `noise_columns`, from which their errors can be predicted."""
-
-    rows: np.ndarray
-    """Their indices in HeldOut."""
-    numbers: np.ndarray
-    categories: np.ndarray
-    groups: np.ndarray
-    """Rows of one `split.key` or `split.time` share a number. Their errors are not independent."""
-    folds: np.ndarray
-    """They keep groups together, so that no fit sees the errors of a row's own."""
-
-    @classmethod
-    def of(cls, data: TrainingData, splits: list[str], positions: np.ndarray) -> Self:
-        """`positions` are the held-out rows' among the splits' `data.examples`."""
-        contract, random = data.contract, np.random.default_rng(0)
-        features, grouped_by = noise_features(contract), contract.split_key or contract.split_time
-        grouping = [each for each in contract.features if each.name == grouped_by and not each.shape]
-        parsed = list(dict.fromkeys([*features, *grouping]))
-        most = min(_NOISE_ROWS, _NOISE_VALUES // max(1, len(features)))
-        rows = random.permutation(len(positions))[:most]
-        rows = rows[np.argsort(positions[rows])]
-        wanted, start, chosen = positions[rows], 0, []
-        with tf.device("CPU:0"):
-            parse = raw_parser(data.manifest, features=parsed)
-            for batch in (batch for split in splits for batch in data.examples(split)):
-                here = wanted[(start <= wanted) & (wanted < start + len(batch))] - start
-                start += len(batch)
-                if not len(here):
-                    continue
-                raw = parse(tf.gather(batch, here))[0] if parsed else {}
-                groups = raw[grouping[0].name] if grouping else random.random(len(here))
-                chosen.append((*noise_columns(features, raw, len(here)), groups))
-        numbers, categories, groups = map(np.concatenate, zip(*chosen, strict=True))
-        ranks = np.unique(groups, return_inverse=True)[1]
-        folds = ranks % _NOISE_FOLDS if contract.split_key else ranks * _NOISE_FOLDS // (ranks.max() + 1)
-        return cls(rows, numbers, categories, ranks, folds)
+def _noise_sample(data: TrainingData, splits: list[str], positions: np.ndarray) -> NoiseSample:
+    """`positions` are the held-out rows' among the splits' `data.examples`."""
+    contract, random = data.contract, np.random.default_rng(0)
+    features, grouped_by = noise_features(contract), contract.split_key or contract.split_time
+    grouping = [each for each in contract.features if each.name == grouped_by and not each.shape]
+    parsed = list(dict.fromkeys([*features, *grouping]))
+    most = min(_NOISE_ROWS, _NOISE_VALUES // max(1, len(features)))
+    rows = random.permutation(len(positions))[:most]
+    rows = rows[np.argsort(positions[rows])]
+    wanted, start, chosen = positions[rows], 0, []
+    with tf.device("CPU:0"):
+        parse = raw_parser(data.manifest, features=parsed)
+        for batch in (batch for split in splits for batch in data.examples(split)):
+            here = wanted[(start <= wanted) & (wanted < start + len(batch))] - start
+            start += len(batch)
+            if not len(here):
+                continue
+            raw = parse(tf.gather(batch, here))[0] if parsed else {}
+            groups = raw[grouping[0].name] if grouping else random.random(len(here))
+            chosen.append((*noise_columns(features, raw, len(here)), groups))
+    numbers, categories, groups = map(np.concatenate, zip(*chosen, strict=True))
+    ranks = np.unique(groups, return_inverse=True)[1]
+    folds = ranks % _NOISE_FOLDS if contract.split_key else ranks * _NOISE_FOLDS // (ranks.max() + 1)
+    return NoiseSample(rows, numbers, categories, ranks, folds)
 
 
 @dataclass(frozen=True)
@@ -95,7 +82,7 @@ class HeldOut:
             names, positions = [] if is_eval_empty else ["eval"], np.arange(len(weights))
             if len(parts) > 1:
                 names, positions[: splits.train.count] = ["train", *names], splits.train.positions()
-            noise = NoiseSample.of(data, names, positions[rows])
+            noise = _noise_sample(data, names, positions[rows])
         return cls(head.labels(targets[rows]), outputs, weights[rows], were_fitted_to, noise)
 
     @staticmethod

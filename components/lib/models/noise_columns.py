@@ -5,6 +5,7 @@ They come from raw features with nothing fitted, so they mean the same to a mode
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,19 @@ from shapeline.components.lib.records.tf_parser import TensorColumns
 _MAX_COLUMNS, _MAX_VECTOR = 256, 32
 _BUCKETS = 1 << 14
 _LARGEST = 1e30
+
+
+class NoiseSample(NamedTuple):
+    """Some held-out rows' `noise_columns`, from which their errors can be predicted."""
+
+    rows: np.ndarray
+    """Their indices in HeldOut."""
+    numbers: np.ndarray
+    categories: np.ndarray
+    groups: np.ndarray
+    """Rows of one `split.key` or `split.time` share a number. Their errors are not independent."""
+    folds: np.ndarray
+    """They keep groups together, so that no fit sees the errors of a row's own."""
 
 
 def _width(feature: Feature) -> int:
