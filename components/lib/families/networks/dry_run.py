@@ -223,13 +223,15 @@ def _rescaling_warnings(network: Network, inputs: Mapping[str, UserInput], prepa
     return warnings
 
 
-def warn_of_shared_weights(network: Network, rebuilt: Network) -> None:
-    """Compare two builds of one model."""
+def refuse_shared_weights(network: Network, rebuilt: Network, source: UserModel) -> None:
+    """Compare two builds of one model. With shared weights, each fold would have trained on its held-out rows."""
     others = {id(weight) for weight in rebuilt.model.trainable_weights}
     if shared := [weight.path for weight in network.model.trainable_weights if id(weight) in others]:
-        network.warnings.append(
-            f"Every build of it shares {listed(shared)}, so folds and candidates train on top of each other, and their "
-            "held-out losses cannot be trusted. Create those layers inside the function, or freeze them."
+        raise ModelError(
+            f"{title_of(source)} trains layers that were made outside it.",
+            expected="new weights from each call, so that no fold or candidate starts from what another has learnt",
+            found=f"every call shares {listed(shared)}",
+            fix="create those layers inside the function, or freeze them with `trainable = False`",
         )
 
 

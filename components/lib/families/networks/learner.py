@@ -28,7 +28,7 @@ from .design import (
     search_space,
     useful_epochs,
 )
-from .dry_run import dry_run, find_link, warn_of_shared_weights
+from .dry_run import dry_run, find_link, refuse_shared_weights
 from .estimator import NetworkEstimator
 from .network import BUILDING, Link, Network, hidden_key, seeded
 from .towers import build_design
@@ -193,7 +193,7 @@ class NetworkLearner(Learner):
             network = self.build(data)
             if isinstance(source, UserModel):
                 dry_run(network, source, data.head, data.preprocessor.user_inputs(), data.prepared.held_out)
-                warn_of_shared_weights(network, self.build(data))
+                refuse_shared_weights(network, self.build(data), source)
                 data.links[source.key] = network.link
                 for warning in network.warnings:
                     progress.warn(f"{title_of(source)}: {warning}")

@@ -152,6 +152,7 @@ def test_a_sound_model_gets_its_link_and_no_warning(check, task, body, link):
         ("binary", "L.Dense(n)(OwnVariable()(x))", r"(?s)layer 'own' uses state.*add_weight"),
         ("binary", "L.Dense(n)(L.IntegerLookup(vocabulary=[1], name='ids')(ops.cast(x, 'int64')))", "layer 'ids' uses"),
         ("binary", "L.Dense(n)(ops.log(x))", "gives NaN"),
+        ("binary", "globals().setdefault('kept', L.Dense(n, name='kept'))(x)", "shares 'kept/kernel' and 'kept/bias'"),
         ("binary", "having(stack(L.Dense(n)), raw_pixels=True)", "no feature is an image"),
         ("regression", "{'a': L.Dense(1)(x), 'b': L.Dense(1)(x)}", "not named after the labels"),
         ("regression", "[L.Dense(1, name='t')(x), L.Dense(1)(x)]", "not named after the labels"),
@@ -170,7 +171,6 @@ def test_a_model_that_cannot_learn_or_be_exported_is_refused(check, task, body, 
         ("image", "stack(L.Rescaling(1 / 255), L.Flatten(), L.Dense(n))", "raw_pixels = True"),
         ("image", "Calls(lambda x, dense: dense(ops.mean(x / 127.5 - 1, (1, 2))), L.Dense(n))", "raw_pixels"),
         ("image", "L.Dense(n)(L.Flatten()(keras.applications.resnet.preprocess_input(x)))", "raw_pixels"),
-        ("binary", "globals().setdefault('kept', L.Dense(n, name='kept'))(x)", "shares 'kept/kernel' and 'kept/bias'"),
         ("image", "stack(L.RandomBrightness(0.2), L.Flatten(), L.Dense(n))", "raw_pixels"),
         ("binary", "stack(L.Normalization(mean=40, variance=100, axis=None), L.Dense(n))", "rescale 'v' as raw"),
         ("binary", "L.Dense(n)(ops.stop_gradient(L.Dense(4, name='cut')(x)))", "'cut/kernel' and 'cut/bias'"),
@@ -184,6 +184,11 @@ def test_a_model_that_may_not_learn_as_meant_is_warned_of(check, capsys, task, b
     check(task, body)
     [warning] = [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning: models.py:build")]
     assert message in warning
+
+
+def test_a_frozen_layer_may_be_made_outside_the_function(check):
+    network = check("binary", "L.Dense(n)(globals().setdefault('kept', L.Dense(4, trainable=False))(x))")
+    assert (len(network.model.trainable_weights), network.warnings) == (2, [])
 
 
 def test_raw_pixels_are_those_of_the_data(check, prepared):
