@@ -18,6 +18,7 @@ from shapeline.components.lib.artifacts.types import (
     Statistics,
     Table,
 )
+from shapeline.components.lib.artifacts.versions import newest_usable_version
 from shapeline.components.lib.core.contract import Contract
 from shapeline.components.lib.core.errors import ModelError
 from shapeline.components.lib.core.settings import Settings
@@ -57,7 +58,8 @@ def evaluate(
     from .gates import raise_if_stopped
 
     notes, rivals = SchemaNotes.read(schema) if SchemaNotes.is_in(schema) else SchemaNotes(curated=False), None
-    if in_service := _find_champion(champion, settings):
+    if source := source_unless_empty("evaluate.champion", champion, settings.allow_empty):
+        in_service = find_model(Location(source))
         rivals = Rivals(Location(champion), in_service, ModelCard.read(model), settings.seed, notes.ignored_leaks)
     metrics, diagnostics = assess_saved_model(model, records, table, notes, settings, rivals)
     diagnostics.write(evaluation)
@@ -91,10 +93,8 @@ def check_evaluation(schema: Input[Schema], settings: EvaluationSettings, champi
 
     contract = Contract.read(schema)
     check_settings(settings, contract)
-    if in_service := _find_champion(champion, settings):
-        check_champion(ModelCard.read(in_service).contract, contract)
-
-
-def _find_champion(named: str, settings: EvaluationSettings) -> Location | None:
-    source = source_unless_empty("evaluate.champion", named, settings.allow_empty)
-    return find_model(Location(source)) if source else None
+    source = Location(champion) if champion else None
+    if source and settings.allow_empty:
+        source = newest_usable_version(source)
+    if source:
+        check_champion(ModelCard.read(find_model(source)).contract, contract)
