@@ -18,6 +18,7 @@ from shapeline.components import load_dataset, load_model
 from shapeline.components.lib.artifacts.findings import FindingsIndex
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard
 from shapeline.components.lib.artifacts.metrics import Metrics
+from shapeline.components.lib.artifacts.profile import Profile
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.search.replay import Architecture
 
@@ -55,6 +56,11 @@ def test_a_version_2_model_still_reads_only_the_start_of_a_long_list(tmp_path):
 def test_version_2_records_open():
     codes = [row["code"].numpy() for row in load_dataset(VERSION_2 / "records", "test")]
     assert (len(codes), set(codes)) == (11, {b"007", b"010"})
+
+
+def test_a_version_2_profile_opens():
+    x = Profile.read(Location(Path(__file__).with_name("profile_2"))).splits["train"].features["x"]
+    assert (x.count, x.missing, x.mean, sum(bucket.count for bucket in x.histogram)) == (3, 1, 3, 3)
 
 
 @pytest.fixture

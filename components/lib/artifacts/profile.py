@@ -39,8 +39,6 @@ class FeatureProfile(BaseModel):
     """None where the feature is not numeric or the value is not finite. A datetime64 counts its units since 1970."""
     histogram: list[Bucket] = []
     """Buckets of equal width over this split's finite values."""
-    quantiles: list[Bucket] = []
-    """Buckets of about equal count."""
     unique: int | None = None
     top_values: list[TopValue] = []
     """The commonest values of a string feature, commonest first."""
@@ -55,7 +53,10 @@ class Profile(Stored):
     """The description of a Statistics artifact, which also holds TFDV's `<split>.pb` for each split."""
 
     file_name = "profile.json"
+    indent = None
 
+    format_version: int = 2
+    """Version 1 also repeated the quantiles of `<split>.pb`."""
     tfdv_ran: bool
     """False where TFDV is not installed. The splits then have their rows and no features."""
     splits: dict[str, SplitProfile]

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
+from tensorflow_metadata.proto.v0.statistics_pb2 import Histogram
 
 from shapeline.components.lib.artifacts.history import Counter, DescriptorHistory, History, MetricRange
-from shapeline.components.lib.artifacts.profile import FeatureProfile, Profile, SplitProfile
+from shapeline.components.lib.artifacts.profile import Bucket, FeatureProfile, Profile, SplitProfile
 from shapeline.components.lib.artifacts.run_parts import run_record_in
 from shapeline.components.lib.checks.descriptors import value_type
 from shapeline.components.lib.checks.history import blank_rate_history, learn_history
@@ -16,6 +17,7 @@ from shapeline.components.lib.checks.sample import Sample
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.storage import Location
 from shapeline.components.lib.schema import pbtxt
+from shapeline.components.lib.schema.statistics import by_name, finite_buckets, train_statistics
 
 _MAX_ROWS = 2000
 _DAYS_OF_A_YEAR = 366
@@ -35,18 +37,20 @@ def history_from_profile(statistics: Location, features: Sequence[Feature]) -> H
     """
     train = Profile.read(statistics).splits["train"]
     rows, random = min(train.rows, _MAX_ROWS), np.random.default_rng(0)
-    by_name = {feature.name: feature for feature in features}
+    known = {feature.name: feature for feature in features}
+    in_tfdv = by_name(stored) if (stored := train_statistics(statistics)) else {}
     columns, drawn = {}, []
     for name, profile in train.features.items():
-        if name not in by_name or value_type(by_name[name]) in ("numbers", "text"):
-            columns[name] = _synthetic_column(profile, rows).take(random.permutation(rows))
+        if name not in known or value_type(known[name]) in ("numbers", "text"):
+            quantiles = finite_buckets(in_tfdv[name], Histogram.QUANTILES)
+            columns[name] = _synthetic_column(profile, quantiles, rows).take(random.permutation(rows))
             drawn.append(Feature(name=name, dtype="string" if profile.top_values else "float64"))
     history = History(rows=0, sizes=[1], features={})
     if drawn:
         history = learn_history(Sample(pa.table(columns)), drawn, None, (), is_nfc=False)
     history.rows, history.periods, history.ordered_pairs = train.rows, [], []
     for name, own in history.features.items():
-        own.is_list = name in by_name and bool(by_name[name].shape)
+        own.is_list = name in known and bool(known[name].shape)
         own.signals = {"value": _allowing_for_order(own.value)}
         if (numbers := own.value.numbers) and numbers.low <= 0 <= numbers.high and not numbers.is_whole:
             # Quantiles do not show how close to 0 the values came.
@@ -64,7 +68,7 @@ def _share_of_blanks(train: SplitProfile, feature: Feature) -> float | None:
     return None if train.features or feature.has_missing else 0.0
 
 
-def _synthetic_column(profile: FeatureProfile, rows: int) -> pa.Array:
+def _synthetic_column(profile: FeatureProfile, quantiles: Sequence[Bucket], rows: int) -> pa.Array:
     filled = round(rows * profile.count / max(1, profile.count + profile.missing))
     ranks = (np.arange(filled) + 0.5) / max(1, filled)
     values: list[object] = []
@@ -73,11 +77,11 @@ def _synthetic_column(profile: FeatureProfile, rows: int) -> pa.Array:
         total = counts[-1] if len(counts) >= (profile.unique or 0) else max(counts[-1], profile.count)
         chosen = np.searchsorted(counts / total, ranks).tolist()
         values = [profile.top_values[at].value if at < len(counts) else f"rare {row}" for row, at in enumerate(chosen)]
-    elif profile.quantiles and filled:
-        counts = np.cumsum([bucket.count for bucket in profile.quantiles])
+    elif quantiles and filled:
+        counts = np.cumsum([bucket.count for bucket in quantiles])
         # The buckets may leave out the values that equal the minimum.
         total = max(counts[-1], profile.count * profile.min_values)
-        points = np.array([profile.quantiles[0].low, *(bucket.high for bucket in profile.quantiles)])
+        points = np.array([quantiles[0].low, *(bucket.high for bucket in quantiles)])
         values = points[np.searchsorted((np.append(0, counts) + total - counts[-1]) / total, ranks)].tolist()
         values[0], values[-1] = points[0], points[-1]
     return pa.array([*values, *[None] * (rows - len(values))], pa.string() if profile.top_values else pa.float64())

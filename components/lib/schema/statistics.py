@@ -155,11 +155,6 @@ def ranked_values(feature: FeatureNameStatistics) -> dict[str, float]:
     return {bucket.label: bucket.sample_count for bucket in feature.string_stats.rank_histogram.buckets}
 
 
-def _buckets(feature: FeatureNameStatistics, histogram_type: int) -> list[Histogram.Bucket]:
-    histograms = feature.num_stats.histograms
-    return [bucket for histogram in histograms if histogram.type == histogram_type for bucket in histogram.buckets]
-
-
 def profile_split(statistics: DatasetFeatureStatistics) -> SplitProfile:
     features = {name: _profile_feature(feature) for name, feature in by_name(statistics).items()}
     return SplitProfile(rows=statistics.num_examples, features=features)
@@ -180,16 +175,16 @@ def _profile_feature(feature: FeatureNameStatistics) -> FeatureProfile:
             TopValue(value=top.value[:_LONGEST_VALUE], count=round(top.frequency))
             for top in feature.string_stats.top_values
         ]
-    elif _buckets(feature, Histogram.QUANTILES):
+    elif any(histogram.buckets for histogram in feature.num_stats.histograms):
         numbers = feature.num_stats
         values = (numbers.mean, numbers.std_dev, numbers.min, numbers.median, numbers.max)
         finite = [value if math.isfinite(value) else None for value in values]
         profile.mean, profile.std, profile.min, profile.median, profile.max = finite
-        profile.histogram = _finite_buckets(feature, Histogram.STANDARD)
-        profile.quantiles = _finite_buckets(feature, Histogram.QUANTILES)
+        profile.histogram = finite_buckets(feature, Histogram.STANDARD)
     return profile
 
 
-def _finite_buckets(feature: FeatureNameStatistics, histogram_type: int) -> list[Bucket]:
-    found = (Bucket(each.low_value, each.high_value, each.sample_count) for each in _buckets(feature, histogram_type))
+def finite_buckets(feature: FeatureNameStatistics, histogram_type: int) -> list[Bucket]:
+    histograms = [each for each in feature.num_stats.histograms if each.type == histogram_type]
+    found = (Bucket(each.low_value, each.high_value, each.sample_count) for own in histograms for each in own.buckets)
     return [bucket for bucket in found if -math.inf < bucket.low <= bucket.high < math.inf]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from tensorflow_metadata.proto.v0.statistics_pb2 import Histogram
 
 from shapeline.components.compute_statistics.settings import StatisticsSettings
 from shapeline.components.compute_statistics.step import compute_statistics
@@ -7,6 +8,7 @@ from shapeline.components.lib.artifacts.table import TableIndex
 from shapeline.components.lib.core import beam
 from shapeline.components.lib.core.errors import DataError, SpecError
 from shapeline.components.lib.core.process import import_quietly
+from shapeline.components.lib.schema.statistics import by_name, finite_buckets, read_statistics
 
 pytestmark = pytest.mark.usefixtures("with_tfdv")
 
@@ -34,11 +36,13 @@ def test_histogram_of_sampled_vectors_is_close_to_the_exact_one(new_job, rng):
 
 def test_quantiles_are_forty_buckets_of_equal_count(new_job, rng):
     x = rng.normal(size=4000)
-    found = new_job({"x": x}, part_rows=1500).profile().splits["train"].features["x"]
+    job = new_job({"x": x}, part_rows=1500)
+    job.profile()
+    quantiles = finite_buckets(by_name(read_statistics(job.statistics, "train"))["x"], Histogram.QUANTILES)
 
-    counts, _ = np.histogram(x, [bucket.low for bucket in found.quantiles] + [found.quantiles[-1].high])
+    counts, _ = np.histogram(x, [bucket.low for bucket in quantiles] + [quantiles[-1].high])
     assert counts == pytest.approx([100] * 40, abs=15)
-    assert [bucket.count for bucket in found.quantiles] == pytest.approx(counts, abs=15)
+    assert [bucket.count for bucket in quantiles] == pytest.approx(counts, abs=15)
 
 
 def test_top_values_are_counted_over_parts(new_job):
