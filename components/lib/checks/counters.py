@@ -14,9 +14,9 @@ _WEEKS = 53
 _NEXT_FEW = 3
 
 
-def find_counter(orderings: Sequence[np.ndarray], is_whole: bool) -> Counter | None:
+def find_counter(orderings: Sequence[np.ndarray], distinct: int, is_whole: bool) -> Counter | None:
     """`orderings` has the column's numbers in each order that its rows may have."""
-    low, high, distinct = float(orderings[0].min()), float(orderings[0].max()), len(np.unique(orderings[0]))
+    low, high = float(orderings[0].min()), float(orderings[0].max())
     width, rows = high - low + is_whole, len(orderings[0])
     cycle = next((end for end in _CYCLES if is_whole and low >= 0 and high <= end), None)
     for series in orderings if distinct > 1 else ():

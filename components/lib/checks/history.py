@@ -167,10 +167,10 @@ def _metric_ranges(
 
 def _known_from(descriptor: Descriptor, known: np.ndarray) -> np.ndarray:
     """Give the row at which each value had been seen often enough to be known; past the end if it never is."""
-    rows = np.argsort(descriptor.codes, kind="stable")[np.count_nonzero(descriptor.codes == BLANK) :]
-    firsts = np.cumsum(descriptor.counts) - descriptor.counts
+    rows = np.flatnonzero(np.isin(descriptor.codes, known, kind="table"))
+    rows = rows[np.argsort(descriptor.codes[rows], kind="stable")]
     known_from = np.full(len(descriptor.distinct), len(descriptor.codes))
-    known_from[known] = rows[firsts[known] + MIN_VALUE_COUNT - 1]
+    known_from[known] = rows[np.searchsorted(descriptor.codes[rows], known) + MIN_VALUE_COUNT - 1]
     return known_from
 
 
@@ -217,7 +217,7 @@ def _run_limit(lengths: np.ndarray, factor: float, stride: float) -> float:
 
 def _number_history(orderings: Sequence[Descriptor]) -> NumberHistory:
     series = [each.distinct[each.codes[each.codes != BLANK]] for each in orderings]
-    ordered = np.sort(series[0])
+    ordered = np.repeat(orderings[0].distinct, orderings[0].counts)
     edges = np.unique(ordered[np.arange(1, 10) * len(ordered) // 10])
     # A value that fills the top tenth would otherwise share its bin with those just below it.
     if edges[-1] == ordered[-1]:
@@ -232,7 +232,7 @@ def _number_history(orderings: Sequence[Descriptor]) -> NumberHistory:
         is_whole=is_whole,
         edges=edges.tolist(),
         shares=(counts / len(ordered)).round(5).tolist(),
-        counter=find_counter(series, is_whole),
+        counter=find_counter(series, int(np.count_nonzero(orderings[0].counts)), is_whole),
     )
 
 

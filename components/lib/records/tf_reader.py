@@ -21,7 +21,7 @@ from .to_arrow import LIST_TYPES, table_of
 
 _KINDS: dict[tf.DType, ListKind] = {tf.string: "bytes_list", tf.float32: "float_list", tf.int64: "int64_list"}
 _READ_BUFFER_BYTES = 1 << 20
-_BYTES_PER_FEATURE, _MAX_BYTES = 32 << 10, 32 << 20
+_BYTES_PER_FEATURE, _MAX_BYTES = 64 << 10, 96 << 20
 """A table costs Python time for each of its columns, so a wide one gets more rows."""
 
 

@@ -1,5 +1,6 @@
 """report.html: one file with no script and no link to anything else."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def _weight_size(member: MemberCard) -> float:
     return float(np.abs(weight).sum() / len(weight) if weight.ndim else weight)
 
 
+@functools.cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
