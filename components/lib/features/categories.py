@@ -8,11 +8,10 @@ from shapeline.components.lib.columns.retyped import retypable
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
 
-from .encoder import Modality, TableEncoder, UserInput
+from .encoder import MAX_IDS, Modality, TableEncoder, UserInput
 from .raw import Specs, Tensors, raw_dtype
 from .transforms import Vocabularies, frequent, keys_of
 
-_MAX_CATEGORIES = 50_000
 _MAX_ONE_HOT_WIDTH = 1000
 _MAX_FLAGS = 8
 
@@ -35,7 +34,7 @@ class CategoryEncoder(TableEncoder):
         super().__init__(features, sample)
         keys = np.hstack([self.stacked(raw).numpy() for raw in sample])
         min_count = 2 if keys.shape[1] >= 50 else 1
-        self._vocabularies = Vocabularies([frequent(column, min_count, _MAX_CATEGORIES) for column in keys])
+        self._vocabularies = Vocabularies([frequent(column, min_count, MAX_IDS) for column in keys])
         self.vocabulary_sizes = self._vocabularies.sizes
         self.spellings = {
             feature.name: retypable(np.concatenate([np.ravel(raw[feature.name]) for raw in sample]), min_count)

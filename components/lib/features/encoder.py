@@ -16,6 +16,9 @@ from shapeline.components.lib.records.tf_parser import TensorColumns, take
 from .raw import Specs, Tensors, raw_dtype, stackable_groups
 from .time_steps import TimeSteps
 
+ID_BITS, MAX_IDS = 16, 50_000
+"""A column's ids fit in so many bits, so that several of them pack into the key of a cross."""
+
 
 class Modality(enum.StrEnum):
     """The structure of an encoder's output, from the most costly to train on to the least.

@@ -7,16 +7,17 @@ import numpy as np
 
 from shapeline.components.lib.core.contract import Feature
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.records.tf_parser import take
 
 from .dates import DATE_PARTS, date_parts
-from .encoder import Modality, TableEncoder, UserInput, is_numeric, value_count
+from .encoder import MAX_IDS, Modality, TableEncoder, UserInput, is_numeric, value_count
 from .raw import Specs, Tensors
 from .transforms import Vocabularies, frequent, keys_of, soft_clip, soft_unclip, value_counts
 
 _MAX_QUANTILES = 256
 _MAX_LEVELS = 255
 _MIN_PER_LEVEL = 8
-_MAX_CODES, _MAX_CODES_IN_ALL = 50_000, 200_000
+_MAX_CODES_IN_ALL = 200_000
 _MIN_SHARE_OF_CODES = 0.5
 
 
@@ -43,8 +44,9 @@ def _distinct_quantiles(ordered: np.ndarray) -> np.ndarray:
 
 def _may_be_code(ordered: np.ndarray) -> bool:
     """Tell whether the values are whole numbers of which most recur, whatever they stand for."""
-    counts = value_counts(ordered)[1]
-    return bool((ordered % 1 == 0).all() and counts[counts > 1].sum() > _MIN_SHARE_OF_CODES * len(ordered))
+    repeats = ordered[1:] == ordered[:-1]
+    recurs = np.append(repeats, False) | np.append(False, repeats)
+    return bool((ordered == np.floor(ordered)).all() and recurs.mean() > _MIN_SHARE_OF_CODES)
 
 
 class NumberEncoder(TableEncoder):
@@ -89,7 +91,7 @@ class NumberEncoder(TableEncoder):
         may_have_levels = sorted(set(range(len(columns))) - {each.start for each in dates})
         codes = {index for index in may_have_levels if _may_be_code(columns[index])}
         common = {index: frequent(keys[index], _MIN_PER_LEVEL, _MAX_LEVELS) for index in may_have_levels}
-        most_codes = int(np.clip(_MAX_CODES_IN_ALL // max(1, len(codes)), _MAX_LEVELS, _MAX_CODES))
+        most_codes = int(np.clip(_MAX_CODES_IN_ALL // max(1, len(codes)), _MAX_LEVELS, MAX_IDS))
         levels = common | {index: frequent(keys[index], 2, most_codes) for index in codes}
         self._with_levels = [index for index, known in levels.items() if len(known) > 2]
         self._levels = Vocabularies([levels[index] for index in self._with_levels])
@@ -124,9 +126,10 @@ class NumberEncoder(TableEncoder):
             prepared["levels"] = tf.cast(self._levels(keys), tf.uint16)
         return prepared
 
-    def unscaled(self, prepared: Tensors) -> tf.Tensor:
+    def unscaled(self, prepared: Tensors, columns: list[int]) -> tf.Tensor:
         """Give float64 [rows, columns] in their own units again. A blank is the median, and an outlier is clipped."""
-        return soft_unclip(tf.cast(prepared[self.key], tf.float64)) * self._scales + self._centres
+        scaled = tf.cast(take(prepared[self.key], columns, axis=1), tf.float64)
+        return soft_unclip(scaled) * self._scales[columns] + self._centres[columns]
 
     def columns(self, prepared: Tensors) -> tf.Tensor:
         """Return the ranks, with a missing value below them all."""

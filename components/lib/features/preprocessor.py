@@ -99,9 +99,10 @@ class Preprocessor:
         none = tf.zeros([tf.shape(next(iter(prepared.values())))[0], 0], tf.int32)
         return tf.concat([none, *(tf.cast(prepared[key], tf.int32) for key in keys if key in self.specs)], axis=1)
 
-    def numbers(self, prepared: Tensors) -> tf.Tensor:
-        """Return float64 [rows, columns] of the table's numbers in their own units. There must be some."""
-        return next(each for each in self.table_encoders if isinstance(each, NumberEncoder)).unscaled(prepared)
+    def numbers(self, prepared: Tensors, columns: list[int]) -> tf.Tensor:
+        """Return float64 [rows, columns] of some of the table's numbers, in their own units."""
+        encoder = next(each for each in self.table_encoders if isinstance(each, NumberEncoder))
+        return encoder.unscaled(prepared, columns)
 
     def summary(self, rows: int, outputs: int) -> DataSummary:
         numbers = self.specs["numbers"].shape[1] if "numbers" in self.specs else 0

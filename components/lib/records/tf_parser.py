@@ -77,9 +77,10 @@ def _stack_of(columns: Sequence[tf.Tensor | _InStack]) -> tf.Tensor:
     return tf.stack(columns)
 
 
-def take(stack: tf.Tensor, positions: list[int]) -> tf.Tensor:
-    """Gather along the first axis, with no operation if that would change nothing."""
-    return stack if positions == list(range(stack.shape[0])) else tf.gather(stack, np.array(positions, np.int32))
+def take(stack: tf.Tensor, positions: list[int], axis: int = 0) -> tf.Tensor:
+    """Gather, with no operation if that would change nothing."""
+    is_whole = positions == list(range(stack.shape[axis]))
+    return stack if is_whole else tf.gather(stack, np.array(positions, np.int32), axis=axis)
 
 
 class Level(NamedTuple):

@@ -5,9 +5,9 @@ They refer to each other, because learners are proposed from the members so far 
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -28,6 +28,7 @@ from shapeline.components.lib.training.training_data import Splits, TrainingData
 
 ALL_LOSSES = ("poisson", "tweedie", "mae", "quantile")
 
+GeneratedColumns = Literal["arithmetic", "crosses"]
 Proposals = list[tuple[str, "Learner"]]
 """An iteration's candidates, each with its name on the leaderboard."""
 
@@ -98,6 +99,10 @@ class Learner:
     def parents(self) -> tuple["Member", ...]:
         """The earlier members that it builds on."""
         return ()
+
+    def reads(self, columns: GeneratedColumns) -> bool:
+        """Tell whether it reads such columns. Its weight then shows every family whether they help."""
+        return False
 
     def configured(self, options: FitOptions, summary: DataSummary, order_seed: int, earlier_iterations: int) -> Self:
         """Fill in the training schedule, from the spec and the size of the data."""
@@ -218,12 +223,14 @@ class SearchSoFar:
 
     def share_of(self, family: type[Learner]) -> float:
         """Give a family's share of the ensemble's mixture weights."""
-        own = sum(self.weights[each.name] for each in self.ensemble if isinstance(each.learner, family))
-        return own / (sum(self.weights.values()) or 1)
+        return self._share(lambda learner: isinstance(learner, family))
 
-    def share_with(self, option: str) -> float:
-        """Give the share of those weights that is held by members whose design turns an option on."""
-        own = sum(self.weights[each.name] for each in self.ensemble if (each.learner.to_design() or {}).get(option))
+    def share_with(self, columns: GeneratedColumns) -> float:
+        """Give the share of the members that read a kind of generated columns."""
+        return self._share(lambda learner: learner.reads(columns))
+
+    def _share(self, counts: Callable[[Learner], bool]) -> float:
+        own = sum(self.weights[each.name] for each in self.ensemble if counts(each.learner))
         return own / (sum(self.weights.values()) or 1)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.features.encoder import ID_BITS
 from shapeline.components.lib.features.preprocessor import Preprocessor
 from shapeline.components.lib.features.raw import Tensors
 from shapeline.components.lib.features.transforms import Vocabularies, frequent
@@ -16,7 +17,7 @@ from shapeline.components.lib.training.target_encoding import MIN_ROWS_OF_A_CROS
 from .feature_maps import FeatureMap
 
 _MAX_COLUMNS = 24
-_IDS = 1 << 16
+_IDS = 1 << ID_BITS
 
 
 class PairsMap(FeatureMap):

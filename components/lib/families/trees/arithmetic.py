@@ -45,10 +45,9 @@ def select_pairs(numbers: np.ndarray, targets: np.ndarray, residuals: np.ndarray
     return np.array(sorted(chosen), np.int32).reshape(-1, 3)
 
 
-def pair_columns(numbers: tf.Tensor, pairs: np.ndarray) -> tf.Tensor:
-    """Turn float64 [rows, numbers] into float32 [rows, pairs]."""
-    parts = [numbers[:, :0]]
-    for index, (_, operation) in enumerate(_OPERATIONS):
-        if len(own := pairs[pairs[:, 0] == index]):
-            parts.append(operation(tf.gather(numbers, own[:, 1], axis=1), tf.gather(numbers, own[:, 2], axis=1)))
-    return tf.cast(tf.clip_by_value(tf.concat(parts, axis=1), -_LARGEST, _LARGEST), tf.float32)
+def combine(operations: list[int], first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Turn two float64 [rows, pairs] into float32 [rows, pairs]. The operations are sorted."""
+    counts = np.bincount(operations, minlength=len(_OPERATIONS)).tolist()
+    operands = zip(_OPERATIONS, tf.split(first, counts, axis=1), tf.split(second, counts, axis=1), strict=True)
+    results = tf.concat([operation(left, right) for (_, operation), left, right in operands], axis=1)
+    return tf.cast(tf.clip_by_value(results, -_LARGEST, _LARGEST), tf.float32)

@@ -13,7 +13,7 @@ from shapeline.components.lib.training.row_store import TARGET, WEIGHT, Batch, s
 from shapeline.components.lib.training.target_encoding import encoded_targets, fit_target_encoding, look_up
 from shapeline.components.lib.training.training_data import TrainingData
 
-from .arithmetic import NO_PAIRS, pair_columns, select_pairs
+from .arithmetic import NO_PAIRS, combine, select_pairs
 from .crosses import CrossTable, select_crosses
 from .design import TreeDesign
 from .quick_fit import QuickFit
@@ -30,6 +30,11 @@ _TYPICAL_CROSSES, _TYPICAL_PAIRS = 32, 12
 
 def _encoded_ids(design: TreeDesign, preprocessor: Preprocessor, prepared: Tensors) -> tf.Tensor:
     return preprocessor.ids(prepared) if design.levels else preprocessor.category_ids(prepared)
+
+
+def _pair_columns(pairs: np.ndarray, preprocessor: Preprocessor, prepared: Tensors) -> tf.Tensor:
+    operations, first, second = pairs.T.tolist()
+    return combine(operations, preprocessor.numbers(prepared, first), preprocessor.numbers(prepared, second))
 
 
 class FittedColumns(NamedTuple):
@@ -57,7 +62,7 @@ class FittedColumns(NamedTuple):
         columns = tf.concat([preprocessor.columns(prepared), encoded], axis=1)
         parts = [columns if len(self.selected) == columns.shape[1] else tf.gather(columns, self.selected, axis=1)]
         if len(self.pairs):
-            parts.append(pair_columns(preprocessor.numbers(prepared), self.pairs))
+            parts.append(_pair_columns(self.pairs, preprocessor, prepared))
         if len(self.crosses.columns):
             parts.append(self.crosses.look_up(preprocessor.ids(prepared)))
         return tf.concat(parts, axis=1)
@@ -71,6 +76,7 @@ class TreeColumns:
     def __init__(self, design: TreeDesign, data: TrainingData) -> None:
         self._design, self._preprocessor, self._head = design, data.preprocessor, data.head
         self._rows_per_batch = int(np.clip(_VALUES_PER_BATCH // data.summary.values, 1, _ROWS_PER_BATCH))
+        self._numbers = list(range(data.summary.number_columns))
         # A design may be replayed on data that has nothing to combine.
         self._has_pairs = design.arithmetic and data.summary.number_columns > 1
         self._has_crosses = design.crosses and data.summary.id_columns > 0
@@ -116,8 +122,9 @@ class TreeColumns:
             quick = QuickFit(self._head, columns, rows, sample, seed)
             targets, residuals = quick.targets(), quick.residuals()
             if self._has_pairs:
-                pairs = select_pairs(self._computed(preprocessor.numbers, take(rows, sample)), targets, residuals)
-                parts.append(self._computed(lambda batch: pair_columns(preprocessor.numbers(batch), pairs), rows))
+                numbers = self._computed(lambda batch: preprocessor.numbers(batch, self._numbers), take(rows, sample))
+                pairs = select_pairs(numbers, targets, residuals)
+                parts.append(self._computed(lambda batch: _pair_columns(pairs, preprocessor, batch), rows))
             if self._has_crosses:
                 ids = self._computed(preprocessor.ids, rows)
                 crosses = select_crosses(ids[sample], targets, residuals)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shapeline.components.lib.core.frameworks import tf
+from shapeline.components.lib.features.encoder import ID_BITS
 from shapeline.components.lib.training.screening import forward_selection, z_score
 from shapeline.components.lib.training.target_encoding import MIN_ROWS_OF_A_CROSS, out_of_fold_means
 
@@ -18,8 +19,8 @@ _MAX_ENCODED_COLUMNS = 48
 _MIN_Z = 2.0
 _SMOOTHING_ROWS = 3
 _MAX_STORED_VALUES = 1_000_000
-_MULTIPLIER_BITS = 44
-"""An id has 16 bits, so a sum of `_MAX_ORDER` products fits in an int64."""
+_MULTIPLIER_BITS = 63 - ID_BITS - _MAX_ORDER.bit_length()
+"""A sum of `_MAX_ORDER` products of an id and a multiplier fits in an int64."""
 
 
 class Cross(NamedTuple):

@@ -21,7 +21,14 @@ from shapeline.components.lib.training.forests import (
     SymmetricModule,
 )
 from shapeline.components.lib.training.heads import Head
-from shapeline.components.lib.training.learner import ALL_LOSSES, Learner, Member, Proposals, SearchSoFar
+from shapeline.components.lib.training.learner import (
+    ALL_LOSSES,
+    GeneratedColumns,
+    Learner,
+    Member,
+    Proposals,
+    SearchSoFar,
+)
 from shapeline.components.lib.training.training_data import TrainingData
 
 from .columns import FittedColumns
@@ -139,6 +146,9 @@ class TreesLearner(Learner):
     @classmethod
     def from_design(cls, design: dict[str, Any], parents: tuple[Member, ...]) -> Self:
         return cls(TreeDesign.model_validate(design))
+
+    def reads(self, columns: GeneratedColumns) -> bool:
+        return self.design.crosses if columns == "crosses" else self.design.arithmetic
 
     def for_refit(self, outcome: Outcome) -> Self:
         return replace(self, trees=round(_REFIT_TREES * outcome.chosen["trees"]))

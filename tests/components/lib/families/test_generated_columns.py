@@ -10,7 +10,7 @@ from shapeline.components.lib.families.linear.learner import LinearLearner
 from shapeline.components.lib.families.networks.design import Design
 from shapeline.components.lib.families.networks.learner import NetworkLearner
 from shapeline.components.lib.families.trees import crosses
-from shapeline.components.lib.families.trees.arithmetic import pair_columns, select_pairs
+from shapeline.components.lib.families.trees.arithmetic import combine, select_pairs
 from shapeline.components.lib.families.trees.crosses import Cross, CrossTable, select_crosses
 from shapeline.components.lib.families.trees.design import TreeDesign
 from shapeline.components.lib.families.trees.learner import TreesLearner, TreesModule
@@ -118,8 +118,8 @@ def test_a_ratio_is_found_and_exported(make_records, open_data):
 
 
 def test_arithmetic_is_finite_for_any_numbers():
-    pairs = np.int32([[operation, 0, 1] for operation in range(4)])
-    found = pair_columns(tf.constant([[6, 3], [1, 0], [1e300, 1e300]], tf.float64), pairs)
+    first, second = (tf.constant(np.tile(each, (4, 1)).T) for each in ([6, 1, 1e300], [3, 0, 1e300]))
+    found = combine([0, 1, 2, 3], first, second)
     np.testing.assert_allclose(found, [[9, 3, 18, 2], [1, 1, 0, 0], [1e30, 0, 1e30, 1]])
 
 
