@@ -204,4 +204,4 @@ def label_shift(card: ModelCard, rows: ScoredRows, split: str) -> str:
         return ""
     write = numbers.percent if rows.task.is_classification else numbers.number
     what, name = rows.task.label_statistic, quoted(rows.task.output_names(card.contract)[column])
-    return f"The {what} of {name} changed from {write(before[column])} in train to {write(now[column])} in {split}."
+    return f"The {what} of {name} changed from {write(before[column])} in training to {write(now[column])} in {split}."

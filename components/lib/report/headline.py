@@ -71,6 +71,11 @@ def _leading_metric(metrics: Metrics) -> str:
     return "balanced_accuracy" if says_little and "balanced_accuracy" in metrics.scores else "accuracy"
 
 
+def _beats_baseline(metrics: Metrics) -> bool:
+    loss = task_of(metrics).loss.metric
+    return (metrics.scores[loss] or 0) < (metrics.baseline[loss] or 0)
+
+
 def _result(metrics: Metrics) -> str:
     first, scores = _leading_metric(metrics), metrics.scores
     own, baseline = (numbers.metric(each[first], first) for each in (scores, metrics.baseline))
@@ -82,7 +87,7 @@ def _result(metrics: Metrics) -> str:
         recall, precision = (numbers.percent(scores[name]) for name in ("recall", "precision"))
         positive = quoted(metrics.decision.positive_class)
         text += f" It finds {recall} of the {positive} rows, with a precision of {precision}."
-    if metrics.label_shift and not metrics.learnt_nothing:
+    if metrics.label_shift and not metrics.learnt_nothing and not _beats_baseline(metrics):
         auc = f", with an AUC of {scores['auc']:.2f}" if scores.get("auc") else ""
         text += f" It ranks better than chance{auc}."
     return " ".join(filter(None, [text, metrics.label_shift, _known_ids(metrics)]))
@@ -110,7 +115,7 @@ def _model_headline(metrics: Metrics, card: ModelCard | None) -> Headline:
     if metrics.decision and not metrics.decision.goal_met:
         return Headline("warning", "No threshold meets the decision's goal", detail)
     is_calibrated = not (card and card.has_tilted_probabilities)
-    if is_calibrated and (metrics.scores[loss] or 0) >= (metrics.baseline[loss] or 0):
+    if is_calibrated and not _beats_baseline(metrics):
         if metrics.label_shift:
             changed = task_of(metrics).label_statistic
             return Headline("warning", f"The model ranks better than chance, but the label's {changed} changed", detail)

@@ -80,7 +80,7 @@ def test_a_weak_model_whose_labels_rate_halved_still_ranks_better_than_chance(li
     assert learnt_nothing(card, rows, "test") is None
     assert (
         label_shift(card, rows, "test")
-        == f"The rate of 'c1' changed from 21.0% in train to {labels.mean():.1%} in test."
+        == f"The rate of 'c1' changed from 21.0% in training to {labels.mean():.1%} in test."
     )
 
 

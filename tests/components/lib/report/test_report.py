@@ -15,6 +15,7 @@ from shapeline.components.evaluate.settings import EvaluationSettings
 from shapeline.components.lib.artifacts.findings import Anomaly, FindingsIndex, Shift
 from shapeline.components.lib.artifacts.leaderboard import Leaderboard, LeaderboardEntry, Round
 from shapeline.components.lib.artifacts.manifest import Manifest, Shard
+from shapeline.components.lib.artifacts.metrics import Metrics
 from shapeline.components.lib.artifacts.model_card import Decision, History, Intervals
 from shapeline.components.lib.artifacts.profile import Bucket, FeatureProfile, Profile, SplitProfile, TopValue
 from shapeline.components.lib.core.contract import Contract, Feature
@@ -257,6 +258,19 @@ def test_the_headline_says_where_a_decision_falls_short(linear_model, tmp_path, 
     page = report(Location(tmp_path))
     assert headline in re.search("<title>(.*)</title>", page)[1]
     assert note in page
+
+
+@pytest.mark.parametrize(("baseline_rmse", "says_it_ranks"), [(1e6, False), (0.0, True)])
+def test_a_moved_label_excuses_only_a_model_that_misses_the_baseline(
+    linear_model, tmp_path, baseline_rmse, says_it_ranks
+):
+    folder = Location(tmp_path)
+    write_model_artifacts(folder, linear_model("regression", [[3]]))
+    metrics = Metrics.read(folder)
+    metrics.label_shift, metrics.baseline["rmse"] = "The mean changed.", baseline_rmse
+    metrics.write(folder)
+    page = report(folder)
+    assert "The mean changed." in page and ("ranks better than chance" in page) == says_it_ranks
 
 
 def test_the_report_gives_the_causes_of_a_model_that_learnt_nothing(linear_model, tmp_path):
