@@ -1,5 +1,6 @@
 """The statistics of a numeric feature, in TFDV's proto. TFDV's own generator takes ten times as long over a column."""
 
+import functools
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -115,6 +116,20 @@ def _add_quantile_buckets(histogram: Histogram, cdf: _Cdf, edges: np.ndarray) ->
     _add_buckets(histogram, edges, counts)
 
 
+@functools.lru_cache(maxsize=64)
+def _common_statistics(missing: int, rows_by_length: tuple[tuple[int, int], ...]) -> CommonStatistics:
+    """Count the rows and their values. Most columns of a table have the same counts, and share one result."""
+    common = CommonStatistics(num_missing=missing)
+    if rows_by_length:
+        lengths, rows = np.array(rows_by_length).T
+        common.min_num_values, common.max_num_values = lengths[0], lengths[-1]
+        common.num_non_missing, common.tot_num_values = rows.sum(), lengths @ rows
+        common.avg_num_values = common.tot_num_values / common.num_non_missing
+        cdf = _Cdf(lengths.astype(np.float64), rows.cumsum())
+        _add_quantile_buckets(common.num_values_histogram, cdf, cdf.quantiles(_LENGTH_BUCKETS))
+    return common
+
+
 @dataclass
 class _Moments:
     """Of finite values."""
@@ -196,23 +211,12 @@ class NumericAccumulator:
 
     def fill(self, feature: FeatureNameStatistics) -> None:
         feature.type = FeatureNameStatistics.FLOAT if self.are_floats else FeatureNameStatistics.INT
-        self._fill_counts(feature.num_stats.common_stats)
+        feature.num_stats.common_stats.CopyFrom(_common_statistics(self.missing, tuple(sorted(self.lengths.items()))))
         if self.moments.count or self.infinities or self.nans:
             for histogram_type in ("STANDARD", "QUANTILES"):
                 feature.num_stats.histograms.add(type=histogram_type, num_nan=self.nans)
         if self.moments.count or self.infinities:
             self._fill_values(feature.num_stats)
-
-    def _fill_counts(self, common: CommonStatistics) -> None:
-        common.SetInParent()
-        common.num_missing = self.missing
-        if self.lengths:
-            lengths, rows = np.array(sorted(self.lengths.items())).T
-            common.min_num_values, common.max_num_values = lengths[0], lengths[-1]
-            common.num_non_missing, common.tot_num_values = rows.sum(), lengths @ rows
-            common.avg_num_values = common.tot_num_values / common.num_non_missing
-            cdf = _Cdf(lengths.astype(np.float64), rows.cumsum())
-            _add_quantile_buckets(common.num_values_histogram, cdf, cdf.quantiles(_LENGTH_BUCKETS))
 
     def _fill_values(self, numbers: NumericStatistics) -> None:
         by_width, by_count = numbers.histograms
