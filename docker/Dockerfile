@@ -89,6 +89,8 @@ USER 0
 COPY requirements/dev.txt /opt/locks/
 RUN --mount=type=bind,from=tools,source=/tools,target=/tools --mount=type=secret,id=certificates \
     /tools/bin/install-locked --requirement /opt/locks/dev.txt
+# The benchmarks' LightGBM needs it.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 COPY --chown=1000 . /work
 USER 1000
 ENTRYPOINT ["python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
